@@ -9,11 +9,11 @@ from typing import Literal
 import numpy as np
 
 from datanode.bay import Bay
-from datanode.drives import NodeDrives
 from datanode.filesystem import explain
 from datanode.folder import Folder
 from datanode.identity import Home
 from datanode.index import Index
+from datanode.power.drives import NodeDrives
 from datanode.power.model import ModelSpindle
 from datanode.power.real import RealEnclosure, RealSpindle
 from datanode.power.spindle import Enclosure, Spindle, SteadyClock

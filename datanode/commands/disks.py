@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from datanode.drives import inventory
-from datanode.drives.rescue import wake_everything
+from datanode.power.drives import inventory
+from datanode.power.drives.rescue import wake_everything
 from monitor.sensors import smartctl
 from tiger.cli.options import ClusterOption, JsonFlag, SetOption, overrides
 from tiger.cli.output import print_json, print_result, print_table, progress

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from datanode import node
-from datanode.drives import Observation
+from datanode.power.drives import Observation
 from tests.datanode.rig import LARGE, Rig, blob_of, volume_path
 from tests.datanode.virtual import simulated
 from tiger.errors import UnavailableError

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from datanode.drives import NodeDrives
+from datanode.power.drives import NodeDrives
 from tests.hardware.fakes import entry
 from tiger.errors import InputError, UnavailableError
 from tiger.files.site import load_site

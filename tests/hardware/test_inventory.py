@@ -2,7 +2,7 @@ import tomllib
 
 import pytest
 
-from datanode.drives.inventory import draft, find_disks
+from datanode.power.drives.inventory import draft, find_disks
 from tests.hardware.fakes import entry
 from tests.support import tiger, tiger_error, tiger_json
 from tiger.files.site import PRESETS, load_site

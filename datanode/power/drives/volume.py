@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from typing import Any
 
-from datanode.drives.drive import Drive
-from datanode.drives.memory import DriveRecord, Memory
+from datanode.power.drives.drive import Drive
+from datanode.power.drives.memory import DriveRecord, Memory
 from monitor.sensors.smartctl import UNCHECKED, Observation
 from tiger.errors import UnavailableError
 from tiger.site.power import VolumeDevices

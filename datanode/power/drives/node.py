@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from datanode.drives.memory import Memory
-from datanode.drives.volume import VolumeDrives
+from datanode.power.drives.memory import Memory
+from datanode.power.drives.volume import VolumeDrives
 from tiger import programs
 from tiger.errors import UnavailableError
 from tiger.site.model import Site

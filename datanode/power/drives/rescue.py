@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 
-from datanode.drives.drive import Drive
+from datanode.power.drives.drive import Drive
 from tiger import programs
 from tiger.errors import InputError, UnavailableError, unknown
 from tiger.site.spec import SiteSpec

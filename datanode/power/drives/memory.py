@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from datanode.drives.drive import Verdict
+from datanode.power.drives.drive import Verdict
 from tiger.durable import replacing
 from tiger.errors import InputError
 
