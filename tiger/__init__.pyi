@@ -11,7 +11,6 @@ from .errors import InputError as InputError
 from .errors import NotFoundError as NotFoundError
 from .errors import TigerError as TigerError
 from .errors import UnavailableError as UnavailableError
-from .files.site import load_site as load_site
 from .placement.problem import Conditions as Conditions
 from .placement.problem import Files as Files
 from .placement.problem import Plan as Plan
@@ -19,6 +18,7 @@ from .placement.problem import Problem as Problem
 from .planning import Planned as Planned
 from .planning import plan as plan
 from .site.model import Site as Site
+from .tables.site import load_site as load_site
 from .thermal.cooling import Climate as Climate
 from .thermal.cooling import cool as cool
 from .thermal.cooling import recommend as recommend

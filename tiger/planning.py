@@ -10,8 +10,6 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tiger.errors import InputError
-from tiger.files.site import load_site
-from tiger.files.tables import ROW, Integer, Number, Text, read_table
 from tiger.placement.bound import Bound, lower_bound
 from tiger.placement.guard import guarded
 from tiger.placement.problem import Conditions, Files, Plan, Policy, Problem
@@ -19,6 +17,8 @@ from tiger.placement.score import Score, plan_steady, score_volumes
 from tiger.placement.steady import Steady, even_sortpart
 from tiger.policies import load_policy
 from tiger.site.model import Site
+from tiger.tables.site import load_site
+from tiger.tables.table import ROW, Integer, Number, Text, read_table
 from tiger.thermal.cooling import safe_supply_c
 
 _COLUMNS = Text("name"), Integer("size_bytes"), Number("rate_per_s")

@@ -15,7 +15,7 @@ from tiger.cli.options import ClusterOption, JsonFlag, SetOption, overrides
 from tiger.cli.output import print_json, print_result, print_table, progress
 from tiger.client.blocking import Client
 from tiger.errors import UnavailableError
-from tiger.files.site import load_site
+from tiger.tables.site import load_site
 from tiger.units import format_bytes
 
 _PROBE_TIMEOUT_S = 30.0

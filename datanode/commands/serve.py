@@ -21,8 +21,8 @@ from tiger.cli.options import SetOption, SiteArgument, node_number, overrides
 from tiger.cluster.folder import Connection, Identity
 from tiger.durable import exclusive
 from tiger.errors import InputError
-from tiger.files.site import load_site
 from tiger.site.model import Site
+from tiger.tables.site import load_site
 from tiger.wire.listener import Listener, announce, listening, run_until_stopped
 from tiger.wire.messages import place_of
 from tiger.wire.transport import HttpTransport

@@ -18,7 +18,7 @@ from tiger.cli.output import print_result, progress
 from tiger.cluster.folder import Connection, Identity
 from tiger.cluster.local import LocalCluster
 from tiger.errors import ConflictError
-from tiger.files.site import load_site
+from tiger.tables.site import load_site
 from tiger.wire.auth import Gate
 from tiger.wire.listener import Listener, listening
 from tiger.wire.transport import HttpTransport

@@ -10,7 +10,7 @@ from master.process import MasterProcess, catalogue_address
 from tiger.cli import serving
 from tiger.cli.options import SetOption, SiteArgument, overrides
 from tiger.cluster.folder import Connection
-from tiger.files.site import load_site, site_folder
+from tiger.tables.site import load_site, site_folder
 from tiger.wire.listener import Listener, run_until_stopped
 
 CatalogueOption = Annotated[

@@ -18,7 +18,7 @@ from tiger.cli import serving
 from tiger.cli.options import JsonFlag, SetOption, duration_option, overrides
 from tiger.cli.output import print_json, print_table, printable, progress
 from tiger.errors import InputError
-from tiger.files.site import load_site, site_folder
+from tiger.tables.site import load_site, site_folder
 
 _CHANGES_SHOWN = 40
 

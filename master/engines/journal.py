@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from master.engines.engine import Change, Key, Settings
 from tiger.durable import exclusive, replacing
 from tiger.errors import ConflictError, InputError
-from tiger.files.toml import first_fault
+from tiger.tables.toml import first_fault
 
 
 class Entry(BaseModel):

@@ -22,9 +22,9 @@ from master.engines.engine import (
 from master.engines.room import ELSEWHERE, Forecast, Room, some, strangers
 from tiger.arrays import Floats, Ints
 from tiger.errors import DeniedError, InputError, UnavailableError
-from tiger.files.toml import first_fault
 from tiger.progress import Progress
 from tiger.scheduling.capacity import capacity
+from tiger.tables.toml import first_fault
 
 CAPACITY = "capacity"
 

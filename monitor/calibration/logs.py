@@ -14,8 +14,8 @@ from monitor.calibration.fit import Log
 from monitor.sensors.readout import AIR_MAX_C
 from tiger.arrays import Floats
 from tiger.errors import InputError, unknown
-from tiger.files.columns import GAPS, TIME_HEADINGS
-from tiger.files.tables import Date, Number, Text, read_headings, read_table
+from tiger.tables.columns import GAPS, TIME_HEADINGS
+from tiger.tables.table import Date, Number, Text, read_headings, read_table
 
 _TIME = Date("time_s", aliases=TIME_HEADINGS)
 _NODE = Text("node", aliases=("host",))

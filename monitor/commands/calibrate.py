@@ -18,8 +18,8 @@ from tiger.cli.options import (
     overrides,
 )
 from tiger.cli.output import print_json, print_table, progress
-from tiger.files.matrix import write_matrix
-from tiger.files.site import load_site
+from tiger.tables.matrix import write_matrix
+from tiger.tables.site import load_site
 
 
 def calibrate(

@@ -17,7 +17,7 @@ from tiger.cli.options import (
 )
 from tiger.cli.output import print_json, print_table, progress
 from tiger.errors import InputError
-from tiger.files.tables import write_table
+from tiger.tables.table import write_table
 
 
 def forecast(

@@ -12,8 +12,8 @@ from monitor.sensors.readout import AIR_MAX_C, PART_MAX_C, Readout, SensorError
 from tiger.cli.options import JsonFlag, duration_option
 from tiger.cli.output import print_result
 from tiger.errors import InputError, unknown
-from tiger.files.toml import checked
 from tiger.site.sensors import Sensor, SensorKind
+from tiger.tables.toml import checked
 
 KINDS = ("smartctl", *get_args(SensorKind))
 _ALIASES = {"ipmitool": "ipmi"}

@@ -9,9 +9,9 @@ import polars as pl
 
 from tiger.arrays import Bools, Floats, Ints
 from tiger.errors import InputError
-from tiger.files.columns import GAPS, TIME_HEADINGS
-from tiger.files.tables import ROW, Column, Date, Number, read_table
-from tiger.files.text import COMPRESSIONS
+from tiger.tables.columns import GAPS, TIME_HEADINGS
+from tiger.tables.table import ROW, Column, Date, Number, read_table
+from tiger.tables.text import COMPRESSIONS
 
 TRAINING_SHARE = 0.7
 ROWS_MIN = 20

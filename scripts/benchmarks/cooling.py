@@ -13,7 +13,7 @@ import numpy as np
 from _measure import table
 
 from tiger.arrays import Floats
-from tiger.files.site import load_site
+from tiger.tables.site import load_site
 from tiger.thermal.plant.controls import Fixed
 from tiger.thermal.plant.design import Design
 from tiger.thermal.plant.operation import operate

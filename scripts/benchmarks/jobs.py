@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 from _measure import run_tiger, table, timed
 
-from tiger.files.site import load_site
-from tiger.files.tables import write_table
 from tiger.scheduling.mixed.packing import greedy
 from tiger.scheduling.mixed.problem import Fleet, Tasks
 from tiger.scheduling.mixed.search import allocate
+from tiger.tables.site import load_site
+from tiger.tables.table import write_table
 from workloads.jobs.reader import read_job_log
 from workloads.jobs.simulator import simulate_jobs
 from workloads.jobs.tables import read_profiles

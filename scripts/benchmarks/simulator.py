@@ -12,9 +12,9 @@ import numpy as np
 import simpy
 from _measure import run_tiger, table, timed
 
-from tiger.files.site import load_site
-from tiger.files.tables import write_table
 from tiger.placement.problem import Plan, Problem
+from tiger.tables.site import load_site
+from tiger.tables.table import write_table
 from tiger.units import DAY_S
 from workloads.simulator.options import Options
 from workloads.simulator.run import simulate

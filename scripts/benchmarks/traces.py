@@ -13,7 +13,7 @@ from pathlib import Path
 import polars as pl
 from _measure import peak_mib, table, timed
 
-from tiger.files.tables import Integer, Number, Text, read_table, write_table
+from tiger.tables.table import Integer, Number, Text, read_table, write_table
 from workloads import Zipf, read_trace
 
 FILES = 100_000

@@ -12,7 +12,7 @@ from tests.datanode.virtual import Network
 from tiger.clock import Clock
 from tiger.cluster.folder import Identity
 from tiger.errors import TigerError, UnavailableError
-from tiger.files.site import load_site
+from tiger.tables.site import load_site
 from tiger.wire import blocks
 from tiger.wire.auth import Gate, Role
 from tiger.wire.messages import Copy, Directives, Heartbeat, Label, Position, Source

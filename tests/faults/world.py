@@ -29,7 +29,7 @@ from tests.faults.machines import Alarms, Loop, Network, Port, Process
 from tiger import AsyncClient, UnavailableError
 from tiger.clock import Clock
 from tiger.cluster.folder import Connection
-from tiger.files.site import load_site
+from tiger.tables.site import load_site
 from tiger.wire.auth import Gate
 from tiger.wire.messages import node_of
 

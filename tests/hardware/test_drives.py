@@ -7,7 +7,7 @@ import pytest
 from datanode.power.drives import NodeDrives
 from tests.hardware.fakes import entry
 from tiger.errors import InputError, UnavailableError
-from tiger.files.site import load_site
+from tiger.tables.site import load_site
 from tiger.units import DAY_S
 
 

@@ -5,7 +5,7 @@ import pytest
 from datanode.power.drives.inventory import draft, find_disks
 from tests.hardware.fakes import entry
 from tests.support import tiger, tiger_error, tiger_json
-from tiger.files.site import PRESETS, load_site
+from tiger.tables.site import PRESETS, load_site
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from aiohttp.test_utils import TestServer
 from monitor.sensors.poller import InletPoller
 from tests.support import program
 from tiger.errors import InputError
-from tiger.files.site import load_site
+from tiger.tables.site import load_site
 
 
 @pytest.fixture

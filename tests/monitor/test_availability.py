@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monitor.availability import Availability, HeatWatch, corrected_inlets
-from tiger.files.site import load_site
+from tiger.tables.site import load_site
 
 SITE = load_site("small")
 

@@ -8,11 +8,11 @@ from monitor.calibration.fit import Log, UndeterminedError, calibrate, non_negat
 from monitor.calibration.logs import read_log
 from tests.support import shared, tiger, tiger_json
 from tiger.errors import InputError
-from tiger.files.site import load_site
-from tiger.files.tables import write_table
 from tiger.placement.problem import Conditions, Files, Problem
 from tiger.placement.score import node_watts, plan_steady
 from tiger.policies import load_policy
+from tiger.tables.site import load_site
+from tiger.tables.table import write_table
 from tiger.thermal.cooling import cool
 
 SITE = load_site("small")

@@ -4,7 +4,7 @@ import pytest
 
 from monitor import charts
 from tests.browser import HOSTILE, open_page
-from tiger.files.site import load_site
+from tiger.tables.site import load_site
 
 SITE = load_site("archive")
 

@@ -10,8 +10,8 @@ from monitor.controller import Controller
 from monitor.decision import decide
 from monitor.triggers import Trigger
 from tiger.errors import InputError
-from tiger.files.site import load_site
 from tiger.placement.problem import NOWHERE, Conditions, Files, Plan
+from tiger.tables.site import load_site
 from tiger.units import DAY_S, HOUR_S
 
 COUNT = 300

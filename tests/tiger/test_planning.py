@@ -10,11 +10,11 @@ import pytest
 
 from tests.support import shared, tiger, tiger_error, tiger_json
 from tiger.errors import InputError
-from tiger.files.site import load_site
-from tiger.files.tables import write_table
 from tiger.placement.problem import Plan
 from tiger.planning import plan
 from tiger.policies import BUILT_IN
+from tiger.tables.site import load_site
+from tiger.tables.table import write_table
 
 FILES = "name,size_bytes,rate_per_s\na,1000,2\nb,5000000,0.1\nc,0,0\n"
 

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from tests.browser import HOSTILE, open_page
-from tiger.files.site import load_site
+from tiger.tables.site import load_site
 from workloads.report import print_summary, write_report, write_results, write_series
 from workloads.simulator.options import Options
 from workloads.simulator.run import simulate

@@ -12,7 +12,7 @@ from scipy import stats
 from tests.browser import open_page
 from tests.support import tiger, tiger_error, tiger_json
 from tiger.errors import FullError, InputError
-from tiger.files.site import load_site
+from tiger.tables.site import load_site
 from workloads.simulator.options import Options
 from workloads.simulator.run import simulate
 from workloads.sweep.report import write_sweep_report

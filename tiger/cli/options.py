@@ -63,7 +63,7 @@ def overrides(settings: list[str] | None) -> dict[str, Any]:
 
 
 def optional_site(site: str | None, settings: list[str] | None) -> "Site | None":
-    from tiger.files.site import load_site
+    from tiger.tables.site import load_site
 
     if settings and not site:
         raise InputError("--set changes the site, so it needs --site")

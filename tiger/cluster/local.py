@@ -16,7 +16,7 @@ from tiger.client.blocking import Client
 from tiger.cluster.folder import Connection, Identity, create_folder
 from tiger.durable import exclusive
 from tiger.errors import TigerError
-from tiger.files.site import load_site, site_path
+from tiger.tables.site import load_site, site_path
 from tiger.wire.listener import SUPERVISED, Listener
 
 Backend = Literal["model", "real"]

@@ -16,8 +16,8 @@ from tiger.cli.options import (
     overrides,
 )
 from tiger.cli.output import print_json, print_table, printable, progress
-from tiger.files.site import load_site
-from tiger.files.tables import write_table
+from tiger.tables.site import load_site
+from tiger.tables.table import write_table
 from tiger.thermal.cooling import safe_supply_c
 
 

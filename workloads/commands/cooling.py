@@ -16,7 +16,7 @@ from tiger.cli.options import (
 )
 from tiger.cli.output import print_json, print_table, progress
 from tiger.errors import InputError
-from tiger.files.site import load_site
+from tiger.tables.site import load_site
 from workloads.cooling import report as reports
 from workloads.cooling.load import at_utilization, read_load, spread
 from workloads.cooling.weather import read_weather

@@ -65,7 +65,7 @@ def jobs(
 
     Example: tiger jobs compute curie.swf.gz --scale --utilization 0.5 --policy fcfs tash
     """
-    from tiger.files.site import load_site
+    from tiger.tables.site import load_site
     from workloads.jobs import report as reports
     from workloads.jobs.policies import load_scheduler
     from workloads.jobs.reader import read_job_log

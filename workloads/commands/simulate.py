@@ -17,9 +17,9 @@ from tiger.cli.options import (
     overrides,
 )
 from tiger.cli.output import print_json, progress
-from tiger.files.site import load_site
-from tiger.files.toml import checked
 from tiger.policies import load_policy
+from tiger.tables.site import load_site
+from tiger.tables.toml import checked
 from workloads.commands.tracing import (
     FilesOption,
     TraceArgument,

@@ -38,8 +38,8 @@ def sweep(
 
     Example: tiger sweep --set site=small --vary power.idle_timeout_s=1m,10m --report sweep.html
     """
-    from tiger.files.tables import write_table
-    from tiger.files.toml import checked
+    from tiger.tables.table import write_table
+    from tiger.tables.toml import checked
     from workloads.sweep.report import print_sweep, write_sweep_report
     from workloads.sweep.results import run_sweep
     from workloads.sweep.spec import Experiment, read_sweep

@@ -16,7 +16,7 @@ from tiger.cli.options import (
 )
 from tiger.cli.output import print_json, print_result, print_table, progress
 from tiger.errors import InputError
-from tiger.files.tables import write_table
+from tiger.tables.table import write_table
 from tiger.units import TIME_UNITS_S, format_bytes
 from workloads.commands.tracing import (
     FilesOption,

@@ -7,9 +7,9 @@ import polars as pl
 
 from tiger.arrays import Floats
 from tiger.errors import InputError, unknown
-from tiger.files.columns import TIME_HEADINGS
-from tiger.files.tables import ROW, Date, Number, Text, read_table
 from tiger.site.model import Site
+from tiger.tables.columns import TIME_HEADINGS
+from tiger.tables.table import ROW, Date, Number, Text, read_table
 from tiger.units import HOUR_S
 from workloads.cooling.weather import Weather
 

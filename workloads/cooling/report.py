@@ -10,8 +10,8 @@ import polars as pl
 
 from monitor.charts import Figure, Page, Section, Table, Tile, bars, lines, provenance
 from tiger.arrays import Floats
-from tiger.files.tables import write_table
 from tiger.site.model import Site
+from tiger.tables.table import write_table
 from workloads.cooling.weather import Weather
 from workloads.cooling.year import Year
 

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from tiger.arrays import Floats
 from tiger.errors import InputError
-from tiger.files.columns import TIME_HEADINGS
-from tiger.files.tables import ROW, Date, Fields, Integer, Number, read_table
-from tiger.files.text import head
+from tiger.tables.columns import TIME_HEADINGS
+from tiger.tables.table import ROW, Date, Fields, Integer, Number, read_table
+from tiger.tables.text import head
 from tiger.thermal.psychrometrics import SEA_LEVEL_PA, saturation_pa, wet_bulb_c
 from tiger.units import HOUR_S
 

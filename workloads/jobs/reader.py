@@ -9,10 +9,10 @@ from pathlib import Path
 import polars as pl
 
 from tiger.errors import InputError
-from tiger.files import text
-from tiger.files.columns import Habits
-from tiger.files.layouts import key
-from tiger.files.tables import (
+from tiger.tables import text
+from tiger.tables.columns import Habits
+from tiger.tables.layouts import key
+from tiger.tables.table import (
     Column,
     Date,
     Fields,

@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from monitor.charts import Figure, Page, Section, Table, Tile, lines, number, provenance, room_map
-from tiger.files.tables import write_table
 from tiger.site.model import Site
+from tiger.tables.table import write_table
 from tiger.units import HOUR_S
 from workloads.jobs.log import JobLog
 from workloads.jobs.simulator import JobsResult

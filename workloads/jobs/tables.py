@@ -8,10 +8,10 @@ import polars as pl
 
 from tiger.arrays import Floats, Ints
 from tiger.errors import InputError
-from tiger.files.site import PRESETS
-from tiger.files.tables import ROW, Integer, Number, Text, read_table
 from tiger.scheduling.profiles import ALIKE, Profiles
 from tiger.site.model import Site
+from tiger.tables.site import PRESETS
+from tiger.tables.table import ROW, Integer, Number, Text, read_table
 from tiger.units import HOUR_S
 
 EXAMPLE = "example"

@@ -10,8 +10,8 @@ import polars as pl
 
 from tiger import disk
 from tiger.cli.output import print_table, printable
-from tiger.files.tables import write_table
 from tiger.site.model import Site
+from tiger.tables.table import write_table
 from workloads.report.metrics import METRICS, Metric, Results, Runs, baseline_of, compare
 from workloads.simulator.result import Series
 

@@ -11,12 +11,12 @@ from pydantic import create_model
 from threadpoolctl import threadpool_limits
 
 from tiger.errors import FullError, InputError, TigerError, unknown
-from tiger.files.site import load_site
-from tiger.files.toml import checked
 from tiger.policies import load_policy
 from tiger.site.model import Site
 from tiger.site.section import Bytes, Seconds, Section
 from tiger.site.spec import SiteSpec
+from tiger.tables.site import load_site
+from tiger.tables.toml import checked
 from workloads.report.metrics import OURS, measure
 from workloads.simulator.options import Options
 from workloads.sweep.spec import PATH_KEYS, Experiment

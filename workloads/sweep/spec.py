@@ -10,8 +10,8 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from tiger.errors import InputError, unknown
-from tiger.files.toml import checked, find_toml, read_toml
 from tiger.site.section import Count, Section
+from tiger.tables.toml import checked, find_toml, read_toml
 from workloads.report.metrics import METRICS
 
 SHIPPED = Path(__file__).parent / "shipped"

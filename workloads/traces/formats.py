@@ -9,9 +9,10 @@ from pathlib import Path
 import polars as pl
 
 from tiger.errors import InputError, unknown
-from tiger.files import text
-from tiger.files.layouts import key
-from tiger.files.tables import (
+from tiger.progress import Progress
+from tiger.tables import text
+from tiger.tables.layouts import key
+from tiger.tables.table import (
     ROW,
     Column,
     Date,
@@ -25,7 +26,6 @@ from tiger.files.tables import (
     read_batches,
     read_headings,
 )
-from tiger.progress import Progress
 from workloads.traces.trace import DELETE, OPS, READ, WRITE
 
 EXTENT_BYTES = 64 << 10

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from tiger.arrays import Floats
 from tiger.errors import InputError, unknown
-from tiger.files.tables import ROW, Integer, Number, Text, read_table
 from tiger.progress import Progress, unwatched
+from tiger.tables.table import ROW, Integer, Number, Text, read_table
 from tiger.units import DAY_S, YEAR_S
 from workloads.traces.formats import EXTENT_BYTES, READERS, WHOLE, Frames, Source, recognise
 from workloads.traces.spool import Spool

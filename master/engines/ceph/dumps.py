@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, ValidationError
 from master.engines.engine import COMMAND_TIMEOUT_S
 from tiger import programs
 from tiger.errors import InputError
-from tiger.files.toml import first_fault
+from tiger.tables.toml import first_fault
 
 
 class Dump(BaseModel):

@@ -8,7 +8,7 @@ from master.dashboard import Dashboard
 from tests.browser import HOSTILE, open_page
 from tests.master.dashboard.rig import KEY, MIDNIGHT_S, SECRET, serving, status_of
 from tiger.errors import UnavailableError
-from tiger.files.site import load_site
+from tiger.tables.site import load_site
 from tiger.units import DAY_S, HOUR_S
 
 SITE = load_site("small")

@@ -16,7 +16,7 @@ from master.engines.room import Room
 from tests.master.engines.rig import DISKS, set_inlet, write_site
 from tests.support import ROOT, program, tiger_error
 from tiger.errors import ConflictError, InputError
-from tiger.files.site import load_site
+from tiger.tables.site import load_site
 
 HOSTS = [f"h{host}" for host in range(8)]
 OSDS, GROUPS, GROUP_KB, OSD_KB = 32, 512, 10**5, 10**7

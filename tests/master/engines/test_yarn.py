@@ -18,7 +18,7 @@ from master.engines.yarn import Yarn
 from tests.master.engines.rig import set_inlet, until, watching, write_site
 from tests.support import free_port, tiger, tiger_error, tiger_json
 from tiger.errors import ConflictError, DeniedError, InputError, UnavailableError
-from tiger.files.site import load_site
+from tiger.tables.site import load_site
 
 HOSTS = ["y0", "y1", "y2", "y3"]
 FULL = 16384, 16

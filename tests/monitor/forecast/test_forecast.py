@@ -14,7 +14,7 @@ from monitor.forecast.scoring import score
 from monitor.forecast.training import train
 from tests.support import shared, tiger, tiger_error, tiger_json
 from tiger.errors import InputError
-from tiger.files.site import load_site
+from tiger.tables.site import load_site
 
 COLUMNS = "--temperature", "cpu_c", "--load", "watts"
 

@@ -5,7 +5,6 @@ from functools import cache
 
 import numpy as np
 
-from tiger.files.site import load_site
 from tiger.placement.guard import new_copies
 from tiger.placement.problem import Conditions, Files, Problem
 from tiger.placement.score import plan_steady, score_volumes
@@ -13,6 +12,7 @@ from tiger.placement.steady import even_sortpart
 from tiger.policies import load_policy
 from tiger.site.model import Site
 from tiger.site.spec import SiteSpec
+from tiger.tables.site import load_site
 
 GB = 10**9
 

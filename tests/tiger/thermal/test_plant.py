@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from pytest import approx
 
 from tiger.errors import InputError
-from tiger.files.site import load_site
 from tiger.site.model import Site
+from tiger.tables.site import load_site
 from tiger.thermal.cooling import cool, recommend, safe_supply_c
 from tiger.thermal.plant import room, water
 from tiger.thermal.plant.controls import Fixed, budget, optimal

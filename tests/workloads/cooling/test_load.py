@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from tiger.errors import InputError
-from tiger.files.site import load_site
+from tiger.tables.site import load_site
 from workloads.cooling.load import at_utilization, hourly, read_load, spread
 from workloads.cooling.weather import Weather
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from tests.support import shared
 from tiger.errors import InputError
-from tiger.files.tables import write_table
+from tiger.tables.table import write_table
 from workloads.cooling.weather import read_weather
 
 HEADER = ["LOCATION,Nowhere", *["COMMENTS 1,made up"] * 7]

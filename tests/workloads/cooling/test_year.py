@@ -5,7 +5,7 @@ from pytest import approx
 
 from tests.support import shared, tiger, tiger_error, tiger_json
 from tiger.errors import InputError
-from tiger.files.site import load_site
+from tiger.tables.site import load_site
 from workloads.cooling.load import at_utilization
 from workloads.cooling.weather import Weather, read_weather
 from workloads.cooling.year import run_year

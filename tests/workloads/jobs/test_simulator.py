@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from tests.support import shared
 from tests.tiger.scheduling.support import log_of, profiles_of, site_of
 from tiger.errors import InputError
-from tiger.files.site import load_site
 from tiger.scheduling.cluster import Cluster
 from tiger.scheduling.profiles import Costs
+from tiger.tables.site import load_site
 from workloads.jobs.policies import BUILT_IN
 from workloads.jobs.reader import read_job_log
 from workloads.jobs.room import Room

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tiger.files.site import load_site
+from tiger.tables.site import load_site
 from workloads.traces.trace import READ, Trace
 
 IN_TURN = f"{Path(__file__)}:in_turn"

@@ -10,9 +10,9 @@ import simpy
 
 from tests.support import shared
 from tests.workloads.simulator.rooms import IN_TURN, MB, poisson_reads, shelf
-from tiger.files.site import load_site
 from tiger.placement.problem import Conditions, Files, Problem
 from tiger.policies import load_policy
+from tiger.tables.site import load_site
 from workloads.simulator.options import Options
 from workloads.simulator.run import simulate
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tiger.files.site import load_site
+from tiger.tables.site import load_site
 from workloads.simulator.options import Options
 from workloads.simulator.run import simulate
 from workloads.traces.trace import READ, WRITE, Trace

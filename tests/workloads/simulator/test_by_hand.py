@@ -5,7 +5,7 @@ import pytest
 
 from tests.workloads.simulator.rooms import IN_TURN, MB, shelf
 from tiger.errors import FullError
-from tiger.files.site import load_site
+from tiger.tables.site import load_site
 from tiger.thermal.cooling import crac_cop
 from tiger.units import DAY_S
 from workloads.simulator.options import Options

@@ -13,8 +13,8 @@ import pytest
 from tests.support import tiger, tiger_error, tiger_json
 from tests.workloads.simulator.rooms import IN_TURN, MB, poisson_reads
 from tiger.errors import InputError
-from tiger.files.site import load_site
-from tiger.files.tables import write_table
+from tiger.tables.site import load_site
+from tiger.tables.table import write_table
 from tiger.units import DAY_S, HOUR_S
 from workloads.simulator.options import Options
 from workloads.simulator.result import Series

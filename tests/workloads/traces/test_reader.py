@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from tests.support import shared
 from tiger.errors import InputError
-from tiger.files import text
-from tiger.files.tables import write_table
+from tiger.tables import text
+from tiger.tables.table import write_table
 from workloads.traces import trace as trace_module
 from workloads.traces.reader import read_trace
 from workloads.traces.trace import DELETE, READ, WRITE, Trace

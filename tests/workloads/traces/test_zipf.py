@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import tiger, tiger_error, tiger_json
 from tiger.errors import InputError
-from tiger.files.site import load_site
+from tiger.tables.site import load_site
 from tiger.units import DAY_S, HOUR_S
 from workloads.traces.stats import trace_stats
 from workloads.traces.zipf import Zipf

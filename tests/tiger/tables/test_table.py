@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tiger.errors import InputError
-from tiger.files import text
-from tiger.files.tables import (
+from tiger.tables import text
+from tiger.tables.table import (
     ROW,
     Date,
     Fields,

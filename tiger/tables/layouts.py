@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from tiger.errors import InputError
-from tiger.files.columns import Column, Habits, Number
+from tiger.tables.columns import Column, Habits, Number
 
 SURPLUS = "surplus fields"
 """The cell after a row's last column. Anything in it means that the row has split wrongly."""

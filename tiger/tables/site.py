@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from tiger.errors import InputError
-from tiger.files.matrix import read_matrix
-from tiger.files.toml import checked, find_toml, read_toml
 from tiger.site.model import Site
 from tiger.site.spec import SiteSpec
+from tiger.tables.matrix import read_matrix
+from tiger.tables.toml import checked, find_toml, read_toml
 from tiger.thermal.recirculation import air_w_per_k, rise_from_fraction
 
 PRESETS = Path(__file__).parent.parent / "presets"

@@ -4,7 +4,7 @@ import scipy.io
 import scipy.sparse
 
 from tiger.errors import InputError
-from tiger.files.matrix import read_matrix, write_matrix
+from tiger.tables.matrix import read_matrix, write_matrix
 
 MATRIX = [[0.1, 0.2, 0.0], [0.4, 0.5, 0.6], [0.7, 0.0, 0.9]]
 PLAIN = "0.1 0.2 0\n0.4 0.5 0.6\n0.7 0 0.9\n"

@@ -11,9 +11,10 @@ from typing import Any
 import polars as pl
 
 from tiger.errors import InputError
-from tiger.files import text
-from tiger.files.columns import FORMULA, Column, Date, Habits, Integer, Number, Text, Word
-from tiger.files.layouts import (
+from tiger.progress import Progress, unwatched
+from tiger.tables import text
+from tiger.tables.columns import FORMULA, Column, Date, Habits, Integer, Number, Text, Word
+from tiger.tables.layouts import (
     SURPLUS,
     Fields,
     Header,
@@ -24,7 +25,6 @@ from tiger.files.layouts import (
     require,
     split_line,
 )
-from tiger.progress import Progress, unwatched
 
 __all__ = [
     "ROW",

@@ -3,7 +3,7 @@ import pytest
 
 from tests.support import shared
 from tiger.errors import InputError
-from tiger.files.site import PRESETS, load_site
+from tiger.tables.site import PRESETS, load_site
 from tiger.thermal.recirculation import fraction_from_rise
 
 SITE = """\

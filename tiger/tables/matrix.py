@@ -9,8 +9,8 @@ import numpy as np
 
 from tiger.arrays import Floats
 from tiger.errors import InputError
-from tiger.files import text
-from tiger.files.layouts import split_line
+from tiger.tables import text
+from tiger.tables.layouts import split_line
 
 _ROUNDING = 1e-12
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from tiger.errors import InputError
-from tiger.files.text import decode
+from tiger.tables.text import decode
 
 Model = TypeVar("Model", bound=BaseModel)
 
