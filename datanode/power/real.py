@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from math import inf
 
-from datanode import drives
+from datanode.power import drives
 from datanode.power.spindle import Enclosure, Reach, Spindle, SteadyClock
 from datanode.tasks import Tasks
 from tiger import disk
