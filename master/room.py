@@ -10,7 +10,6 @@ from monitor.availability import HeatWatch
 from monitor.forecast.online import Forecaster, positions
 from monitor.sensors.poller import InletPoller
 from tiger.arrays import Bools
-from tiger.scheduling.power import expected_compute_w
 from tiger.thermal.cooling import cool, recommend, safe_supply_c
 from tiger.thermal.plant.operation import Operation
 
@@ -21,7 +20,7 @@ class Room:
         self.watch = HeatWatch(site)
         self.safe_supply_c = safe_supply_c(site)
         self.cooling_j = 0.0
-        self._compute_w = expected_compute_w(site)
+        self._compute_w = site.expected_compute_w
         self._forecaster = Forecaster(len(site.nodes), positions(site))
         self.advice: Operation | None = None
         """The set-points that a plant should run at. Nothing commands it."""

@@ -16,7 +16,6 @@ from tiger.placement import room
 from tiger.placement.energy.fleet import kinds, shelf_w
 from tiger.placement.problem import Problem
 from tiger.placement.steady import Steady, even_sortpart, steady
-from tiger.scheduling.power import expected_compute_w
 from tiger.site.model import Site
 from tiger.thermal.cooling import cool
 
@@ -48,7 +47,7 @@ def lower_bound(problem: Problem, yardstick: Steady | None = None) -> Bound | No
     site, files = problem.site, problem.files
     yardstick = yardstick or even_sortpart(site, files.size_bytes, files.read_rate_per_s)
     everything_off = np.full(len(site.enclosures), site.spec.power.enclosure_off)
-    fixed_w = site.node_w(site.volumes["sleep_w"], everything_off) + expected_compute_w(site)
+    fixed_w = site.node_w(site.volumes["sleep_w"], everything_off) + site.expected_compute_w
     modes, needs = _relax(problem, float(yardstick.queued.sum()))
     if (least := _least(site, modes, needs, np.ones(len(fixed_w)))) is None:
         return None

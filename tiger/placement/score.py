@@ -7,7 +7,6 @@ import numpy as np
 from tiger.arrays import Bools, Floats
 from tiger.placement.problem import Plan, Problem
 from tiger.placement.steady import Steady, moments, steady, traffic_on
-from tiger.scheduling.power import expected_compute_w
 from tiger.site.model import Site
 from tiger.thermal.cooling import cool
 
@@ -78,7 +77,7 @@ def enclosures_off(site: Site, volumes: Steady) -> Bools:
 
 
 def node_watts(site: Site, volumes: Steady) -> Floats:
-    return site.node_w(volumes.watts, enclosures_off(site, volumes)) + expected_compute_w(site)
+    return site.node_w(volumes.watts, enclosures_off(site, volumes)) + site.expected_compute_w
 
 
 def _broken(site: Site, figures: dict[str, float]) -> dict[str, str]:

@@ -126,6 +126,11 @@ class Site:
         """Node power with every disk active and every core busy."""
         return self.node_w(self.volumes["active_w"]) + self.nodes.cores * self.nodes.core_w
 
+    @property
+    def expected_compute_w(self) -> Floats:
+        """For each node, the watts of its cores at their usual utilisation."""
+        return self.nodes.cores * self.nodes.core_w * self.per_node("core_utilization")
+
     @cached_property
     def disk_max_c(self) -> Floats:
         """For each node, the limit of its disks; infinite where it has none."""

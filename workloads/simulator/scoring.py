@@ -3,7 +3,6 @@
 import numpy as np
 
 from tiger.disk import STATES
-from tiger.scheduling.power import expected_compute_w
 from tiger.site.model import Site
 from tiger.thermal.cooling import cool
 from workloads.simulator.result import Replan, Result, Series
@@ -49,7 +48,7 @@ def _series(site: Site, state: State) -> tuple[Series, float]:
     meters = state.meters
     length_s = np.diff(meters.time_s[:-1])
     node_w = np.diff(meters.node_j, axis=0) / length_s[:, None]
-    node_w += site.nodes.base_w + expected_compute_w(site)
+    node_w += site.nodes.base_w + site.expected_compute_w
     climate = cool(site, node_w)
     series = Series(
         time_s=meters.time_s[:-2],

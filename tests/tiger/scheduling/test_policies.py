@@ -13,7 +13,6 @@ from tiger.scheduling.fill import fill
 from tiger.scheduling.grid import Grid
 from tiger.scheduling.milp import Milp
 from tiger.scheduling.min_energy import MinEnergy
-from tiger.scheduling.power import expected_compute_w
 from tiger.scheduling.power_balance import PowerBalance
 from tiger.scheduling.scheduler import Scheduler
 from tiger.scheduling.tasa import Tasa
@@ -39,7 +38,7 @@ def test_fill_takes_the_lowest_levels(nodes, wanted):
 
 def test_expected_compute_power():
     site = site_of(groups=[{"count": 1, "core_utilization": 0.25}, {"count": 1, "cores": 0}])
-    assert expected_compute_w(site).tolist() == [10, 0]
+    assert site.expected_compute_w.tolist() == [10, 0]
 
 
 def test_fcfs_takes_the_least_loaded_nodes_and_keeps_the_order():

@@ -9,7 +9,6 @@ from tiger.placement import room
 from tiger.placement.energy.demand import Demand
 from tiger.placement.layout import Layout
 from tiger.placement.steady import busy, volumes_per_load
-from tiger.scheduling.power import expected_compute_w
 from tiger.site.model import Site
 
 
@@ -70,7 +69,7 @@ class Fleet:
             counts, unit_w = self._by_kind(volumes, watts - site.volumes["sleep_w"][volumes])
             kind, node = self.kind[among], site.volumes.node[among]
             options = room.Options(node, unit_w[kind], np.ones(len(among)), kind, fee_w[among])
-            fixed_w = site.node_w(volume_w, off) + expected_compute_w(site)
+            fixed_w = site.node_w(volume_w, off) + site.expected_compute_w
             chosen = among[room.choose(site, fixed_w, options, counts)]
             like = np.empty_like(volumes)
             like[self.kind[volumes].argsort(kind="stable")] = chosen[
@@ -105,7 +104,7 @@ class Fleet:
         options = room.Options(
             enclosures.node[among], on_w[among], np.ones(len(among)), kind[among], fees_w
         )
-        fixed_w = site.node_w(site.volumes["sleep_w"], bays >= 0) + expected_compute_w(site)
+        fixed_w = site.node_w(site.volumes["sleep_w"], bays >= 0) + site.expected_compute_w
         on = np.zeros(len(enclosures), bool)
         on[among[room.choose(site, fixed_w, options, wanted)]] = True
         return on
