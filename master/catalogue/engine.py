@@ -1,13 +1,15 @@
 """Opens either database, at the present format. All that differs between the two is here."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection, Engine, NullPool, create_engine, event, inspect, make_url, text
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import DBAPIError
 
 from tiger.cluster.folder import check_format
 from tiger.durable import exclusive
@@ -27,21 +29,40 @@ def is_postgres(address: str) -> bool:
 
 def shown(address: str) -> str:
     """The address without its password."""
-    return make_url(address).set(query={}).render_as_string() if is_postgres(address) else address
+    if not is_postgres(address):
+        return address
+    given = defaultdict(str, _libpq_parameters(address))
+    hosts = [f"[{host}]" if ":" in host else host for host in given["host"].split(",")]
+    servers = zip(hosts, cycle(given["port"].split(",")))  # one port may serve every host
+    listed = ",".join(f"{host}:{port}" if port else host for host, port in servers)
+    return f"postgresql://{given['user']}{'@' * bool(given['user'])}{listed}/{given['dbname']}"
+
+
+def _libpq_parameters(address: str) -> dict[str, str]:
+    require_extra("psycopg", "postgres")
+    from psycopg import ProgrammingError, conninfo
+
+    try:
+        return {key: str(value) for key, value in conninfo.conninfo_to_dict(address).items()}
+    except ProgrammingError:  # its message may quote the password
+        raise InputError("the catalogue's address is not a URL that libpq accepts") from None
 
 
 @lru_cache(maxsize=4)  # an engine holds no connection, only its compiled statements
 def connect(address: str) -> Engine:
     """`address` is the path of a SQLite file, or a `postgresql://` URL."""
     if is_postgres(address):
-        require_extra("psycopg", "postgres")
-        try:
-            url = make_url(address).set(drivername="postgresql+psycopg")
-        except (ArgumentError, ValueError):
-            raise InputError("the catalogue's address is not a PostgreSQL URL") from None
-        limits = {"connect_timeout": SILENCE_S, "tcp_user_timeout": 2000 * SILENCE_S}
-        options = {"options": "-c synchronous_commit=on", **limits}
-        return create_engine(url, poolclass=NullPool, paramstyle="format", connect_args=options)
+        given = _libpq_parameters(address)
+        required = {
+            "options": f"{given.get('options', '')} -c synchronous_commit=on",
+            "target_session_attrs": "read-write",  # of several hosts, pass over the replicas
+            "connect_timeout": SILENCE_S,
+            "tcp_user_timeout": 2000 * SILENCE_S,
+        }
+        driver, parameters = "postgresql+psycopg://", given | required
+        return create_engine(
+            driver, poolclass=NullPool, paramstyle="format", connect_args=parameters
+        )
     engine = create_engine(
         make_url("sqlite://").set(database=address),
         poolclass=NullPool,
