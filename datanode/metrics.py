@@ -12,6 +12,12 @@ from tiger.wire.messages import index_of
 
 Sample = tuple[str, dict[str, str], float | None]
 
+WAKE_CAUSES = (
+    *("read", "write", "prefetch", "move", "repair", "recover", "scrub", "suspect"),
+    *("policy", "operator", "start", "shutdown", "trial", "retry", "external"),
+)
+"""Each is exported from 0, since Prometheus's `increase()` misses a series that begins at 1."""
+
 _HEALTHS = ("ok", "missing", "failed")
 _OBSERVED = ("awake", "asleep", "unknown", "missing", "failed")
 
@@ -81,7 +87,8 @@ def _volume_samples(bay: Bay, now_s: float) -> Iterator[Sample]:
         yield "state", {"state": state}, report.state == state
         yield "state_seconds_total", {"state": state}, seconds
     yield from (("health", {"health": one}, report.health == one) for one in _HEALTHS)
-    yield from (("wakes_total", {"cause": cause}, n) for cause, n in bay.spindle.wakes.items())
+    wakes = dict.fromkeys(WAKE_CAUSES, 0) | bay.spindle.wakes
+    yield from (("wakes_total", {"cause": cause}, count) for cause, count in wakes.items())
     yield "starts_total", {}, report.starts
     yield "starts_left", {}, report.starts_left
     yield "energy_joules_total", {}, report.joules

@@ -4,6 +4,13 @@ from tiger import errors
 from tiger.client.writer import DigestError
 
 _CODES = {
+    400: """
+        AuthorizationHeaderMalformed AuthorizationQueryParametersError BadDigest BadRequest
+        EntityTooSmall IncompleteBody InvalidArgument InvalidBucketName InvalidDigest InvalidPart
+        InvalidPartOrder InvalidRequest InvalidToken InvalidURI KeyTooLongError
+        MalformedTrailerError MalformedXML MaxMessageLengthExceeded MetadataTooLarge RequestTimeout
+        XAmzContentSHA256Mismatch
+    """,
     403: "AccessDenied InvalidAccessKeyId QuotaExceeded RequestTimeTooSkewed SignatureDoesNotMatch",
     404: "NoSuchBucket NoSuchKey NoSuchUpload",
     405: "MethodNotAllowed",
@@ -15,7 +22,7 @@ _CODES = {
     501: "NotImplemented",
     503: "ServiceUnavailable SlowDown",
 }
-_STATUS = {code: status for status, codes in _CODES.items() for code in codes.split()}
+STATUS_OF_CODE = {code: status for status, codes in _CODES.items() for code in codes.split()}
 
 _TRANSLATED = {
     DigestError: "BadDigest",
@@ -30,7 +37,7 @@ _TRANSLATED = {
 class S3Error(errors.TigerError):
     def __init__(self, code: str, message: str, headers: dict[str, str] | None = None) -> None:
         super().__init__(message)
-        self.code, self.status, self.headers = code, _STATUS.get(code, 400), headers or {}
+        self.code, self.status, self.headers = code, STATUS_OF_CODE.get(code, 400), headers or {}
 
     @classmethod
     def of(cls, error: errors.TigerError) -> "S3Error":

@@ -13,7 +13,7 @@ from prometheus_client import CollectorRegistry, Counter
 
 from master.s3.buckets import Buckets
 from master.s3.call import Call
-from master.s3.errors import S3Error
+from master.s3.errors import STATUS_OF_CODE, S3Error
 from master.s3.routes import Route, Router
 from master.s3.signature import Verifier
 from tiger.client.asynchronous import AsyncClient
@@ -36,10 +36,12 @@ class Gateway:
         self._buckets, self._verifier = Buckets(client), Verifier(gate)
         self._router = Router(client, self._buckets)
         registry = CollectorRegistry()
-        self._monitoring = Monitoring(registry)
+        self._monitoring = Monitoring(registry, self._router.names)
         self._errors = Counter(
             "tiger_s3_errors", "S3 requests that failed.", ["code"], registry=registry
         )
+        for code in STATUS_OF_CODE:
+            self._errors.labels(code)
         self._active, self._revoked_s = 0, -float("inf")
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:

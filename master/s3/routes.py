@@ -96,6 +96,10 @@ class Router:
             route = Route(name, handler, marker, allowed, "Copy" in name)
             self._routes.setdefault(target, []).append(route)
 
+    @property
+    def names(self) -> list[str]:
+        return [route.name for routes in self._routes.values() for route in routes]
+
     def find(self, call: Call) -> Route:
         target = f"{call.method} /{'key' if call.key else 'bucket' if call.bucket else ''}"
         query, copies = call.query, COPY_SOURCE in call.headers

@@ -42,6 +42,10 @@ class Service:
         self._slots = asyncio.Semaphore(REQUESTS_ACTIVE_MAX)
         self._admitted = 0
 
+    @property
+    def methods(self) -> list[str]:
+        return list(self._methods)
+
     def add(self, role: Role, *handlers: Handler) -> None:
         for handler in handlers:
             checked = validate_call(config=_CHECKS)(handler)

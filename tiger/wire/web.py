@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Iterable
 from contextlib import aclosing
 from functools import cache
 from typing import Any
@@ -33,7 +34,7 @@ class Monitoring:
 
     PATHS = ("/health", "/metrics")
 
-    def __init__(self, registry: CollectorRegistry) -> None:
+    def __init__(self, registry: CollectorRegistry, methods: Iterable[str] = ()) -> None:
         self._registry = registry
         latency = Histogram(
             "tiger_request_duration_seconds",
@@ -43,6 +44,8 @@ class Monitoring:
             registry=registry,
         )
         self.latency = cache(latency.labels)
+        for method in methods:  # Prometheus's `increase()` misses a series that begins at 1
+            self.latency(method)
 
     async def page(self, request: web.BaseRequest) -> web.Response:
         if request.path == "/health":
@@ -52,7 +55,7 @@ class Monitoring:
 
 
 def application(service: Service, registry: CollectorRegistry) -> web.Application:
-    monitoring = Monitoring(registry)
+    monitoring = Monitoring(registry, service.methods)
 
     async def call(request: web.Request) -> web.StreamResponse:
         method, began_s = request.match_info["method"], time.perf_counter()
