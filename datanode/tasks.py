@@ -12,7 +12,7 @@ Work = Callable[[], Coroutine[Any, Any, None]]
 log = logging.getLogger(__name__)
 
 
-class Tasks:
+class BackgroundTasks:
     """At most one task runs under each key. A failure is logged once, until it changes."""
 
     def __init__(self) -> None:
@@ -33,7 +33,7 @@ class Tasks:
             await asyncio.wait(running)
 
     def cancel(self) -> None:
-        """Tasks that start later do nothing."""
+        """BackgroundTasks that start later do nothing."""
         self._cancelled = True
         for task in self._running.values():
             task.cancel()

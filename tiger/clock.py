@@ -7,6 +7,7 @@ the event loop's clock, which never jumps.
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import inf
 
 
 @dataclass(frozen=True)
@@ -18,3 +19,20 @@ class Clock:
 
     def model_s(self) -> float:
         return self.epoch_model_s + (self.wall_s() - self.epoch_wall_s) * self.speed
+
+
+class SteadyClock:
+    """Model time that never runs backwards, whatever the wall clock does."""
+
+    def __init__(self, clock: Clock, last_s: float = -inf) -> None:
+        self.speed = clock.speed
+        self._clock, self._last_s, self._skew_s = clock, last_s, 0.0
+
+    def model_s(self) -> float:
+        return self.at(self._clock.model_s())
+
+    def at(self, true_s: float) -> float:
+        """For a reading of the true clock that has just been taken."""
+        self._skew_s = max(self._skew_s, self._last_s - true_s)
+        self._last_s = max(self._last_s, true_s + self._skew_s)
+        return self._last_s

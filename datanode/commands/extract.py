@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from datanode.extract import extract as extract_files
-from datanode.local import LocalFilesystem
+from datanode.format.local import LocalFilesystem
+from datanode.store.extract import extract as extract_files
 from tiger.cli.options import JsonFlag
 from tiger.cli.output import print_result, printable, progress
 from tiger.errors import TigerError

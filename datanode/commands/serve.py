@@ -1,7 +1,6 @@
 """`tiger datanode`."""
 
 import asyncio
-import gc
 import re
 import resource
 from concurrent.futures import ThreadPoolExecutor
@@ -11,11 +10,11 @@ from typing import Annotated
 
 import typer
 
-from datanode import metrics
-from datanode.identity import state_folder
-from datanode.local import LocalFilesystem
-from datanode.node import Backend
-from datanode.server import Datanode
+from datanode.format.local import LocalFilesystem
+from datanode.service import metrics
+from datanode.service.folder import state_folder
+from datanode.service.node import Backend
+from datanode.service.server import Datanode
 from tiger.cli import serving
 from tiger.cli.options import SetOption, SiteArgument, node_number, overrides
 from tiger.cluster.folder import Connection, Identity
@@ -28,8 +27,6 @@ from tiger.wire.messages import place_of
 from tiger.wire.transport import HttpTransport
 from tiger.wire.web import application
 
-_GC_THRESHOLD = 50_000
-"""Above the objects of a few batches, which then die before the collector has looked at them."""
 _THREADS_MAX = 1024
 """They start only as they are needed. Disks that hang must not use them all."""
 
@@ -106,7 +103,5 @@ async def _serve(
         stack.push_async_callback(server.close)
         app = application(server.service, metrics.registry(server))
         url = await stack.enter_async_context(listening(app, listener))
-        gc.freeze()
-        gc.set_threshold(_GC_THRESHOLD)
         announce(url)
         await server.run(url)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from math import inf
 
-from datanode.power.spindle import SteadyClock
+from tiger.clock import SteadyClock
 
 
 class Backlog:

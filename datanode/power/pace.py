@@ -2,7 +2,7 @@
 
 import asyncio
 
-from datanode.power.spindle import SteadyClock
+from tiger.clock import SteadyClock
 
 _WAIT_MIN_S = 1e-4
 

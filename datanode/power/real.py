@@ -7,9 +7,10 @@ from contextlib import asynccontextmanager, suppress
 from math import inf
 
 from datanode.power import drives
-from datanode.power.spindle import Enclosure, Reach, Spindle, SteadyClock
-from datanode.tasks import Tasks
+from datanode.power.spindle import EnclosurePower, Reach, Spindle
+from datanode.tasks import BackgroundTasks
 from tiger import disk
+from tiger.clock import SteadyClock
 from tiger.errors import TigerError, UnavailableError
 from tiger.site.spec import SiteSpec
 
@@ -20,7 +21,7 @@ _RETRY_MIN_S = 1.0
 log = logging.getLogger(__name__)
 
 
-class RealEnclosure(Enclosure):
+class RealEnclosure(EnclosurePower):
     def __init__(
         self,
         clock: SteadyClock,
@@ -59,7 +60,7 @@ class RealSpindle(Spindle):
     ) -> None:
         super().__init__(name, spec, site, enclosure)
         self.drive, self._save = drive, save
-        self.tasks = Tasks()
+        self.tasks = BackgroundTasks()
         """Its own, since a power command must not be cut off when other work is."""
         self._changing = asyncio.Lock()
         self._users = 0

@@ -13,7 +13,7 @@ from typing import Any
 
 from monitor.estimator import decay
 from tiger import disk
-from tiger.clock import Clock
+from tiger.clock import SteadyClock
 from tiger.site.spec import SiteSpec
 
 Reach = Callable[[float], Awaitable[None]]
@@ -22,24 +22,7 @@ Reach = Callable[[float], Awaitable[None]]
 _UTILIZATION_HALF_LIFE_S = 300.0
 
 
-class SteadyClock:
-    """Model time that never runs backwards, whatever the wall clock does."""
-
-    def __init__(self, clock: Clock, last_s: float = -inf) -> None:
-        self.speed = clock.speed
-        self._clock, self._last_s, self._skew_s = clock, last_s, 0.0
-
-    def model_s(self) -> float:
-        return self.at(self._clock.model_s())
-
-    def at(self, true_s: float) -> float:
-        """For a reading of the true clock that has just been taken."""
-        self._skew_s = max(self._skew_s, self._last_s - true_s)
-        self._last_s = max(self._last_s, true_s + self._skew_s)
-        return self._last_s
-
-
-class Enclosure:
+class EnclosurePower:
     def __init__(self, clock: SteadyClock, on_w: float, off_w: float | None, slots: int) -> None:
         """`off_w` is None if it must stay on. `slots` volumes may spin up at once."""
         self.clock, self.on_w, self.off_w, self.slots = clock, on_w, off_w, slots
@@ -71,7 +54,7 @@ class Spindle(ABC):
     """The power state of one volume."""
 
     def __init__(
-        self, name: str, spec: disk.VolumeSpec, site: SiteSpec, enclosure: Enclosure
+        self, name: str, spec: disk.VolumeSpec, site: SiteSpec, enclosure: EnclosurePower
     ) -> None:
         self.name, self.spec, self.site, self.enclosure = name, spec, site, enclosure
         self.clock = enclosure.clock

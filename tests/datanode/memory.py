@@ -14,7 +14,7 @@ import random
 from collections import defaultdict
 from pathlib import Path
 
-from datanode.filesystem import Space
+from datanode.format.filesystem import Space
 
 
 def fault(code, path=None):

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from datanode.server import Datanode
+from datanode.service.server import Datanode
 from tests.datanode.memory import Disk
 from tests.datanode.virtual import Network
 from tiger.clock import Clock

@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from datanode import records
+from datanode.format import records
 from tests.datanode.memory import Disk, fault
 from tests.datanode.rig import IDENTITY, LARGE, ROOT, STATE, Rig, blob_of, volume_path
 from tests.datanode.virtual import simulated
@@ -328,7 +328,7 @@ async def test_a_newer_format_is_refused_by_name(monkeypatch):
     assert rig.files() == ["1.segment"]
     with monkeypatch.context() as patch:
         patch.setattr(records, "FORMAT", 2)
-        rig.server.nodes[0].home.save(rig.server.nodes[0].home.state)
+        rig.server.nodes[0].folder.save(rig.server.nodes[0].folder.state)
     with pytest.raises(InputError, match="state/node has format version 2"):
         await rig.restart()
 

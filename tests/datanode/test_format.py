@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from datanode.filesystem import replace_file
+from datanode.format.filesystem import replace_file
 from tests.datanode.rig import LARGE, ROOT, Rig, blob_of
 from tests.datanode.virtual import simulated
 

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from datanode.local import LocalFilesystem
+from datanode.format.local import LocalFilesystem
 
 
 @pytest.mark.parametrize("direct", [True, False])

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from prometheus_client import generate_latest
 
-from datanode import metrics
+from datanode.service import metrics
 from tests.datanode.rig import LARGE, Rig, blob_of, volume_path
 from tests.datanode.virtual import simulated
 from tiger.errors import UnavailableError

@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from datanode import node
 from datanode.power.drives import Observation
+from datanode.service import node
 from tests.datanode.rig import LARGE, Rig, blob_of, volume_path
 from tests.datanode.virtual import simulated
 from tiger.errors import UnavailableError
@@ -100,7 +100,7 @@ async def test_a_power_cut_loses_nothing_and_the_restart_wakes_nothing(shelf):
 @simulated
 async def test_a_lost_index_wakes_its_volume_and_shutdown_wakes_them_all(shelf):
     rig = await started(shelf)
-    del rig.disk.folders[rig.server.nodes[0].home.state_path]["index-2"]
+    del rig.disk.folders[rig.server.nodes[0].folder.state_path]["index-2"]
     await rig.restart(keep_share=1)
     assert isinstance((await rig.read(rig.blobs[2]))[0], UnavailableError)
     await rig.settle()

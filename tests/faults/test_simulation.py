@@ -8,8 +8,8 @@ import textwrap
 
 import pytest
 
-from datanode.folder import Folder
-from datanode.index import Index
+from datanode.store.folder import VolumeFolder
+from datanode.store.index import VolumeIndex
 from master.courier import Courier
 from master.leftovers import Leftovers
 from master.mover import Mover
@@ -21,10 +21,14 @@ from tests.support import ROOT
 SEEDS_MAX = 200
 
 BUGS = {
-    "a small write is not synced": (Folder.append, "[data])\n            file.sync()", "[data])"),
-    "a new segment's name is not synced": (Folder.append, 'mode == "create"', "False"),
+    "a small write is not synced": (
+        VolumeFolder.append,
+        "[data])\n            file.sync()",
+        "[data])",
+    ),
+    "a new segment's name is not synced": (VolumeFolder.append, 'mode == "create"', "False"),
     "a failed copy is committed": (Mover._settle, "blob is None or fault", "blob is None"),
-    "a drop ignores generations": (Index.drop_up_to, " and held.generation <= most", ""),
+    "a drop ignores generations": (VolumeIndex.drop_up_to, " and row.generation <= most", ""),
     "a late delete ignores versions": (
         Writing._delete_requests,
         "file.first_version <= version <= file.version",

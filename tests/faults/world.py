@@ -17,7 +17,7 @@ from unittest import mock
 import pydantic
 from xxhash import xxh3_64
 
-from datanode.server import Datanode
+from datanode.service.server import Datanode
 from master.catalogue.records import Blob
 from master.catalogue.store import Catalogue
 from master.recovery.rebuild import Recovery
@@ -218,13 +218,13 @@ class World:
         return {
             (place, held.blob)
             for node in self.nodes.values()
-            for place, bay in node.bays.items()
-            for held in bay.volume.index.table.after(-1)
+            for place, upkeep in node.places.items()
+            for held in upkeep.volume.index.table.after(-1)
             if not held.quarantined
         }
 
     def volume(self, place):
-        return self.nodes[node_of(place)].bays[place].volume
+        return self.nodes[node_of(place)].places[place].volume
 
     def rot(self, place, blob):
         volume = self.volume(place)

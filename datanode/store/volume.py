@@ -7,14 +7,14 @@ from contextlib import asynccontextmanager, suppress
 from math import inf
 from typing import TypeVar
 
-from datanode.filesystem import PARTIAL, File, Space, explain
-from datanode.folder import Folder, copy_entry, is_damage, row
-from datanode.index import Index
-from datanode.marker import Marker, check_marker, read_marker
+from datanode.format.filesystem import PARTIAL, OpenFile, Space, explain
+from datanode.format.marker import Marker, check_marker, read_marker
 from datanode.power.backlog import Backlog
 from datanode.power.spindle import Reach, Spindle
-from datanode.reconcile import reconcile
-from datanode.table import Held, segment_file
+from datanode.store.folder import VolumeFolder, copy_entry, index_row, is_damage
+from datanode.store.index import VolumeIndex
+from datanode.store.reconcile import reconcile
+from datanode.store.table import IndexRow, segment_file
 from tiger.errors import ConflictError, FullError, InputError, TigerError, UnavailableError
 from tiger.wire.messages import Copy, CopyId, Health, describe, place_of
 
@@ -26,13 +26,15 @@ _SEGMENT_BYTES_MAX = 32 * 2**20
 log = logging.getLogger(__name__)
 
 
-class Volume:
-    def __init__(self, expected: Marker, folder: Folder, index: Index, spindle: Spindle) -> None:
+class VolumeStore:
+    def __init__(
+        self, expected: Marker, folder: VolumeFolder, index: VolumeIndex, spindle: Spindle
+    ) -> None:
         self.expected, self.folder, self.index, self.spindle = expected, folder, index, spindle
         self.place = place_of(expected.node, expected.volume)
         self.name = describe(self.place)
         self.writing = asyncio.Lock()
-        """Held for every change to the volume's files."""
+        """IndexRow for every change to the volume's files."""
         self.hot = False
         self.requested_s = -inf
         """When it was last used for anything but a scrub."""
@@ -40,7 +42,7 @@ class Volume:
         self.space = Space(0, 0)
         self.damaged: set[CopyId] = set()
         """Found bad, and not yet reported."""
-        self.open_segments: dict[int, File] = {}
+        self.open_segments: dict[int, OpenFile] = {}
         self.active_segment: int | None = None
         self.uploading: set[str] = set()
         self.indexed = False
@@ -119,7 +121,7 @@ class Volume:
         except (OSError, ConflictError, InputError) as error:
             raise self.fail(error) from None
 
-    async def append(self, copies: Sequence[tuple[Copy, bytes]]) -> list[Held]:
+    async def append(self, copies: Sequence[tuple[Copy, bytes]]) -> list[IndexRow]:
         """Durably add small copies to a segment. The caller holds `writing`, and indexes them."""
         number, mode = self.active_segment, "write"
         if number is None or self.index.segments[number].end >= self.segment_bytes:
@@ -128,7 +130,7 @@ class Volume:
         entries = [copy_entry(copy, frame) for copy, frame in copies]
         offsets = await self.change(self.folder.append, segment_file(number), entries, mode)
         self.active_segment = number
-        return [row(copy, number, *at) for (copy, _), at in zip(copies, offsets, strict=True)]
+        return [index_row(copy, number, *at) for (copy, _), at in zip(copies, offsets, strict=True)]
 
     def trust_index(self) -> None:
         """It was left asleep, which it never is before its index has been synced."""
@@ -148,22 +150,22 @@ class Volume:
         async with self.writing:
             await self._check()
 
-    def quarantine(self, held: Held) -> None:
+    def quarantine(self, row: IndexRow) -> None:
         """Does nothing if the copy has moved or gone since it was looked up."""
-        current = self.index.table.get(held.blob)
-        if current and held.is_at(current):
+        current = self.index.table.get(row.blob)
+        if current and row.is_at(current):
             if not current.quarantined:
-                log.error("%s: blob %d in %s is damaged", self.name, held.blob, held.file)
+                log.error("%s: blob %d in %s is damaged", self.name, row.blob, row.file)
                 self.index.put([current._replace(quarantined=True)])
-            self.damaged.add(CopyId(self.place, held.blob, held.generation))
+            self.damaged.add(CopyId(self.place, row.blob, row.generation))
 
-    async def blame(self, copies: Sequence[Held], error: OSError | None = None) -> None:
+    async def blame(self, copies: Sequence[IndexRow], error: OSError | None = None) -> None:
         """A read went wrong. The copies are at fault only if the volume is still in place."""
         if error is None or is_damage(error):
             with suppress(TigerError):
                 await self.change(lambda: None)
-                for held in copies:
-                    self.quarantine(held)
+                for row in copies:
+                    self.quarantine(row)
 
     async def _check(self) -> None:
         starts = self.spindle.starts
@@ -182,8 +184,8 @@ class Volume:
             self.index.reset()
         self.expected = self.expected._replace(volume_id=marker.volume_id)
         names = await self.run(self.folder.names)
-        for held in await reconcile(self.index, self.folder, names, self.run):
-            self.damaged.add(CopyId(self.place, held.blob, held.generation))
+        for row in await reconcile(self.index, self.folder, names, self.run):
+            self.damaged.add(CopyId(self.place, row.blob, row.generation))
         self.index.claim(marker.volume_id)
         self.indexed, self.active_segment = True, None
         if self._health[0] == "failed":

@@ -6,15 +6,15 @@ from collections.abc import Collection, Sequence
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
-from datanode.bays import Bays
-from datanode.filesystem import Filesystem
-from datanode.heartbeat import Heart
-from datanode.identity import Home
-from datanode.node import Backend, Node
-from datanode.orders import Orders
-from datanode.snapshots import Snapshots
-from datanode.tasks import Tasks
-from datanode.traffic import Traffic
+from datanode.format.filesystem import Filesystem
+from datanode.service.clients import ClientMethods
+from datanode.service.folder import NodeFolder
+from datanode.service.heartbeat import Reporter
+from datanode.service.node import Backend, RunningNode
+from datanode.service.orders import MasterOrders
+from datanode.service.places import Places
+from datanode.service.snapshots import SnapshotStore
+from datanode.tasks import BackgroundTasks
 from tiger.clock import Clock
 from tiger.cluster.folder import Identity
 from tiger.errors import TigerError
@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 class Datanode:
     """`open` it, serve its `service`, `run` it, and `close` it. `abandon` is a crash.
 
-    In place of `run`, a test may call `heart.beat`, `tend` and `tasks.finish`.
+    In place of `run`, a test may call `reporter.beat`, `tend` and `tasks.finish`.
     """
 
     def __init__(
@@ -50,16 +50,21 @@ class Datanode:
         backend: Backend = "real",
     ) -> None:
         self.site, self.clock, self._backend = site, clock, backend
-        self.tasks, self.bays = Tasks(), Bays()
-        homes = [Home(filesystem, root, identity.cluster_id, node) for node in nodes]
-        self.nodes = [Node(site, home, clock, self.tasks) for home in homes]
+        self.tasks, self.places = BackgroundTasks(), Places()
+        folders = [NodeFolder(filesystem, root, identity.cluster_id, node) for node in nodes]
+        self.nodes = [RunningNode(site, folder, clock, self.tasks) for folder in folders]
         self.service = Service(Gate(identity.secret))
-        self.heart = Heart(self.nodes, Masters(transport, master_urls), self.service.gate, clock)
-        traffic = Traffic(self.bays, self.heart.reads, clock, self.tasks)
-        orders, kept = Orders(self.bays, self.heart, transport, clock), Snapshots(homes)
+        self.reporter = Reporter(
+            self.nodes, Masters(transport, master_urls), self.service.gate, clock
+        )
+        clients = ClientMethods(self.places, self.reporter.reads, clock, self.tasks)
+        orders, kept = (
+            MasterOrders(self.places, self.reporter, transport, clock),
+            SnapshotStore(folders),
+        )
         add = self.service.add
-        add(Role.READ, traffic.read, traffic.download, traffic.suspect, traffic.prefetch)
-        add(Role.WRITE, traffic.write, traffic.upload)
+        add(Role.READ, clients.read, clients.download, clients.suspect, clients.prefetch)
+        add(Role.WRITE, clients.write, clients.upload)
         add(Role.SERVER, orders.copy, orders.drop, orders.relabel, orders.inventory, orders.labels)
         add(Role.SERVER, orders.beat, orders.wake_all, orders.scrub)
         add(Role.SERVER, kept.save_snapshot, kept.snapshot_info, kept.load_snapshot)
@@ -69,17 +74,19 @@ class Datanode:
         await asyncio.gather(*(node.open(self._backend, create, replaced) for node in self.nodes))
         for node in self.nodes:
             self.service.gate.revoked |= node.revoked
-            self.bays.update({bay.volume.place: bay for bay in node.bays})
-        opening = [self.tasks.start((bay, "open"), bay.open) for bay in self.bays.values()]
+            self.places.update({upkeep.volume.place: upkeep for upkeep in node.volumes})
+        opening = [
+            self.tasks.start((upkeep, "open"), upkeep.open) for upkeep in self.places.values()
+        ]
         await asyncio.wait(opening, timeout=_OPENING_S)
 
     async def run(self, url: str) -> None:
-        self.heart.url = url
-        await asyncio.gather(self.heart.run(), self._keep_tending())
+        self.reporter.url = url
+        await asyncio.gather(self.reporter.run(), self._keep_tending())
 
     def tend(self) -> float:
         """Start all background work that is due. Returns the wall time until the next pass."""
-        next_s = min(bay.tend() for bay in self.bays.values())
+        next_s = min(upkeep.tend() for upkeep in self.places.values())
         for node in self.nodes:
             if node.dirty:
                 self.tasks.start((node, "save"), node.save)
@@ -90,12 +97,12 @@ class Datanode:
         async with AsyncExitStack() as writing:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_CLOSING_S):
-                    for bay in self.bays.values():
-                        await writing.enter_async_context(bay.volume.writing)
+                    for upkeep in self.places.values():
+                        await writing.enter_async_context(upkeep.volume.writing)
             self.tasks.cancel()
-        real = [bay.real.awake("shutdown") for bay in self.bays.values() if bay.real]
+        real = [upkeep.real.awake("shutdown") for upkeep in self.places.values() if upkeep.real]
         faults = await asyncio.gather(*real, return_exceptions=True)
-        saves = [bay.volume.index.sync() for bay in self.bays.values()]
+        saves = [upkeep.volume.index.sync() for upkeep in self.places.values()]
         saves += [node.save() for node in self.nodes]
         for fault in faults + await asyncio.gather(*saves, return_exceptions=True):
             if isinstance(fault, TigerError):
@@ -105,9 +112,9 @@ class Datanode:
 
     def abandon(self) -> None:
         self.tasks.cancel()
-        for bay in self.bays.values():
-            if bay.real:
-                bay.real.tasks.cancel()
+        for upkeep in self.places.values():
+            if upkeep.real:
+                upkeep.real.tasks.cancel()
 
     async def _keep_tending(self) -> None:
         while True:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from datanode.filesystem import File, Mode, Space
+from datanode.format.filesystem import Mode, OpenFile, Space
 from tiger.durable import sync_folder
 from tiger.wire.service import FileRange
 
@@ -117,7 +117,7 @@ class BulkFile(LocalFile):
 
 
 class LocalFilesystem:
-    def open(self, path: Path, mode: Mode = "read") -> File:
+    def open(self, path: Path, mode: Mode = "read") -> OpenFile:
         descriptor = os.open(path, _FLAGS.get(mode, os.O_RDWR | os.O_CREAT | os.O_TRUNC), 0o600)
         return BulkFile(descriptor) if mode == "bulk" else LocalFile(descriptor)
 

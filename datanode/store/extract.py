@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from datanode.filesystem import File, Filesystem
-from datanode.folder import Folder, read_block, segment_number
-from datanode.marker import read_marker
-from datanode.records import Read, cluster_tag
-from datanode.table import Held
+from datanode.format.filesystem import Filesystem, OpenFile
+from datanode.format.marker import read_marker
+from datanode.format.records import Read, cluster_tag
+from datanode.store.folder import VolumeFolder, read_block, segment_number
+from datanode.store.table import IndexRow
 from tiger.client.paths import local_path
 from tiger.durable import replacing
 from tiger.errors import ConflictError, CorruptError, InputError, TigerError
@@ -25,8 +25,8 @@ _SECTOR_BYTES = 4096
 
 
 class _Part(NamedTuple):
-    folder: Folder
-    held: Held
+    folder: VolumeFolder
+    row: IndexRow
     label: Label
 
 
@@ -65,23 +65,23 @@ def extract(
     return result
 
 
-def _folders(filesystem: Filesystem, volumes: Sequence[Path]) -> list[Folder]:
+def _folders(filesystem: Filesystem, volumes: Sequence[Path]) -> list[VolumeFolder]:
     """A volume whose marker is lost is read all the same."""
     folders, clusters = [], set()
     for path in volumes:
         try:
             clusters.add(cluster := cluster_tag(read_marker(filesystem, path).cluster_id))
-            folders.append(Folder(filesystem, path, cluster))
+            folders.append(VolumeFolder(filesystem, path, cluster))
         except ConflictError:
             if all(segment_number(name) is None for name in filesystem.names(path)):
                 raise InputError(f"{path} is not a volume; try DIR/nodes/N/volumes/I") from None
-            folders.append(Folder(filesystem, path, None))
+            folders.append(VolumeFolder(filesystem, path, None))
     if len(clusters) > 1:
         raise InputError("the volumes belong to different clusters")
     return folders
 
 
-def _parts(folder: Folder, damaged: list[str]) -> Iterator[_Part]:
+def _parts(folder: VolumeFolder, damaged: list[str]) -> Iterator[_Part]:
     for name in sorted(folder.names()):
         if segment_number(name) is not None:
             try:
@@ -95,7 +95,7 @@ def _parts(folder: Folder, damaged: list[str]) -> Iterator[_Part]:
             yield from (_Part(folder, *one) for one in found)
 
 
-def _forgiving(file: File) -> Read:
+def _forgiving(file: OpenFile) -> Read:
     """Sectors that cannot be read come back as zeros, which then fail their checksums."""
 
     def read(offset: int, size_bytes: int) -> bytes:
@@ -115,12 +115,12 @@ def _newest(parts: list[_Part]) -> list[list[_Part]]:
     version = max(part.label.version for part in parts)
     by_offset = defaultdict(list)
     for part in parts:
-        if part.label.version == version and (part.held.size_bytes or not part.label.file_bytes):
+        if part.label.version == version and (part.row.size_bytes or not part.label.file_bytes):
             by_offset[part.label.offset_bytes].append(part)
     ordered, size_bytes = [], 0
     while copies := by_offset.pop(size_bytes, None):
         ordered.append(copies)
-        size_bytes += copies[0].held.size_bytes
+        size_bytes += copies[0].row.size_bytes
     if not ordered or size_bytes != ordered[0][0].label.file_bytes:
         raise InputError(f"its bytes from {size_bytes} on are on another volume; name that one too")
     return ordered
@@ -133,7 +133,7 @@ def _write(path: Path, parts: list[list[_Part]]) -> int:
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
         for copies in parts:
-            for index in range(blocks.block_count(copies[0].held.size_bytes)):
+            for index in range(blocks.block_count(copies[0].row.size_bytes)):
                 file.write(_block(copies, index))
     with suppress(OverflowError, OSError):
         os.utime(path, (label.modified_s, label.modified_s))
@@ -141,7 +141,7 @@ def _write(path: Path, parts: list[list[_Part]]) -> int:
 
 
 def _block(copies: list[_Part], index: int) -> memoryview:
-    for folder, held, _ in copies:
-        with suppress(CorruptError, OSError), closing(folder.open(held.file)) as file:
-            return read_block(file.read, held, index)
-    raise CorruptError(f"block {index} of blob {copies[0].held.blob} is damaged")
+    for folder, row, _ in copies:
+        with suppress(CorruptError, OSError), closing(folder.open(row.file)) as file:
+            return read_block(file.read, row, index)
+    raise CorruptError(f"block {index} of blob {copies[0].row.blob} is damaged")

@@ -27,7 +27,7 @@ _PAYLOAD_BYTES_MAX = 2**26
 _SEARCH_BYTES = 2**16
 
 
-class Record(NamedTuple):
+class StoredRecord(NamedTuple):
     offset: int
     end: int
     kind: int
@@ -44,7 +44,7 @@ def encode(cluster: bytes, offset: int, kind: int, payload: bytes) -> bytes:
     return _FRONT.pack(_MAGIC, xxh3_64_intdigest(covered, offset)) + covered
 
 
-def record_at(read: Read, offset: int, where: object) -> Record | None:
+def record_at(read: Read, offset: int, where: object) -> StoredRecord | None:
     envelope = read(offset, _ENVELOPE_BYTES)
     if len(envelope) < _ENVELOPE_BYTES:
         return None
@@ -56,10 +56,12 @@ def record_at(read: Read, offset: int, where: object) -> Record | None:
     if xxh3_64_intdigest(envelope[_FRONT.size :] + payload, offset) != checksum:
         return None
     check_format(version, FORMAT, where)
-    return Record(offset, offset + _ENVELOPE_BYTES + payload_bytes, kind, cluster, unpack(payload))
+    return StoredRecord(
+        offset, offset + _ENVELOPE_BYTES + payload_bytes, kind, cluster, unpack(payload)
+    )
 
 
-def next_record(read: Read, offset: int, where: object) -> Record | None:
+def next_record(read: Read, offset: int, where: object) -> StoredRecord | None:
     """The first sound record at or after an offset."""
     while not (record := record_at(read, offset, where)):
         ahead = read(offset + 1, _SEARCH_BYTES + len(_MAGIC))

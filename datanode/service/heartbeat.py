@@ -6,8 +6,8 @@ from itertools import islice
 
 from pydantic import TypeAdapter
 
-from datanode.activity import Reads
-from datanode.node import Node
+from datanode.service.activity import ReadTally
+from datanode.service.node import RunningNode
 from tiger.clock import Clock
 from tiger.errors import ConflictError, TigerError, UnavailableError
 from tiger.wire.auth import Gate
@@ -27,11 +27,13 @@ _DIRECTIVES = TypeAdapter(Directives)
 log = logging.getLogger(__name__)
 
 
-class Heart:
-    def __init__(self, nodes: list[Node], masters: Masters, gate: Gate, clock: Clock) -> None:
+class Reporter:
+    def __init__(
+        self, nodes: list[RunningNode], masters: Masters, gate: Gate, clock: Clock
+    ) -> None:
         self._nodes, self._masters, self._gate, self._clock = nodes, masters, gate, clock
         self._period_s = nodes[0].site.spec.store.heartbeat_s
-        self.reads = Reads(nodes[0].site.spec.migration.half_life_s)
+        self.reads = ReadTally(nodes[0].site.spec.migration.half_life_s)
         self.url = ""
         self.answered = True
         self._term: int | None = None
@@ -57,7 +59,7 @@ class Heart:
         self._require_term(position.term)
         for node in self._nodes:
             node.remember(position, set())
-            if node.home.state.seen[0] < position.term:
+            if node.folder.state.seen[0] < position.term:
                 await node.save()
         self._require_term(position.term)
 
@@ -68,7 +70,9 @@ class Heart:
 
     async def _beat(self, callers: list[None]) -> list[None]:
         now_s = self._clock.model_s()
-        volumes = {bay.volume.place: bay.volume for node in self._nodes for bay in node.bays}
+        volumes = {
+            upkeep.volume.place: upkeep.volume for node in self._nodes for upkeep in node.volumes
+        }
         damaged = [one for v in volumes.values() for one in islice(sorted(v.damaged), _DAMAGED_MAX)]
         activity = self.reads.take(_FILES_MAX if self.answered else 0, now_s)
         reports = [node.report(now_s) for node in self._nodes]
@@ -102,6 +106,6 @@ class Heart:
         self._term = directives.position.term
         keep_awake, hot = set(directives.keep_awake), set(directives.hot)
         for node in self._nodes:
-            for bay in node.bays:
-                bay.volume.hot = bay.volume.place in hot
-                bay.spindle.keep(bay.volume.place in keep_awake)
+            for upkeep in node.volumes:
+                upkeep.volume.hot = upkeep.volume.place in hot
+                upkeep.spindle.keep(upkeep.volume.place in keep_awake)

@@ -18,7 +18,7 @@ _RECORD = attrgetter("blob", "generation", "segment", "head_offset")
 _PAGE_ROWS = 512
 
 
-class Held(NamedTuple):
+class IndexRow(NamedTuple):
     """A copy, and where its bytes are."""
 
     blob: int
@@ -45,10 +45,10 @@ class Held(NamedTuple):
             return blob_file(self.blob, self.generation)
         return segment_file(self.segment)
 
-    def labelled(self, label: Label) -> "Held":
+    def labelled(self, label: Label) -> "IndexRow":
         return self._replace(key=file_key(label.name), version=label.version)
 
-    def is_at(self, other: "Held | None") -> bool:
+    def is_at(self, other: "IndexRow | None") -> bool:
         """Whether both stand for one stored record, whatever has been noted of it since."""
         return other is not None and _RECORD(self) == _RECORD(other)
 
@@ -61,11 +61,11 @@ def segment_file(segment: int) -> str:
     return f"{segment}.segment"
 
 
-def rows(packed: bytes | bytearray) -> Iterator[Held]:
-    return map(Held._make, ROW.iter_unpack(bytes(packed)))
+def unpack_rows(packed: bytes | bytearray) -> Iterator[IndexRow]:
+    return map(IndexRow._make, ROW.iter_unpack(bytes(packed)))
 
 
-class Table:
+class RowTable:
     """Pages of sorted rows. A page is split when it grows, and goes when it empties."""
 
     def __init__(self) -> None:
@@ -77,33 +77,33 @@ class Table:
     def __len__(self) -> int:
         return self._count
 
-    def get(self, blob: int) -> Held | None:
+    def get(self, blob: int) -> IndexRow | None:
         blobs, packed = self._pages[bisect_right(self._bounds, blob)]
         at = bisect_left(blobs, blob)
         if at < len(blobs) and blobs[at] == blob:
-            return tuple.__new__(Held, ROW.unpack_from(packed, at * ROW.size))
+            return tuple.__new__(IndexRow, ROW.unpack_from(packed, at * ROW.size))
         return None
 
-    def put(self, held: Held) -> Held | None:
+    def put(self, row: IndexRow) -> IndexRow | None:
         """Returns the row that it replaces."""
-        blob, row = held.blob, ROW.pack(*held)
+        blob, packed_row = row.blob, ROW.pack(*row)
         page = bisect_right(self._bounds, blob)
         blobs, packed = self._pages[page]
         at = bisect_left(blobs, blob)
         start = at * ROW.size
         if at < len(blobs) and blobs[at] == blob:
-            old = Held._make(ROW.unpack_from(packed, start))
-            packed[start : start + ROW.size] = row
+            old = IndexRow._make(ROW.unpack_from(packed, start))
+            packed[start : start + ROW.size] = packed_row
             return old
         blobs.insert(at, blob)
-        packed[start:start] = row
+        packed[start:start] = packed_row
         self._count += 1
         if len(blobs) > _PAGE_ROWS:
             self._split(page)
         return None
 
-    def pop(self, blob: int) -> Held | None:
-        if (held := self.get(blob)) is None:
+    def pop(self, blob: int) -> IndexRow | None:
+        if (row := self.get(blob)) is None:
             return None
         page = bisect_right(self._bounds, blob)
         blobs, packed = self._pages[page]
@@ -112,9 +112,9 @@ class Table:
         self._count -= 1
         if not blobs and self._bounds:
             del self._pages[page], self._bounds[max(page - 1, 0)]
-        return held
+        return row
 
-    def after(self, blob: int) -> Iterator[Held]:
+    def after(self, blob: int) -> Iterator[IndexRow]:
         """The rows above a blob. The table may change while they are being taken."""
         page = bisect_right(self._bounds, blob)
         while page < len(self._pages):
@@ -123,7 +123,7 @@ class Table:
                 page += 1
                 continue
             blob = blobs[-1]
-            yield from rows(packed[at * ROW.size :])
+            yield from unpack_rows(packed[at * ROW.size :])
             page = bisect_right(self._bounds, blob)
 
     def pages(self) -> list[bytes]:

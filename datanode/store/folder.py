@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import msgpack
 
-from datanode import records
-from datanode.filesystem import PARTIAL, File, Filesystem, Mode, read_file, replace_file
-from datanode.records import COPY, DROP, LABEL, Read, Record
-from datanode.table import OWN_FILE, Held
+from datanode.format import records
+from datanode.format.filesystem import PARTIAL, Filesystem, Mode, OpenFile, read_file, replace_file
+from datanode.format.records import COPY, DROP, LABEL, Read, StoredRecord
+from datanode.store.table import OWN_FILE, IndexRow
 from tiger.errors import CorruptError
 from tiger.wire import blocks
 from tiger.wire.messages import Copy, Label, file_key
@@ -26,8 +26,8 @@ Entry = tuple[int, Sequence[Any], bytes]
 _PROBE = "probe" + PARTIAL
 
 
-class Found(NamedTuple):
-    held: Held
+class LabelledRow(NamedTuple):
+    row: IndexRow
     label: Label
 
 
@@ -35,18 +35,18 @@ def copy_entry(copy: Copy, body: bytes = b"") -> Entry:
     return COPY, copy[1:], body
 
 
-def label_entry(held: Held, label: Label) -> Entry:
-    return LABEL, (held.head_offset, label), b""
+def label_entry(row: IndexRow, label: Label) -> Entry:
+    return LABEL, (row.head_offset, label), b""
 
 
-def drop_entry(held: Held) -> Entry:
-    return DROP, (held.head_offset,), b""
+def drop_entry(row: IndexRow) -> Entry:
+    return DROP, (row.head_offset,), b""
 
 
-def row(copy: Copy, segment: int, head_offset: int, body_offset: int) -> Held:
+def index_row(copy: Copy, segment: int, head_offset: int, body_offset: int) -> IndexRow:
     _, blob, generation, size_bytes, model_bytes, label = copy
     described = blob, generation, size_bytes, model_bytes, file_key(label.name), label.version
-    return Held._make((*described, head_offset, segment, head_offset, body_offset, False))
+    return IndexRow._make((*described, head_offset, segment, head_offset, body_offset, False))
 
 
 def segment_number(name: str) -> int | None:
@@ -57,12 +57,12 @@ def segment_number(name: str) -> int | None:
     return OWN_FILE if suffix == "blob" and stem.replace("-", "", 1).isdecimal() else None
 
 
-class Folder:
+class VolumeFolder:
     def __init__(self, filesystem: Filesystem, path: Path, cluster: bytes | None) -> None:
         """With no `cluster` it reads the records of any."""
         self.filesystem, self.path, self._cluster = filesystem, path, cluster
 
-    def open(self, name: str, mode: Mode = "read") -> File:
+    def open(self, name: str, mode: Mode = "read") -> OpenFile:
         return self.filesystem.open(self.path / name, mode)
 
     def names(self) -> list[str]:
@@ -123,7 +123,7 @@ class Folder:
                 return self.append(name, entries)
         return []
 
-    def scan(self, name: str, start: int = 0) -> tuple[list[Found], int]:
+    def scan(self, name: str, start: int = 0) -> tuple[list[LabelledRow], int]:
         """The live copies from an offset on, and the file's size."""
         with closing(self.open(name)) as file:
             # What a killed process wrote may be only in memory, and is about to be relied on.
@@ -133,19 +133,19 @@ class Folder:
             read = records.reader(file.read(0, size_bytes)) if shared else file.read
             return self.replay(name, read, start)[0], size_bytes
 
-    def load(self, name: str) -> list[tuple[Found, bytes]]:
+    def load(self, name: str) -> list[tuple[LabelledRow, bytes]]:
         """The live copies of a segment, with their frames."""
         data = read_file(self.filesystem, self.path / name)
         found, _ = self.replay(name, records.reader(data))
-        return [(one, data[one.held.body_offset : one.held.end]) for one in found]
+        return [(one, data[one.row.body_offset : one.row.end]) for one in found]
 
-    def replay(self, name: str, read: Read, offset: int = 0) -> tuple[list[Found], int]:
+    def replay(self, name: str, read: Read, offset: int = 0) -> tuple[list[LabelledRow], int]:
         """The live copies, and how many bytes were understood.
 
         It passes over damage, and leaves out a small copy that is torn or damaged.
         """
         segment, where = segment_number(name) or OWN_FILE, self.path / name
-        live, sound_bytes = dict[int, Found](), 0
+        live, sound_bytes = dict[int, LabelledRow](), 0
         while record := records.next_record(read, offset, where):
             offset = record.end
             if self._cluster not in (None, record.cluster):
@@ -156,26 +156,26 @@ class Folder:
                 continue
             blob, generation, size_bytes, model_bytes, label = record.fields
             copy = Copy(0, blob, generation, size_bytes, model_bytes, Label(*label))
-            held = row(copy, segment, record.offset, record.end)
-            if segment == OWN_FILE or _sound(read, held, range(blocks.block_count(size_bytes))):
-                live[record.offset], offset = Found(held, copy.label), held.end
-                sound_bytes += held.end - record.end
+            row = index_row(copy, segment, record.offset, record.end)
+            if segment == OWN_FILE or _sound(read, row, range(blocks.block_count(size_bytes))):
+                live[record.offset], offset = LabelledRow(row, copy.label), row.end
+                sound_bytes += row.end - record.end
         return list(live.values()), sound_bytes
 
-    def label(self, held: Held) -> Label | None:
+    def label(self, row: IndexRow) -> Label | None:
         """None if it is damaged."""
-        with suppress(FileNotFoundError), closing(self.open(held.file)) as file:
-            if record := records.record_at(file.read, held.label_offset, self.path / held.file):
+        with suppress(FileNotFoundError), closing(self.open(row.file)) as file:
+            if record := records.record_at(file.read, row.label_offset, self.path / row.file):
                 return Label(*record.fields[-1])
         return None
 
-    def verify(self, held: Held, wanted: range) -> bool:
+    def verify(self, row: IndexRow, wanted: range) -> bool:
         """Check some blocks, and with the first the records that describe them."""
-        heads = {held.head_offset, held.label_offset} if wanted.start == 0 else set()
+        heads = {row.head_offset, row.label_offset} if wanted.start == 0 else set()
         try:
-            with closing(self.open(held.file)) as file:
-                described = all(records.record_at(file.read, at, held.file) for at in heads)
-                return described and _sound(file.read, held, wanted)
+            with closing(self.open(row.file)) as file:
+                described = all(records.record_at(file.read, at, row.file) for at in heads)
+                return described and _sound(file.read, row, wanted)
         except OSError as error:
             if is_damage(error):
                 return False
@@ -197,27 +197,27 @@ def is_damage(error: OSError) -> bool:
     return error.errno in (errno.ENOENT, errno.EIO, errno.EBADMSG)
 
 
-def read_block(read: Read, held: Held, index: int) -> memoryview:
-    size_bytes = blocks.frame_bytes(held.size_bytes, index)
+def read_block(read: Read, row: IndexRow, index: int) -> memoryview:
+    size_bytes = blocks.frame_bytes(row.size_bytes, index)
     return blocks.unseal(
-        held.blob, index, read(held.body_offset + index * blocks.FRAME_BYTES, size_bytes)
+        row.blob, index, read(row.body_offset + index * blocks.FRAME_BYTES, size_bytes)
     )
 
 
-def _sound(read: Read, held: Held, wanted: range) -> bool:
+def _sound(read: Read, row: IndexRow, wanted: range) -> bool:
     try:
         for index in wanted:
-            read_block(read, held, index)
+            read_block(read, row, index)
     except CorruptError:
         return False
     return True
 
 
-def _apply_note(note: Record, live: dict[int, Found]) -> None:
+def _apply_note(note: StoredRecord, live: dict[int, LabelledRow]) -> None:
     target = note.fields[0]
     if note.kind == DROP:
         live.pop(target, None)
     elif note.kind == LABEL and target in live:
         label = Label(*note.fields[1])
-        held = live[target].held.labelled(label)
-        live[target] = Found(held._replace(label_offset=note.offset), label)
+        row = live[target].row.labelled(label)
+        live[target] = LabelledRow(row._replace(label_offset=note.offset), label)

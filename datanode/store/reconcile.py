@@ -5,16 +5,18 @@ from collections.abc import Awaitable, Callable
 from itertools import islice
 from typing import Any
 
-from datanode.folder import Folder, Found, segment_number
-from datanode.index import Index
-from datanode.table import OWN_FILE, Held, segment_file
+from datanode.store.folder import LabelledRow, VolumeFolder, segment_number
+from datanode.store.index import VolumeIndex
+from datanode.store.table import OWN_FILE, IndexRow, segment_file
 
 Run = Callable[..., Awaitable[Any]]
 
 _ROWS_A_TURN = 4096
 
 
-async def reconcile(index: Index, folder: Folder, names: list[str], run: Run) -> list[Held]:
+async def reconcile(
+    index: VolumeIndex, folder: VolumeFolder, names: list[str], run: Run
+) -> list[IndexRow]:
     """Returns the copies whose files have gone. Only files that the index lacks are read."""
     numbers = await run(lambda: {name: segment_number(name) for name in names})
     await run(folder.filesystem.sync_folder, folder.path)
@@ -29,45 +31,45 @@ async def reconcile(index: Index, folder: Folder, names: list[str], run: Run) ->
     known = await _unindexed(index, folder, large, run)
     gone = [number for number in index.segments if segment_file(number) not in numbers]
     lost = await _lost(index, numbers) if gone or known != index.own_files else []
-    index.drop([held.blob for held in lost])
+    index.drop([row.blob for row in lost])
     index.removed(gone)
     _obey_waiting_orders(index)
     return lost
 
 
-async def _unindexed(index: Index, folder: Folder, names: list[str], run: Run) -> int:
+async def _unindexed(index: VolumeIndex, folder: VolumeFolder, names: list[str], run: Run) -> int:
     """Adopt large copies that the index lacks, and count those that it then has."""
     known = set()
     for count, name in enumerate(names, 1):
         blob = int(name.partition(".")[0].partition("-")[0])
-        held = index.table.get(blob)
-        if not (held and held.file == name) and name not in index.graves:
+        row = index.table.get(blob)
+        if not (row and row.file == name) and name not in index.dead:
             found, _ = await run(folder.scan, name)
-            _adopt(index, [one for one in found if one.held.file == name])
-            held = index.table.get(blob)
-        if held and held.file == name:
+            _adopt(index, [one for one in found if one.row.file == name])
+            row = index.table.get(blob)
+        if row and row.file == name:
             known.add(blob)
         if count % _ROWS_A_TURN == 0:
             await asyncio.sleep(0)
     return len(known)
 
 
-async def _lost(index: Index, present: dict[str, int | None]) -> list[Held]:
+async def _lost(index: VolumeIndex, present: dict[str, int | None]) -> list[IndexRow]:
     rows, lost = index.table.after(-1), []
     while turn := list(islice(rows, _ROWS_A_TURN)):
-        lost += [held for held in turn if held.file not in present]
+        lost += [row for row in turn if row.file not in present]
         await asyncio.sleep(0)
     return lost
 
 
-def _adopt(index: Index, found: list[Found]) -> None:
+def _adopt(index: VolumeIndex, found: list[LabelledRow]) -> None:
     """Of two records of one generation, the later is where compaction moved it."""
-    for held, _ in found:
-        known = index.table.get(held.blob)
-        (index.bury if known and known.generation > held.generation else index.put)([held])
+    for row, _ in found:
+        known = index.table.get(row.blob)
+        (index.mark_dead if known and known.generation > row.generation else index.put)([row])
 
 
-def _obey_waiting_orders(index: Index) -> None:
+def _obey_waiting_orders(index: VolumeIndex) -> None:
     index.drop_up_to(index.deferred.items())
     index.defer([(blob, -1) for blob in index.deferred])
     index.relabel(list(index.labels.items()))

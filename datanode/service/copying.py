@@ -4,11 +4,11 @@ import asyncio
 from collections import defaultdict
 from contextlib import aclosing, suppress
 
-from datanode.bays import Bays
-from datanode.frames import Frames
 from datanode.power.pace import Pace
-from datanode.traffic import check_copy, check_frame
-from datanode.writer import Outcome, Small
+from datanode.service.clients import check_copy, check_frame
+from datanode.service.places import Places
+from datanode.store.frames import Frames
+from datanode.store.writer import Outcome, Small
 from tiger.errors import InputError, TigerError
 from tiger.wire import blocks
 from tiger.wire.messages import Copy, Source
@@ -24,7 +24,7 @@ class Copying:
 
     def __init__(
         self,
-        bays: Bays,
+        places: Places,
         transport: Transport,
         copies: list[Copy],
         sources: list[list[Source]],
@@ -33,7 +33,7 @@ class Copying:
     ) -> None:
         if len(copies) != len(sources):
             raise InputError(f"{len(copies)} copies came with {len(sources)} lists of sources")
-        self._bays, self._transport, self._cause, self._pace = bays, transport, cause, pace
+        self._places, self._transport, self._cause, self._pace = places, transport, cause, pace
         self._copies, self._sources = copies, sources
         self._outcomes: list[Outcome] = [None] * len(copies)
         self._streams = asyncio.Semaphore(_STREAMS_MAX)
@@ -57,9 +57,9 @@ class Copying:
         copy = self._copies[at]
         try:
             check_copy(copy)
-            bay = self._bays[copy.place]
-            bay.volume.require_writable()
-            return bay.writer.needs(copy)
+            upkeep = self._places[copy.place]
+            upkeep.volume.require_writable()
+            return upkeep.writer.needs(copy)
         except TigerError as error:
             self._outcomes[at] = error
             return False
@@ -73,8 +73,10 @@ class Copying:
         by_place: dict[int, list[tuple[int, Small]]] = defaultdict(list)
         for at, frame in sorted(fetched.items()):
             by_place[self._copies[at].place].append((at, (self._copies[at], frame)))
-        await self._bays.scatter(
-            by_place, lambda bay, smalls: bay.writer.write(smalls, self._cause), self._outcomes
+        await self._places.scatter(
+            by_place,
+            lambda upkeep, smalls: upkeep.writer.write(smalls, self._cause),
+            self._outcomes,
         )
         await self._pace.spend(sum(self._copies[at].model_bytes for at in fetched))
         return [at for at in group if at not in fetched]
@@ -95,7 +97,7 @@ class Copying:
         copy = self._copies[at]
         try:
             async with self._streams:
-                await self._bays[copy.place].writer.store(copy, self._frames(at), self._cause)
+                await self._places[copy.place].writer.store(copy, self._frames(at), self._cause)
         except TigerError as error:
             self._outcomes[at] = error
 

@@ -5,26 +5,26 @@ from dataclasses import astuple
 from math import inf
 from typing import Any
 
-from datanode import marker
-from datanode.filesystem import Space
+from datanode.format import marker
+from datanode.format.filesystem import Space
 from datanode.power.real import RealSpindle
-from datanode.scrub import Progress, Scrubber
-from datanode.tasks import Tasks
-from datanode.volume import Volume
-from datanode.writer import Writer
+from datanode.store.scrub import Scrubber, ScrubProgress
+from datanode.store.volume import VolumeStore
+from datanode.store.writer import VolumeWriter
+from datanode.tasks import BackgroundTasks
 from tiger import disk
 from tiger.wire.messages import VolumeReport
 
 _CHECK_HEARTBEATS = 5
 
 
-class Bay:
+class VolumeUpkeep:
     def __init__(
-        self, volume: Volume, capacity_bytes: int, scrubber: Scrubber, tasks: Tasks
+        self, volume: VolumeStore, capacity_bytes: int, scrubber: Scrubber, tasks: BackgroundTasks
     ) -> None:
         self.volume, self.spindle, self._tasks = volume, volume.spindle, tasks
         self.real = volume.spindle if isinstance(volume.spindle, RealSpindle) else None
-        self.writer = Writer(volume, capacity_bytes, dedicated=self.real is not None)
+        self.writer = VolumeWriter(volume, capacity_bytes, dedicated=self.real is not None)
         self.scrubber = scrubber
         self._checked_s = asyncio.get_running_loop().time()
         self._starts = 0
@@ -63,7 +63,7 @@ class Bay:
         # At high speed a modelled wake can be over before its request has been served.
         woke = self._starts != self.spindle.starts and not self.real
         self._starts = self.spindle.starts
-        wanted = volume.unchecked or self.writer.tidier.due
+        wanted = volume.unchecked or self.writer.compactor.due
         if wanted and (woke or self.spindle.spinning) and volume.health[0] == "ok":
             self._tasks.start((self, "tidy"), self._tidy)
         if self.scrubber.due:
@@ -98,7 +98,7 @@ class Bay:
     def restore(self, saved: dict[str, Any]) -> None:
         self.spindle.restore(saved["power"])
         self._starts = self.spindle.starts
-        self.scrubber.progress = Progress(*saved["scrub"])
+        self.scrubber.progress = ScrubProgress(*saved["scrub"])
         self.volume.space = Space(*saved["space"])
 
     async def _check(self) -> None:
@@ -111,7 +111,7 @@ class Bay:
         if not self.real or self.real.spinning:
             with self.spindle.held("it is being tidied"):
                 await self.volume.check_after_wake()
-                await self.writer.tidier.tidy()
+                await self.writer.compactor.tidy()
 
     async def _flush(self) -> None:
         volume = self.volume

@@ -12,9 +12,9 @@ from itertools import starmap
 from math import inf
 from typing import TypeVar
 
-from datanode.filesystem import explain
-from datanode.journal import Event, Journal
-from datanode.table import OWN_FILE, ROW, Held, Table, rows, segment_file
+from datanode.format.filesystem import explain
+from datanode.format.journal import Event, StateJournal
+from datanode.store.table import OWN_FILE, ROW, IndexRow, RowTable, segment_file, unpack_rows
 from tiger.errors import CorruptError
 from tiger.wire.messages import Label
 
@@ -35,23 +35,23 @@ class Segment:
     live_bytes: int = 0
 
 
-class Index:
-    def __init__(self, journal: Journal) -> None:
+class VolumeIndex:
+    def __init__(self, journal: StateJournal) -> None:
         self._journal = journal
         self._syncing = asyncio.Lock()
-        self.burials = 0
+        self.dead_changes = 0
         """Changes whenever the space that could be reclaimed may have."""
         self.reset()
 
     def reset(self) -> None:
         self.volume_id = ""
-        self.table = Table()
+        self.table = RowTable()
         self.segments: dict[int, Segment] = {}
         self.newest_segment = 0
         self.model_bytes = 0
         self.quarantined = 0
         self.own_files = 0
-        self.graves: dict[str, bytearray] = {}
+        self.dead: dict[str, bytearray] = {}
         """By file, the rows of dropped copies that the volume does not know to be dropped."""
         self.labels: dict[int, Label] = {}
         """New labels that the volume has not been given."""
@@ -70,35 +70,35 @@ class Index:
     def dirty(self) -> bool:
         return bool(self._unsynced) or self._changes == inf
 
-    def put(self, copies: Sequence[Held]) -> None:
+    def put(self, copies: Sequence[IndexRow]) -> None:
         """Add or update rows. A record that one displaces is buried."""
-        for held in copies:
-            if old := self.table.put(held):
+        for row in copies:
+            if old := self.table.put(row):
                 self._count(old, -1)
-                if not held.is_at(old):
-                    self._bury(old)
-            self._count(held, 1)
+                if not row.is_at(old):
+                    self._mark_dead(old)
+            self._count(row, 1)
         self._log_rows("put", copies)
 
     def drop(self, blobs: Sequence[int]) -> None:
         for blob in blobs:
             self.labels.pop(blob, None)
-            if held := self.table.pop(blob):
-                self._count(held, -1)
-                self._bury(held)
+            if row := self.table.pop(blob):
+                self._count(row, -1)
+                self._mark_dead(row)
         self._log("drop", blobs)
 
     def drop_up_to(self, orders: Iterable[tuple[int, int]]) -> None:
         """Drop each blob, unless its generation is above the one given."""
         found = ((self.table.get(blob), generation) for blob, generation in orders)
-        self.drop([held.blob for held, most in found if held and held.generation <= most])
+        self.drop([row.blob for row, most in found if row and row.generation <= most])
 
-    def bury(self, copies: Sequence[Held]) -> None:
+    def mark_dead(self, copies: Sequence[IndexRow]) -> None:
         """Note records that were dead before they were indexed."""
-        for held in copies:
-            self._count(held, 0)
-            self._bury(held)
-        self._log_rows("bury", copies)
+        for row in copies:
+            self._count(row, 0)
+            self._mark_dead(row)
+        self._log_rows("mark_dead", copies)
 
     def defer(self, drops: Sequence[tuple[int, int]]) -> None:
         """A generation of -1 ends the wait."""
@@ -110,11 +110,11 @@ class Index:
 
     def relabel(self, labels: Sequence[tuple[int, Label]]) -> None:
         for blob, label in labels:
-            held, waiting = self.table.get(blob), self.labels.get(blob)
-            if all(label.version >= known.version for known in (held, waiting) if known):
+            row, waiting = self.table.get(blob), self.labels.get(blob)
+            if all(label.version >= known.version for known in (row, waiting) if known):
                 self.labels[blob] = label
-                if held:
-                    self.table.put(held.labelled(label))
+                if row:
+                    self.table.put(row.labelled(label))
         self._log("relabel", labels, _EVENT_LABELS)
 
     def labelled(self, blobs: Sequence[int]) -> None:
@@ -122,13 +122,13 @@ class Index:
             self.labels.pop(blob, None)
         self._log("labelled", blobs)
 
-    def buried(self, files: Sequence[tuple[str, int]]) -> None:
+    def dead_noted(self, files: Sequence[tuple[str, int]]) -> None:
         """The volume knows of the first so many of each file's graves."""
         for file, count in files:
-            del self.graves.setdefault(file, bytearray())[: count * ROW.size]
-            if not self.graves[file]:
-                del self.graves[file]
-        self._log("buried", files)
+            del self.dead.setdefault(file, bytearray())[: count * ROW.size]
+            if not self.dead[file]:
+                del self.dead[file]
+        self._log("dead_noted", files)
 
     def scanned(self, segments: Sequence[tuple[int, int]]) -> None:
         for number, end in segments:
@@ -139,7 +139,7 @@ class Index:
     def removed(self, segments: Sequence[int]) -> None:
         for number in segments:
             self.segments.pop(number, None)
-            self.graves.pop(segment_file(number), None)
+            self.dead.pop(segment_file(number), None)
         self._log("removed", segments)
 
     async def sync(self) -> None:
@@ -179,15 +179,15 @@ class Index:
 
     def _checkpoint(self) -> list[Event]:
         segments = [(number, one.end, one.live_bytes) for number, one in self.segments.items()]
-        graves = [
+        dead = [
             (file, bytes(part))
-            for file, packed in self.graves.items()
+            for file, packed in self.dead.items()
             for part in _chunks(packed, _EVENT_ITEMS * ROW.size)
         ]
         return [
             *(("page", page) for page in self.table.pages()),
             *(("segments", part) for part in _chunks(segments, _EVENT_ITEMS)),
-            *(("graves", grave) for grave in graves),
+            *(("graves", dead_part) for dead_part in dead),
             *(("relabel", part) for part in _chunks(list(self.labels.items()), _EVENT_LABELS)),
             *(("defer", part) for part in _chunks(list(self.deferred.items()), _EVENT_ITEMS)),
             ("totals", {key: getattr(self, key) for key in _TOTALS}),
@@ -200,45 +200,45 @@ class Index:
             case "segments", list(segments):
                 self.segments.update({number: Segment(*rest) for number, *rest in segments})
             case "graves", [str(file), bytes(packed)]:
-                self.graves.setdefault(file, bytearray()).extend(packed)
+                self.dead.setdefault(file, bytearray()).extend(packed)
             case "totals", dict(totals):
                 vars(self).update(totals)
-            case "put" | "bury" as kind, list(packed):
-                getattr(self, kind)(list(rows(b"".join(packed))))
+            case "put" | "bury" | "mark_dead" as kind, list(packed):
+                (self.put if kind == "put" else self.mark_dead)(list(unpack_rows(b"".join(packed))))
             case "relabel", list(labels):
                 self.relabel([(blob, Label(*label)) for blob, label in labels])
             case str(kind), items:
-                getattr(self, kind)(items)
+                getattr(self, {"buried": "dead_noted"}.get(kind, kind))(items)
 
-    def _log_rows(self, kind: str, copies: Sequence[Held]) -> None:
+    def _log_rows(self, kind: str, copies: Sequence[IndexRow]) -> None:
         self._log(kind, list(starmap(ROW.pack, copies)))
 
     def _log(self, kind: str, items: Sequence[object], most: int = _EVENT_ITEMS) -> None:
         if self._changes < inf:  # or else a checkpoint is coming
             self._unsynced += [(kind, part) for part in _chunks(items, most)]
         self._changes += len(items)
-        self.burials += kind in ("buried", "removed")
+        self.dead_changes += kind in ("dead_noted", "removed")
 
-    def _count(self, held: Held, sign: int) -> None:
-        self.model_bytes += sign * held.model_bytes
-        self.quarantined += sign * held.quarantined
-        if held.segment == OWN_FILE:
+    def _count(self, row: IndexRow, sign: int) -> None:
+        self.model_bytes += sign * row.model_bytes
+        self.quarantined += sign * row.quarantined
+        if row.segment == OWN_FILE:
             self.own_files += sign
         else:
-            if (segment := self.segments.get(held.segment)) is None:
-                segment = self.segments[held.segment] = Segment()
-                self.newest_segment = max(self.newest_segment, held.segment)
-            end = held.end
-            segment.live_bytes += sign * (end - held.head_offset)
+            if (segment := self.segments.get(row.segment)) is None:
+                segment = self.segments[row.segment] = Segment()
+                self.newest_segment = max(self.newest_segment, row.segment)
+            end = row.end
+            segment.live_bytes += sign * (end - row.head_offset)
             if end > segment.end:
                 segment.end = end
 
-    def _bury(self, held: Held) -> None:
-        self.burials += 1
-        self.graves.setdefault(held.file, bytearray()).extend(ROW.pack(*held))
+    def _mark_dead(self, row: IndexRow) -> None:
+        self.dead_changes += 1
+        self.dead.setdefault(row.file, bytearray()).extend(ROW.pack(*row))
 
-    def graves_in(self, file: str) -> list[Held]:
-        return list(rows(self.graves.get(file, b"")))
+    def dead_in(self, file: str) -> list[IndexRow]:
+        return list(unpack_rows(self.dead.get(file, b"")))
 
 
 def _chunks(items: Sequence[Item], size: int) -> Iterable[Sequence[Item]]:

@@ -8,19 +8,19 @@ from typing import Literal
 
 import numpy as np
 
-from datanode.bay import Bay
-from datanode.filesystem import explain
-from datanode.folder import Folder
-from datanode.identity import Home
-from datanode.index import Index
+from datanode.format.filesystem import explain
 from datanode.power.drives import NodeDrives
 from datanode.power.model import ModelSpindle
 from datanode.power.real import RealEnclosure, RealSpindle
-from datanode.power.spindle import Enclosure, Spindle, SteadyClock
-from datanode.scrub import Scrubber
-from datanode.tasks import Tasks
-from datanode.volume import Volume
-from tiger.clock import Clock
+from datanode.power.spindle import EnclosurePower, Spindle
+from datanode.service.folder import NodeFolder
+from datanode.service.upkeep import VolumeUpkeep
+from datanode.store.folder import VolumeFolder
+from datanode.store.index import VolumeIndex
+from datanode.store.scrub import Scrubber
+from datanode.store.volume import VolumeStore
+from datanode.tasks import BackgroundTasks
+from tiger.clock import Clock, SteadyClock
 from tiger.errors import InputError
 from tiger.site.model import Site
 from tiger.wire.messages import NodeReport, Position, describe, index_of, node_of, place_of
@@ -28,16 +28,18 @@ from tiger.wire.messages import NodeReport, Position, describe, index_of, node_o
 Backend = Literal["real", "model"]
 
 
-class Node:
-    def __init__(self, site: Site, home: Home, clock: Clock, tasks: Tasks) -> None:
-        self.site, self.home, self.number = site, home, home.state.node
+class RunningNode:
+    def __init__(
+        self, site: Site, folder: NodeFolder, clock: Clock, tasks: BackgroundTasks
+    ) -> None:
+        self.site, self.folder, self.number = site, folder, folder.state.node
         self._clock, self._tasks = clock, tasks
         self._volume_ids = np.flatnonzero(site.volumes.node == self.number).tolist()
         if not self._volume_ids:
             raise InputError(f"the site has no node {self.number} with disks")
         self._group = site.spec.nodes[site.nodes.group[self.number]]
-        self.bays: list[Bay] = []
-        self.enclosures: list[Enclosure] = []
+        self.volumes: list[VolumeUpkeep] = []
+        self.enclosures: list[EnclosurePower] = []
         self.seen = Position(0, 0)
         self.revoked: set[str] = set()
         self._saving = asyncio.Lock()
@@ -45,28 +47,28 @@ class Node:
 
     async def open(self, backend: Backend, create: bool, replaced: Collection[int]) -> None:
         """Reads the state folder. Each volume is opened afterwards."""
-        home, count = self.home, len(self._volume_ids)
+        folder, count = self.folder, len(self._volume_ids)
         own = [index_of(place) for place in replaced if node_of(place) == self.number]
-        await asyncio.to_thread(home.open, count, create, own)
-        self.seen, self.revoked = Position(*home.state.seen), set(home.state.revoked)
-        counters = home.state.counters
+        await asyncio.to_thread(folder.open, count, create, own)
+        self.seen, self.revoked = Position(*folder.state.seen), set(folder.state.revoked)
+        counters = folder.state.counters
         self.clock = SteadyClock(self._clock, counters.get("model_s", -inf))
         self._born_s = counters.get("born_s", self.clock.model_s())
         spindles = self._real_spindles() if backend == "real" else self._model_spindles()
         for at, (spindle, volume_id) in enumerate(zip(spindles, self._volume_ids, strict=True)):
-            folder = Folder(home.filesystem, home.volume_path(at), home.cluster)
-            index = Index(home.journal(f"index-{at}"))
+            files = VolumeFolder(folder.filesystem, folder.volume_path(at), folder.cluster)
+            index = VolumeIndex(folder.journal(f"index-{at}"))
             await asyncio.to_thread(index.load)
-            volume = Volume(home.marker(at, count), folder, index, spindle)
+            volume = VolumeStore(folder.marker(at, count), files, index, spindle)
             capacity_bytes = int(self.site.volumes.capacity_bytes[volume_id])
             scrubber = Scrubber(volume, self._clock, int(self.site.volumes.enclosure[volume_id]))
-            self.bays.append(Bay(volume, capacity_bytes, scrubber, self._tasks))
-        for bay, saved in zip(self.bays, counters.get("volumes", ()), strict=False):
-            bay.restore(saved)
+            self.volumes.append(VolumeUpkeep(volume, capacity_bytes, scrubber, self._tasks))
+        for upkeep, saved in zip(self.volumes, counters.get("volumes", ()), strict=False):
+            upkeep.restore(saved)
         for enclosure, saved in zip(self.enclosures, counters.get("enclosures", ()), strict=False):
             enclosure.joules, enclosure.settled_s = saved
-        for bay in self.bays:
-            bay.spindle.resume()
+        for upkeep in self.volumes:
+            upkeep.spindle.resume()
 
     def remember(self, position: Position, revoked: set[str]) -> None:
         if position > self.seen or not revoked <= self.revoked:
@@ -75,7 +77,7 @@ class Node:
 
     @property
     def dirty(self) -> bool:
-        return self._unsaved or any(bay.spindle.changed for bay in self.bays)
+        return self._unsaved or any(upkeep.spindle.changed for upkeep in self.volumes)
 
     async def save(self) -> None:
         await asyncio.shield(self._save())
@@ -86,15 +88,17 @@ class Node:
         for enclosure in self.enclosures:
             enclosure.settle(now_s)
         parts_j = sum(one.joules for one in self.enclosures)
-        parts_j += sum(bay.spindle.joules for bay in self.bays)
+        parts_j += sum(upkeep.spindle.joules for upkeep in self.volumes)
         return float(parts_j + self._group.base_w * (now_s - self._born_s))
 
     def watts(self) -> float:
         return float(self._group.base_w + sum(enclosure.watts() for enclosure in self.enclosures))
 
     def report(self, model_s: float) -> NodeReport:
-        joules, node_id = self.joules(model_s), self.home.state.node_id
-        return NodeReport(self.number, node_id, joules, self.seen, [b.report() for b in self.bays])
+        joules, node_id = self.joules(model_s), self.folder.state.node_id
+        return NodeReport(
+            self.number, node_id, joules, self.seen, [b.report() for b in self.volumes]
+        )
 
     async def _save(self) -> None:
         async with self._saving:
@@ -104,26 +108,26 @@ class Node:
             counters = {
                 "model_s": self.clock.model_s(),
                 "born_s": self._born_s,
-                "volumes": [bay.save() for bay in self.bays],
+                "volumes": [upkeep.save() for upkeep in self.volumes],
                 "enclosures": [(one.joules, one.settled_s) for one in self.enclosures],
             }
-            expected = (bay.volume.expected for bay in self.bays)
-            ids = self.home.state.volume_ids | {
+            expected = (upkeep.volume.expected for upkeep in self.volumes)
+            ids = self.folder.state.volume_ids | {
                 m.volume: m.volume_id for m in expected if m.volume_id
             }
             state = replace(
-                self.home.state,
+                self.folder.state,
                 volume_ids=ids,
                 seen=self.seen,
                 revoked=sorted(self.revoked),
                 counters=counters,
             )
             try:
-                await asyncio.to_thread(self.home.save, state)
+                await asyncio.to_thread(self.folder.save, state)
             except OSError as error:
                 self._unsaved = True
-                raise explain(error, self.home.state_path) from None
-            self.home.state = state
+                raise explain(error, self.folder.state_path) from None
+            self.folder.state = state
 
     def _enclosure_terms(self) -> tuple[SteadyClock, float, float | None, int]:
         group, power = self._group, self.site.spec.power
@@ -132,7 +136,7 @@ class Node:
 
     def _model_spindles(self) -> list[Spindle]:
         self.enclosures = [
-            Enclosure(*self._enclosure_terms()) for _ in range(self._group.enclosures)
+            EnclosurePower(*self._enclosure_terms()) for _ in range(self._group.enclosures)
         ]
         spec, each = self.site.volumes.spec(self._volume_ids[0]), self._group.volumes_per_enclosure
         return [
@@ -141,7 +145,7 @@ class Node:
         ]
 
     def _real_spindles(self) -> list[Spindle]:
-        drives = NodeDrives(self.site, self.number, self.home.state_path, self._clock.wall_s)
+        drives = NodeDrives(self.site, self.number, self.folder.state_path, self._clock.wall_s)
         enclosures = [RealEnclosure(*self._enclosure_terms(), one) for one in drives.enclosures]
         self.enclosures = list(enclosures)
         spec, each = self.site.volumes.spec(self._volume_ids[0]), self._group.volumes_per_enclosure

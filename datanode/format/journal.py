@@ -5,8 +5,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from datanode import records
-from datanode.filesystem import Filesystem, replace_file
+from datanode.format import records
+from datanode.format.filesystem import Filesystem, replace_file
 from tiger.errors import CorruptError
 from tiger.wire.codec import pack
 
@@ -15,7 +15,7 @@ Event = Sequence[Any]
 _RECORD_EVENTS = 64
 
 
-class Journal:
+class StateJournal:
     """Each record is synced before the next is written, so only the last can be torn."""
 
     def __init__(self, filesystem: Filesystem, path: Path, cluster: bytes) -> None:

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from typing import Any
 
-from datanode.filesystem import File
+from datanode.format.filesystem import OpenFile
 from tiger.errors import UnavailableError
 from tiger.wire import blocks
 from tiger.wire.transport import TIMEOUT_S, Stream
@@ -34,7 +34,7 @@ async def arriving(body: Stream, blob: int, size_bytes: int) -> Frames:
 
 
 async def write_frames(
-    file: File, head: bytes, frames: Frames, run: Callable[..., Awaitable[Any]]
+    file: OpenFile, head: bytes, frames: Frames, run: Callable[..., Awaitable[Any]]
 ) -> None:
     """One run of frames arrives while the last is written. Ends with a sync."""
     offset, pieces = 0, [head]
@@ -54,7 +54,7 @@ async def write_frames(
     await run(_write, file, offset, pieces, True)
 
 
-def _write(file: File, offset: int, pieces: list[bytes], last: bool) -> None:
+def _write(file: OpenFile, offset: int, pieces: list[bytes], last: bool) -> None:
     if pieces:
         file.write(offset, pieces)
     # Syncing on the way keeps the last sync from being taken for a disk that hangs.

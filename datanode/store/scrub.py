@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from itertools import islice
 
 from datanode.power.pace import Pace
-from datanode.table import Held
-from datanode.volume import Volume
+from datanode.store.table import IndexRow
+from datanode.store.volume import VolumeStore
 from tiger.clock import Clock
 from tiger.wire import blocks
 
@@ -15,7 +15,7 @@ _GOLDEN_RATIO = 0.618034
 
 
 @dataclass
-class Progress:
+class ScrubProgress:
     scrubbed_s: float
     """When the last finished pass began."""
     lead_s: float = 0.0
@@ -30,14 +30,14 @@ class Scrubber:
     It is paced only while others want the volume. Otherwise it hurries, so that it can sleep.
     """
 
-    def __init__(self, volume: Volume, clock: Clock, enclosure: int) -> None:
+    def __init__(self, volume: VolumeStore, clock: Clock, enclosure: int) -> None:
         self._volume, self._clock, self._store = volume, clock, volume.spindle.site.store
         # Enclosures reach their first deadlines at different times, and so all later ones too.
         lead_share = (1 - _EARLY_SHARE) * (enclosure * _GOLDEN_RATIO % 1)
-        self.progress = Progress(clock.model_s(), lead_share * self._store.scrub_period_s)
+        self.progress = ScrubProgress(clock.model_s(), lead_share * self._store.scrub_period_s)
 
     def demand(self) -> None:
-        self.progress = Progress(self.progress.scrubbed_s, demanded=True)
+        self.progress = ScrubProgress(self.progress.scrubbed_s, demanded=True)
         self._volume.spindle.changed = True
 
     @property
@@ -65,20 +65,20 @@ class Scrubber:
                 await self.verify(step, "scrub")
                 progress.after_blob, volume.spindle.changed = step[-1].blob, True
         if progress is self.progress:
-            self.progress, volume.spindle.changed = Progress(progress.began_s), True
+            self.progress, volume.spindle.changed = ScrubProgress(progress.began_s), True
 
-    async def verify(self, copies: list[Held], cause: str) -> None:
+    async def verify(self, copies: list[IndexRow], cause: str) -> None:
         """Quarantine those that are bad. Only the first may be longer than a step."""
         volume = self._volume
-        counts = [blocks.block_count(held.size_bytes) for held in copies]
+        counts = [blocks.block_count(row.size_bytes) for row in copies]
         for first in range(0, counts[0] or 1, _STEP_BLOCKS):
             parts = [range(first, min(first + _STEP_BLOCKS, count)) for count in counts]
             share = len(parts[0]) / counts[0] if counts[0] else 1
-            model_bytes = share * sum(held.model_bytes for held in copies)
+            model_bytes = share * sum(row.model_bytes for row in copies)
             async with volume.using(cause, 0, model_bytes) as reach:
                 pace = Pace(volume.spindle.clock, self._store.scrub_bytes_s)
                 sound = await volume.run(list[bool], map(volume.folder.verify, copies, parts))
-                if bad := [held for held, ok in zip(copies, sound, strict=True) if not ok]:
+                if bad := [row for row, ok in zip(copies, sound, strict=True) if not ok]:
                     await volume.blame(bad)
                     volume.require_readable()
                 await reach(1)
@@ -95,17 +95,17 @@ class Scrubber:
     def _may_run(self) -> bool:
         return not self._volume.hot and self._volume.health[0] == "ok"
 
-    def _next_step(self, after_blob: int) -> list[Held]:
+    def _next_step(self, after_blob: int) -> list[IndexRow]:
         """One long copy, or short ones that fit in a step and take about a second at most."""
-        step: list[Held] = []
+        step: list[IndexRow] = []
         size_bytes = model_bytes = 0
         model_bytes_max = self._store.scrub_bytes_s * self._clock.speed
-        for held in islice(self._volume.index.table.after(after_blob), 4 * _STEP_BLOCKS):
-            size_bytes, model_bytes = size_bytes + held.size_bytes, model_bytes + held.model_bytes
+        for row in islice(self._volume.index.table.after(after_blob), 4 * _STEP_BLOCKS):
+            size_bytes, model_bytes = size_bytes + row.size_bytes, model_bytes + row.model_bytes
             fits = (
                 size_bytes <= _STEP_BLOCKS * blocks.BLOCK_BYTES and model_bytes <= model_bytes_max
             )
             if step and not fits:
                 break
-            step.append(held)
+            step.append(row)
         return step

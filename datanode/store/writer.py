@@ -5,13 +5,13 @@ from contextlib import aclosing, closing, suppress
 from itertools import count
 from typing import Any
 
-from datanode.filesystem import PARTIAL
-from datanode.folder import row
-from datanode.frames import Frames, write_frames
+from datanode.format.filesystem import PARTIAL
 from datanode.power.spindle import Reach
-from datanode.table import OWN_FILE, Held, blob_file
-from datanode.tidy import Tidier
-from datanode.volume import Volume
+from datanode.store.compaction import Compactor
+from datanode.store.folder import index_row
+from datanode.store.frames import Frames, write_frames
+from datanode.store.table import OWN_FILE, IndexRow, blob_file
+from datanode.store.volume import VolumeStore
 from tiger.errors import ConflictError, CorruptError, FullError, TigerError
 from tiger.units import format_bytes
 from tiger.wire import blocks
@@ -25,10 +25,10 @@ _GROUP_REQUESTS_MAX = 100
 _BULK_BYTES_MIN = 8 * 2**20
 
 
-class Writer:
-    def __init__(self, volume: Volume, capacity_bytes: int, dedicated: bool) -> None:
+class VolumeWriter:
+    def __init__(self, volume: VolumeStore, capacity_bytes: int, dedicated: bool) -> None:
         """`dedicated` says that a real byte of its filesystem's free space is a model byte."""
-        self.volume, self.tidier = volume, Tidier(volume)
+        self.volume, self.compactor = volume, Compactor(volume)
         self.capacity_bytes, self._dedicated = capacity_bytes, dedicated
         self._group = Batcher(self._commit_group, _GROUP_REQUESTS_MAX)
         self._arriving_model_bytes = 0
@@ -37,18 +37,18 @@ class Writer:
     def free_bytes(self) -> int:
         free_bytes = self._unclaimed_bytes()
         if self._dedicated:
-            free_bytes = min(free_bytes, self._spare_bytes() + self.tidier.reclaimable_bytes())
+            free_bytes = min(free_bytes, self._spare_bytes() + self.compactor.reclaimable_bytes())
         return max(free_bytes, 0)
 
     def needs(self, copy: Copy) -> bool:
         """False if the volume already holds the copy. Raises if it holds something else."""
-        held, name = self.volume.index.table.get(copy.blob), self.volume.name
-        if held is None or held.generation < copy.generation:
+        row, name = self.volume.index.table.get(copy.blob), self.volume.name
+        if row is None or row.generation < copy.generation:
             return True
-        if held.quarantined:
+        if row.quarantined:
             raise CorruptError(f"{name} holds a damaged copy of blob {copy.blob}")
-        superseded = held.generation > copy.generation != copy.blob
-        if superseded or held.size_bytes != copy.size_bytes:
+        superseded = row.generation > copy.generation != copy.blob
+        if superseded or row.size_bytes != copy.size_bytes:
             raise ConflictError(f"{name} holds another copy of blob {copy.blob}")
         return False
 
@@ -131,7 +131,9 @@ class Writer:
         try:
             with closing(await volume.change(volume.folder.open, partial, mode)) as file:
                 await write_frames(file, head, frames, self._run)
-            await asyncio.shield(self._publish(partial, row(copy, OWN_FILE, 0, len(head)), copy))
+            await asyncio.shield(
+                self._publish(partial, index_row(copy, OWN_FILE, 0, len(head)), copy)
+            )
         except BaseException:
             with suppress(OSError):
                 async with volume.writing:
@@ -146,23 +148,23 @@ class Writer:
         except OSError as error:
             raise self.volume.fail(error) from None
 
-    async def _publish(self, partial: str, held: Held, copy: Copy) -> None:
+    async def _publish(self, partial: str, row: IndexRow, copy: Copy) -> None:
         volume, name = self.volume, blob_file(copy.blob, copy.generation)
         async with volume.writing:
             volume.require_writable()
             if not self.needs(copy):
                 await volume.change(volume.folder.remove, [partial])
                 return
-            if name in volume.index.graves:  # or that drop would later remove this file
-                await self.tidier.write_notes()
+            if name in volume.index.dead:  # or that drop would later remove this file
+                await self.compactor.write_notes()
             await volume.change(volume.folder.publish, partial, name)
-            self._index([held])
+            self._index([row])
 
-    def _index(self, copies: list[Held]) -> None:
+    def _index(self, copies: list[IndexRow]) -> None:
         index = self.volume.index
         index.put(copies)
         if index.labels:
-            waiting = [held.blob for held in copies if held.blob in index.labels]
+            waiting = [row.blob for row in copies if row.blob in index.labels]
             index.relabel([(blob, index.labels[blob]) for blob in waiting])
 
     def _unclaimed_bytes(self) -> int:
@@ -177,7 +179,7 @@ class Writer:
 
     async def _make_room(self, size_bytes: int) -> None:
         if size_bytes > self._spare_bytes():
-            await self.tidier.make_room()
+            await self.compactor.make_room()
         if size_bytes > self._spare_bytes():
             raise self._full(size_bytes, self._spare_bytes(), "its filesystem")
 

@@ -4,14 +4,14 @@ from collections import defaultdict
 from functools import partial
 from typing import Literal
 
-from datanode import reader
-from datanode.activity import Reads
-from datanode.bay import Bay
-from datanode.bays import Bays
-from datanode.frames import arriving
-from datanode.table import Held
-from datanode.tasks import Tasks
-from datanode.writer import Outcome, Small
+from datanode.service.activity import ReadTally
+from datanode.service.places import Places
+from datanode.service.upkeep import VolumeUpkeep
+from datanode.store import reader
+from datanode.store.frames import arriving
+from datanode.store.table import IndexRow
+from datanode.store.writer import Outcome, Small
+from datanode.tasks import BackgroundTasks
 from tiger import disk
 from tiger.clock import Clock
 from tiger.errors import InputError, TigerError, UnavailableError
@@ -63,9 +63,11 @@ def _check_upload(copy: Copy) -> None:
         raise InputError(f"an upload of blob {copy.blob} has that id as its generation")
 
 
-class Traffic:
-    def __init__(self, bays: Bays, reads: Reads, clock: Clock, tasks: Tasks) -> None:
-        self._bays, self._reads, self._clock, self._tasks = bays, reads, clock, tasks
+class ClientMethods:
+    def __init__(
+        self, places: Places, reads: ReadTally, clock: Clock, tasks: BackgroundTasks
+    ) -> None:
+        self._places, self._reads, self._clock, self._tasks = places, reads, clock, tasks
 
     async def write(self, copies: list[Copy], frames: list[bytes]) -> list[Outcome]:
         """One frame for each copy. That of an empty blob is empty, or is left out."""
@@ -81,72 +83,76 @@ class Traffic:
             try:
                 _check_upload(small[0])
                 check_frame(*small)
-                groups[self._bays[small[0].place].volume.place].append((at, small))
+                groups[self._places[small[0].place].volume.place].append((at, small))
             except TigerError as error:
                 outcomes[at] = error
-        await self._bays.scatter(groups, lambda bay, all: bay.writer.write(all, "write"), outcomes)
+        await self._places.scatter(
+            groups, lambda upkeep, all: upkeep.writer.write(all, "write"), outcomes
+        )
         return outcomes
 
     async def upload(self, copy: Copy, body: Stream) -> None:
         _check_upload(copy)
         frames = arriving(body, copy.blob, copy.size_bytes)
-        await self._bays[copy.place].writer.store(copy, frames, "write")
+        await self._places[copy.place].writer.store(copy, frames, "write")
 
     async def read(
         self, wanted: list[tuple[int, int]], cause: Cause = "read"
     ) -> list[reader.Frame]:
         check_batch(wanted)
         frames: list[reader.Frame] = [b""] * len(wanted)
-        groups: dict[int, list[tuple[int, Held]]] = defaultdict(list)
+        groups: dict[int, list[tuple[int, IndexRow]]] = defaultdict(list)
         room_bytes = MESSAGE_BYTES_MAX
         for at, (place, blob) in enumerate(wanted):
             try:
-                volume = self._bays[place].volume
+                volume = self._places[place].volume
                 if place not in groups:
                     volume.require_readable()
-                held = reader.find(volume, blob)
-                if held.size_bytes > blocks.BLOCK_BYTES:
+                row = reader.find(volume, blob)
+                if row.size_bytes > blocks.BLOCK_BYTES:
                     raise InputError(f"blob {blob} is longer than a block; download it")
-                if (room_bytes := room_bytes - held.size_bytes) < 0:
+                if (room_bytes := room_bytes - row.size_bytes) < 0:
                     raise UnavailableError(f"a reply holds at most {MESSAGE_BYTES_MAX} bytes")
-                groups[place].append((at, held))
+                groups[place].append((at, row))
             except TigerError as error:
                 frames[at] = error
-        await self._bays.scatter(groups, partial(self._read, cause), frames)
+        await self._places.scatter(groups, partial(self._read, cause), frames)
         return frames
 
     async def download(
         self, place: int, blob: int, first_block: int, block_count: int, cause: Cause = "read"
     ) -> Download:
-        volume = self._bays[place].volume
+        volume = self._places[place].volume
         volume.require_readable()
-        held = reader.find(volume, blob)
+        row = reader.find(volume, blob)
         wanted = range(first_block, first_block + block_count)
-        download = await reader.download(volume, held, wanted, cause)
+        download = await reader.download(volume, row, wanted, cause)
         if cause == "read":
-            share = download.size_bytes / (blocks.framed_bytes(held.size_bytes) or 1)
-            service_s = disk.service_s(volume.spindle.spec, share * held.model_bytes, False)
-            self._reads.record([held.key], [service_s], self._clock.model_s())
+            share = download.size_bytes / (blocks.framed_bytes(row.size_bytes) or 1)
+            service_s = disk.service_s(volume.spindle.spec, share * row.model_bytes, False)
+            self._reads.record([row.key], [service_s], self._clock.model_s())
         return download
 
     async def suspect(self, place: int, blob: int) -> None:
-        bay = self._bays[place]
-        if held := bay.volume.index.table.get(blob):
-            if held.quarantined:
-                bay.volume.quarantine(held)
+        upkeep = self._places[place]
+        if row := upkeep.volume.index.table.get(blob):
+            if row.quarantined:
+                upkeep.volume.quarantine(row)
             else:
-                self._tasks.start((bay, blob), lambda: bay.scrubber.verify([held], "suspect"))
+                self._tasks.start((upkeep, blob), lambda: upkeep.scrubber.verify([row], "suspect"))
 
     async def prefetch(self, places: list[int]) -> None:
         check_batch(places)
-        for bay in [self._bays[place] for place in places]:
-            bay.spindle.wake("prefetch")
-            bay.start_chores()
+        for upkeep in [self._places[place] for place in places]:
+            upkeep.spindle.wake("prefetch")
+            upkeep.start_chores()
 
-    async def _read(self, cause: str, bay: Bay, copies: list[Held]) -> list[reader.Frame]:
-        frames = await reader.read_small(bay.volume, copies, cause)
+    async def _read(
+        self, cause: str, upkeep: VolumeUpkeep, copies: list[IndexRow]
+    ) -> list[reader.Frame]:
+        frames = await reader.read_small(upkeep.volume, copies, cause)
         if cause == "read" and not isinstance(frames[0], UnavailableError):
-            access_s, _, bytes_s, *_ = bay.spindle.spec
-            service_s = [access_s + held.model_bytes / bytes_s for held in copies]
-            self._reads.record([held.key for held in copies], service_s, self._clock.model_s())
+            access_s, _, bytes_s, *_ = upkeep.spindle.spec
+            service_s = [access_s + row.model_bytes / bytes_s for row in copies]
+            self._reads.record([row.key for row in copies], service_s, self._clock.model_s())
         return frames

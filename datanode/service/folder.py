@@ -8,17 +8,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from datanode import records
-from datanode.filesystem import Filesystem
-from datanode.journal import Journal
-from datanode.marker import Marker, is_blank, read_marker, write_marker
+from datanode.format import records
+from datanode.format.filesystem import Filesystem
+from datanode.format.journal import StateJournal
+from datanode.format.marker import Marker, is_blank, read_marker, write_marker
 from tiger.errors import ConflictError, CorruptError
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
-class State:
+class NodeState:
     """All that a node remembers, apart from its indexes."""
 
     cluster_id: str
@@ -31,20 +31,20 @@ class State:
     counters: dict[str, Any] = field(default_factory=dict)
 
 
-class Home:
+class NodeFolder:
     """A node's folder."""
 
     def __init__(self, filesystem: Filesystem, root: Path, cluster_id: str, node: int) -> None:
         self.filesystem, self.state_path = filesystem, state_folder(root, node)
         self.cluster = records.cluster_tag(cluster_id)
-        self.state = State(cluster_id, node)
+        self.state = NodeState(cluster_id, node)
         self._journal = self.journal("node")
 
     def volume_path(self, volume: int) -> Path:
         return self.state_path.parent / "volumes" / str(volume)
 
-    def journal(self, name: str) -> Journal:
-        return Journal(self.filesystem, self.state_path / name, self.cluster)
+    def journal(self, name: str) -> StateJournal:
+        return StateJournal(self.filesystem, self.state_path / name, self.cluster)
 
     def marker(self, volume: int, count: int) -> Marker:
         state, volume_id = self.state, self.state.volume_ids.get(volume, "")
@@ -74,7 +74,7 @@ class Home:
         if new:
             self.save(state)
 
-    def save(self, state: State) -> None:
+    def save(self, state: NodeState) -> None:
         self._journal.rewrite([("node", vars(state))])
 
     def _load(self) -> None:
@@ -87,7 +87,7 @@ class Home:
         if not events:
             log.error("%s is damaged; rebuilding it from the volumes", self._journal.path)
             return
-        found, wanted = State(**events[0][1]), self.state
+        found, wanted = NodeState(**events[0][1]), self.state
         if (found.cluster_id, found.node) != (wanted.cluster_id, wanted.node):
             raise ConflictError(
                 f"{self.state_path} belongs to node {found.node} of cluster {found.cluster_id},"

@@ -21,7 +21,7 @@ class Space(NamedTuple):
     free_bytes: int
 
 
-class File(Protocol):
+class OpenFile(Protocol):
     def size_bytes(self) -> int: ...
 
     def read(self, offset: int, size_bytes: int) -> bytes:
@@ -44,7 +44,7 @@ class File(Protocol):
 
 
 class Filesystem(Protocol):
-    def open(self, path: Path, mode: Mode = "read") -> File:
+    def open(self, path: Path, mode: Mode = "read") -> OpenFile:
         """`create` makes a file, or empties one. So does `bulk`, for one long run of appends."""
 
     def names(self, folder: Path) -> list[str]: ...

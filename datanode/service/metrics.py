@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector
 from prometheus_client.registry import Collector
 
-from datanode.bay import Bay
-from datanode.server import Datanode
+from datanode.service.server import Datanode
+from datanode.service.upkeep import VolumeUpkeep
 from tiger.disk import STATES
 from tiger.wire.messages import index_of
 
@@ -69,10 +69,10 @@ class _Collector(Collector):
             own = {"node": str(node.number)}
             yield "datanode_energy_joules_total", own, node.joules(server.clock.model_s())
             yield "datanode_power_watts", own, node.watts()
-            yield "datanode_master_answers", own, server.heart.answered
-            for bay in node.bays:
-                volume = own | {"volume": str(index_of(bay.volume.place))}
-                for name, labels, value in _volume_samples(bay, server.clock.model_s()):
+            yield "datanode_master_answers", own, server.reporter.answered
+            for upkeep in node.volumes:
+                volume = own | {"volume": str(index_of(upkeep.volume.place))}
+                for name, labels, value in _volume_samples(upkeep, server.clock.model_s()):
                     yield f"disk_{name}", volume | labels, value
 
 
@@ -81,24 +81,24 @@ def _family(name: str) -> Metric:
     return Metric(f"tiger_{name.removesuffix('_total')}", _HELP[name], kind)
 
 
-def _volume_samples(bay: Bay, now_s: float) -> Iterator[Sample]:
-    report, index = bay.report(), bay.volume.index
+def _volume_samples(upkeep: VolumeUpkeep, now_s: float) -> Iterator[Sample]:
+    report, index = upkeep.report(), upkeep.volume.index
     for state, seconds in zip(STATES, report.seconds, strict=True):
         yield "state", {"state": state}, report.state == state
         yield "state_seconds_total", {"state": state}, seconds
     yield from (("health", {"health": one}, report.health == one) for one in _HEALTHS)
-    wakes = dict.fromkeys(WAKE_CAUSES, 0) | bay.spindle.wakes
+    wakes = dict.fromkeys(WAKE_CAUSES, 0) | upkeep.spindle.wakes
     yield from (("wakes_total", {"cause": cause}, count) for cause, count in wakes.items())
     yield "starts_total", {}, report.starts
     yield "starts_left", {}, report.starts_left
     yield "energy_joules_total", {}, report.joules
-    yield "utilization_ratio", {}, bay.spindle.utilization
+    yield "utilization_ratio", {}, upkeep.spindle.utilization
     yield "stored_bytes", {}, report.stored_bytes
     yield "free_bytes", {}, report.free_bytes
     yield "copies", {}, len(index.table)
     yield "quarantined_copies", {}, index.quarantined
     yield "scrub_age_seconds", {}, now_s - report.scrubbed_s
-    if bay.real and (drive := bay.real.drive).devices:
+    if upkeep.real and (drive := upkeep.real.drive).devices:
         yield from (("observed_state", {"state": s}, drive.last.state == s) for s in _OBSERVED)
         yield "probe_wakes", {}, drive.probe_wakes
         yield "temperature_celsius", {}, report.temperature_c

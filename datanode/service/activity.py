@@ -17,7 +17,7 @@ class _Totals(NamedTuple):
     service_s: Floats
 
 
-class Reads:
+class ReadTally:
     """Recording only extends lists. The sums and the decay are done in bulk."""
 
     def __init__(self, half_life_s: float) -> None:

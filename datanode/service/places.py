@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TypeVar
 
-from datanode.bay import Bay
+from datanode.service.upkeep import VolumeUpkeep
 from tiger.errors import UnavailableError
 from tiger.wire.messages import describe
 
@@ -12,15 +12,15 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-class Bays(dict[int, Bay]):
-    def __missing__(self, place: int) -> Bay:
+class Places(dict[int, VolumeUpkeep]):
+    def __missing__(self, place: int) -> VolumeUpkeep:
         # Retryable, since another node may have had this address when the caller looked.
         raise UnavailableError(f"{describe(place)} is not on this datanode")
 
     async def scatter(
         self,
         groups: Mapping[int, Sequence[tuple[int, Item]]],
-        run: Callable[[Bay, list[Item]], Awaitable[Sequence[Result]]],
+        run: Callable[[VolumeUpkeep, list[Item]], Awaitable[Sequence[Result]]],
         results: list[Result],
     ) -> None:
         """`groups` holds each place's items, with their positions in `results`."""

@@ -5,8 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from datanode.filesystem import PARTIAL, Filesystem, read_file, replace_file
-from datanode.records import FORMAT
+from datanode.format.filesystem import PARTIAL, Filesystem, read_file, replace_file
+from datanode.format.records import FORMAT
 from tiger.cluster.folder import check_format
 from tiger.errors import ConflictError
 

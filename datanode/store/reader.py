@@ -5,9 +5,9 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import closing
 from itertools import islice
 
-from datanode.filesystem import File, explain
-from datanode.table import Held, segment_file
-from datanode.volume import Volume
+from datanode.format.filesystem import OpenFile, explain
+from datanode.store.table import IndexRow, segment_file
+from datanode.store.volume import VolumeStore
 from tiger.errors import CorruptError, InputError, NotFoundError, TigerError, UnavailableError
 from tiger.wire import blocks
 from tiger.wire.messages import Copy, Label
@@ -19,31 +19,31 @@ _OPEN_SEGMENTS_MAX = 64
 _PIECE_BYTES = 16 * blocks.FRAME_BYTES
 
 
-def find(volume: Volume, blob: int) -> Held:
-    if held := volume.index.table.get(blob):
-        return held
+def find(volume: VolumeStore, blob: int) -> IndexRow:
+    if row := volume.index.table.get(blob):
+        return row
     raise NotFoundError(f"{volume.name} does not hold blob {blob}")
 
 
-async def read_small(volume: Volume, copies: Sequence[Held], cause: str) -> list[Frame]:
+async def read_small(volume: VolumeStore, copies: Sequence[IndexRow], cause: str) -> list[Frame]:
     access_s = len(copies) * volume.spindle.spec.access_s
     try:
-        async with volume.using(cause, access_s, sum(held.model_bytes for held in copies)) as reach:
+        async with volume.using(cause, access_s, sum(row.model_bytes for row in copies)) as reach:
             await reach(1)
             return await _read(volume, copies)
     except TigerError as error:
         return [error] * len(copies)
 
 
-async def _read(volume: Volume, copies: Sequence[Held]) -> list[Frame]:
+async def _read(volume: VolumeStore, copies: Sequence[IndexRow]) -> list[Frame]:
     """What is in the page cache is read at once, and the rest in a thread."""
     frames: list[Frame] = []
     missed = defaultdict(list)
-    for held in copies:
-        file = volume.open_segments.get(held.segment)
-        size_bytes = held.size_bytes and held.size_bytes + blocks.CHECKSUM_BYTES
-        if (frame := file and file.read_cached(held.body_offset, size_bytes)) is None:
-            missed[held.segment].append(len(frames))
+    for row in copies:
+        file = volume.open_segments.get(row.segment)
+        size_bytes = row.size_bytes and row.size_bytes + blocks.CHECKSUM_BYTES
+        if (frame := file and file.read_cached(row.body_offset, size_bytes)) is None:
+            missed[row.segment].append(len(frames))
         frames.append(frame or b"")
     for segment, positions in missed.items():
         read = await _read_segment(volume, segment, [copies[at] for at in positions])
@@ -56,20 +56,20 @@ async def _read(volume: Volume, copies: Sequence[Held]) -> list[Frame]:
 
 
 async def _read_segment(
-    volume: Volume, segment: int, copies: list[Held]
+    volume: VolumeStore, segment: int, copies: list[IndexRow]
 ) -> Sequence[bytes | OSError | None]:
     """None stands for a frame that is cut short."""
 
-    def read_one(file: File, held: Held) -> bytes | OSError | None:
+    def read_one(file: OpenFile, row: IndexRow) -> bytes | OSError | None:
         try:
-            frame = file.read(held.body_offset, held.end - held.body_offset)
+            frame = file.read(row.body_offset, row.end - row.body_offset)
         except OSError as error:
             return error
-        return frame if held.body_offset + len(frame) == held.end else None
+        return frame if row.body_offset + len(frame) == row.end else None
 
-    def read_all() -> tuple[File, list[bytes | OSError | None]]:
+    def read_all() -> tuple[OpenFile, list[bytes | OSError | None]]:
         file = volume.folder.open(segment_file(segment))
-        return file, [read_one(file, held) for held in copies]
+        return file, [read_one(file, row) for row in copies]
 
     try:
         file, frames = await volume.run(read_all)
@@ -82,83 +82,81 @@ async def _read_segment(
     return frames
 
 
-async def _recover(volume: Volume, held: Held, error: OSError | None) -> Frame:
-    current = volume.index.table.get(held.blob)
+async def _recover(volume: VolumeStore, row: IndexRow, error: OSError | None) -> Frame:
+    current = volume.index.table.get(row.blob)
     if current is None:
-        return NotFoundError(f"{volume.name} does not hold blob {held.blob}")
-    if not held.is_at(current):  # compaction has moved it
+        return NotFoundError(f"{volume.name} does not hold blob {row.blob}")
+    if not row.is_at(current):  # compaction has moved it
         return (await _read(volume, [current]))[0]
-    return await _fault(volume, held, error)
+    return await _fault(volume, row, error)
 
 
-async def _fault(volume: Volume, held: Held, error: OSError | None) -> TigerError:
-    await volume.blame([held], error)
-    current = volume.index.table.get(held.blob)
+async def _fault(volume: VolumeStore, row: IndexRow, error: OSError | None) -> TigerError:
+    await volume.blame([row], error)
+    current = volume.index.table.get(row.blob)
     if current and current.quarantined:
-        return CorruptError(f"{volume.name}: blob {held.blob} is damaged")
+        return CorruptError(f"{volume.name}: blob {row.blob} is damaged")
     return explain(error, volume.name) if error else UnavailableError(f"{volume.name} has changed")
 
 
-async def download(volume: Volume, held: Held, wanted: range, cause: str) -> Download:
-    if not 0 <= wanted.start <= wanted.stop <= blocks.block_count(held.size_bytes):
-        raise InputError(f"blob {held.blob} has {blocks.block_count(held.size_bytes)} blocks")
+async def download(volume: VolumeStore, row: IndexRow, wanted: range, cause: str) -> Download:
+    if not 0 <= wanted.start <= wanted.stop <= blocks.block_count(row.size_bytes):
+        raise InputError(f"blob {row.blob} has {blocks.block_count(row.size_bytes)} blocks")
     start, stop = (
-        min(index * blocks.FRAME_BYTES, held.end - held.body_offset)
+        min(index * blocks.FRAME_BYTES, row.end - row.body_offset)
         for index in (wanted.start, wanted.stop)
     )
-    pieces = _pieces(volume, held, range(start, stop, _PIECE_BYTES), cause)
+    pieces = _pieces(volume, row, range(start, stop, _PIECE_BYTES), cause)
     await anext(pieces)
     return Download(stop - start, pieces)
 
 
 async def _pieces(
-    volume: Volume, held: Held, starts: range, cause: str
+    volume: VolumeStore, row: IndexRow, starts: range, cause: str
 ) -> AsyncGenerator[bytes | FileRange]:
     """Yields once, nothing, when the volume is awake and the file is open."""
     total_bytes = starts.stop - starts.start
-    model_bytes = held.model_bytes * total_bytes / (blocks.framed_bytes(held.size_bytes) or 1)
+    model_bytes = row.model_bytes * total_bytes / (blocks.framed_bytes(row.size_bytes) or 1)
     async with volume.using(cause, volume.spindle.spec.access_s, model_bytes) as reach:
-        held, file = await _open(volume, held.blob)
+        row, file = await _open(volume, row.blob)
         with closing(file):
             yield b""
             for start in starts:
                 size_bytes = min(starts.step, starts.stop - start)
                 try:
-                    piece = await volume.run(file.stage, held.body_offset + start, size_bytes)
+                    piece = await volume.run(file.stage, row.body_offset + start, size_bytes)
                 except OSError as error:
-                    raise await _fault(volume, held, error) from None
+                    raise await _fault(volume, row, error) from None
                 await reach((start + size_bytes - starts.start) / total_bytes)
                 if isinstance(piece, bytes) and len(piece) < size_bytes:
-                    fault = await _fault(volume, held, None)
+                    fault = await _fault(volume, row, None)
                     yield piece
                     raise fault
                 yield piece
 
 
-async def _open(volume: Volume, blob: int) -> tuple[Held, File]:
+async def _open(volume: VolumeStore, blob: int) -> tuple[IndexRow, OpenFile]:
     while True:
-        held = find(volume, blob)
+        row = find(volume, blob)
         try:
-            return held, await volume.run(volume.folder.open, held.file)
+            return row, await volume.run(volume.folder.open, row.file)
         except OSError as error:
-            if held.is_at(volume.index.table.get(blob)):
-                raise await _fault(volume, held, error) from None
+            if row.is_at(volume.index.table.get(blob)):
+                raise await _fault(volume, row, error) from None
 
 
-async def read_labels(volume: Volume, after_blob: int, most: int) -> list[Copy]:
+async def read_labels(volume: VolumeStore, after_blob: int, most: int) -> list[Copy]:
     """A copy whose label is damaged is quarantined and left out."""
     copies: list[Copy] = []
     rows = volume.index.table.after(after_blob)
-    while len(copies) < most and (
-        blobs := [held.blob for held in islice(rows, most - len(copies))]
-    ):
+    while len(copies) < most and (blobs := [row.blob for row in islice(rows, most - len(copies))]):
         async with volume.using("recover", volume.spindle.spec.access_s, 0), volume.writing:
             found = list(filter(None, map(volume.index.table.get, blobs)))
             stored = await volume.run(list[Label | None], map(volume.folder.label, found))
-            for held, label in zip(found, stored, strict=True):
-                if newest := volume.index.labels.get(held.blob, label):
-                    copies.append(Copy(volume.place, *held[:4], newest))
+            for row, label in zip(found, stored, strict=True):
+                if newest := volume.index.labels.get(row.blob, label):
+                    copies.append(Copy(volume.place, *row[:4], newest))
                 else:
-                    await volume.blame([held])
+                    await volume.blame([row])
                     volume.require_readable()
     return copies

@@ -3,9 +3,9 @@
 from contextlib import suppress
 from itertools import islice
 
-from datanode.folder import Entry, drop_entry, label_entry, segment_number
-from datanode.table import OWN_FILE, Held, segment_file
-from datanode.volume import Volume
+from datanode.store.folder import Entry, drop_entry, label_entry, segment_number
+from datanode.store.table import OWN_FILE, IndexRow, segment_file
+from datanode.store.volume import VolumeStore
 from tiger.errors import TigerError
 from tiger.wire.messages import Copy, Label
 
@@ -15,10 +15,10 @@ _FULL_SHARE = 0.9
 _FILES_A_TURN = 256
 
 
-class Tidier:
+class Compactor:
     """All but `tidy` are for a caller that holds the volume's `writing`."""
 
-    def __init__(self, volume: Volume) -> None:
+    def __init__(self, volume: VolumeStore) -> None:
         self._volume = volume
         self._stuck: set[int] = set()
         """Segments that hold a damaged copy, which stays where it is until it is replaced."""
@@ -28,16 +28,16 @@ class Tidier:
     @property
     def due(self) -> bool:
         index = self._volume.index
-        return bool(index.graves or index.labels) or (self._owed and not self._volume.hot)
+        return bool(index.dead or index.labels) or (self._owed and not self._volume.hot)
 
     def reclaimable_bytes(self) -> int:
         index = self._volume.index
-        if self._reclaimable[0] != index.burials:
-            large = [name for name in index.graves if segment_number(name) == OWN_FILE]
+        if self._reclaimable[0] != index.dead_changes:
+            large = [name for name in index.dead if segment_number(name) == OWN_FILE]
             wasteful = [index.segments[number] for number in self._wasteful()]
             self._reclaimable = (
-                index.burials,
-                sum(index.graves_in(name)[0].end for name in large)
+                index.dead_changes,
+                sum(index.dead_in(name)[0].end for name in large)
                 + sum(segment.end - segment.live_bytes for segment in wasteful),
             )
         return self._reclaimable[1]
@@ -45,7 +45,7 @@ class Tidier:
     async def tidy(self) -> None:
         """Writes take their turns between the steps."""
         volume = self._volume
-        while volume.index.graves or volume.index.labels:
+        while volume.index.dead or volume.index.labels:
             async with volume.writing:
                 volume.require_writable()
                 await self.write_notes(_FILES_A_TURN)
@@ -67,50 +67,52 @@ class Tidier:
 
     async def write_notes(self, most: int | None = None) -> None:
         volume, index = self._volume, self._volume.index
-        graves = {name: index.graves_in(name) for name in islice(index.graves, most)}
-        large = [name for name in graves if segment_number(name) == OWN_FILE]
-        self._owed |= len(large) < len(graves)
+        dead = {name: index.dead_in(name) for name in islice(index.dead, most)}
+        large = [name for name in dead if segment_number(name) == OWN_FILE]
+        self._owed |= len(large) < len(dead)
         if large:
             await volume.change(volume.folder.remove, large)
-            index.buried([(name, len(graves.pop(name))) for name in large])
+            index.dead_noted([(name, len(dead.pop(name))) for name in large])
         labels = self._waiting_labels(most)
         try:
             # Empty segments go first, which leaves room for the notes on a full disk.
-            for name in sorted(graves | labels, key=self._is_empty, reverse=True):
-                await self._note(name, graves.get(name, []), labels.get(name, []))
+            for name in sorted(dead | labels, key=self._is_empty, reverse=True):
+                await self._note(name, dead.get(name, []), labels.get(name, []))
         finally:
             await index.sync()
 
-    def _waiting_labels(self, most: int | None) -> dict[str, list[tuple[Held, Label]]]:
+    def _waiting_labels(self, most: int | None) -> dict[str, list[tuple[IndexRow, Label]]]:
         index, void = self._volume.index, []
-        by_file: dict[str, list[tuple[Held, Label]]] = {}
+        by_file: dict[str, list[tuple[IndexRow, Label]]] = {}
         for blob, label in islice(index.labels.items(), most and most * _FILES_A_TURN):
-            held = index.table.get(blob)
-            if held and held.version <= label.version and not held.quarantined:
-                by_file.setdefault(held.file, []).append((held, label))
+            row = index.table.get(blob)
+            if row and row.version <= label.version and not row.quarantined:
+                by_file.setdefault(row.file, []).append((row, label))
             else:
                 void.append(blob)
         index.labelled(void)
         return by_file
 
-    async def _note(self, name: str, graves: list[Held], labels: list[tuple[Held, Label]]) -> None:
+    async def _note(
+        self, name: str, dead: list[IndexRow], labels: list[tuple[IndexRow, Label]]
+    ) -> None:
         volume, index = self._volume, self._volume.index
         number = segment_number(name)
         if number and self._is_empty(name):
             return await self._remove(number)
-        entries: list[Entry] = [label_entry(held, label) for held, label in labels]
-        entries += map(drop_entry, graves)
+        entries: list[Entry] = [label_entry(row, label) for row, label in labels]
+        entries += map(drop_entry, dead)
         # A truncated file must not grow, or its notes would lie where a reader expects frames.
         end = index.segments[number].end if number else labels[0][0].end
         offsets = await volume.change(volume.folder.note, name, entries, end)
-        index.buried([(name, len(graves))] if graves else [])
-        for at, (held, label) in enumerate(labels):
+        index.dead_noted([(name, len(dead))] if dead else [])
+        for at, (row, label) in enumerate(labels):
             if not offsets:
-                volume.quarantine(held)
-            elif (current := index.table.get(held.blob)) and held.is_at(current):
+                volume.quarantine(row)
+            elif (current := index.table.get(row.blob)) and row.is_at(current):
                 index.put([current._replace(label_offset=offsets[at][0])])
-            if index.labels.get(held.blob) is label:
-                index.labelled([held.blob])
+            if index.labels.get(row.blob) is label:
+                index.labelled([row.blob])
         return None
 
     def _is_empty(self, name: str) -> bool:
@@ -139,8 +141,8 @@ class Tidier:
             await self._move_live(number)
         if not self._is_empty(segment_file(number)):
             self._stuck.add(number)
-            for held in [held for held in index.table.after(-1) if held.segment == number]:
-                await self._check(held)
+            for row in [row for row in index.table.after(-1) if row.segment == number]:
+                await self._check(row)
         else:
             await self._remove(number)
 
@@ -150,29 +152,29 @@ class Tidier:
             loaded = await volume.run(volume.folder.load, segment_file(number))
         except OSError:
             return
-        live = [(one, frame) for one, frame in loaded if one.held.is_at(self._sound(one.held))]
+        live = [(one, frame) for one, frame in loaded if one.row.is_at(self._sound(one.row))]
         if not live:
             return
-        copies = [(Copy(volume.place, *one.held[:4], one.label), frame) for one, frame in live]
+        copies = [(Copy(volume.place, *one.row[:4], one.label), frame) for one, frame in live]
         moved = await volume.append(copies)
-        volume.spindle.charge(2 * sum(held.model_bytes for held in moved))
+        volume.spindle.charge(2 * sum(row.model_bytes for row in moved))
         still, dropped = [], []
         for (old, _), new in zip(live, moved, strict=True):
-            if (current := self._sound(old.held)) and old.held.is_at(current):
+            if (current := self._sound(old.row)) and old.row.is_at(current):
                 still.append(new._replace(key=current.key, version=current.version))
             else:
                 dropped.append(new)
         index.put(still)
-        index.bury(dropped)
+        index.mark_dead(dropped)
 
-    def _sound(self, held: Held) -> Held | None:
-        current = self._volume.index.table.get(held.blob)
+    def _sound(self, row: IndexRow) -> IndexRow | None:
+        current = self._volume.index.table.get(row.blob)
         return None if current is None or current.quarantined else current
 
-    async def _check(self, held: Held) -> None:
+    async def _check(self, row: IndexRow) -> None:
         volume = self._volume
-        if not await volume.run(volume.folder.verify, held, range(min(held.size_bytes, 1))):
-            await volume.blame([held])
+        if not await volume.run(volume.folder.verify, row, range(min(row.size_bytes, 1))):
+            await volume.blame([row])
 
     async def _remove(self, number: int) -> None:
         volume = self._volume

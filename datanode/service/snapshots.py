@@ -7,10 +7,10 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from datanode import records
-from datanode.filesystem import PARTIAL, File, explain
-from datanode.frames import Frames, take, write_frames
-from datanode.identity import Home
+from datanode.format import records
+from datanode.format.filesystem import PARTIAL, OpenFile, explain
+from datanode.service.folder import NodeFolder
+from datanode.store.frames import Frames, take, write_frames
 from tiger.errors import NotFoundError
 from tiger.wire import blocks
 from tiger.wire.codec import pack
@@ -26,14 +26,14 @@ class _Kept(NamedTuple):
     taken: Position
     size_bytes: int
     body_offset: int
-    file: File
+    file: OpenFile
 
 
-class Snapshots:
+class SnapshotStore:
     """It writes to the first node's state folder, and reads from any."""
 
-    def __init__(self, homes: list[Home]) -> None:
-        self._homes, self._saving = homes, asyncio.Lock()
+    def __init__(self, folders: list[NodeFolder]) -> None:
+        self._folders, self._saving = folders, asyncio.Lock()
 
     async def save_snapshot(
         self, size_bytes: Annotated[int, Field(ge=0)], taken: Position, body: Stream
@@ -41,7 +41,7 @@ class Snapshots:
         async with self._saving:
             kept = await asyncio.to_thread(self._newest)
             if kept is None or kept.taken <= taken:
-                await self._save(self._homes[0], size_bytes, taken, body)
+                await self._save(self._folders[0], size_bytes, taken, body)
 
     async def snapshot_info(self) -> tuple[Position, int] | None:
         kept = await asyncio.to_thread(self._newest)
@@ -52,10 +52,12 @@ class Snapshots:
             return Download(kept.size_bytes, _unsealed(kept))
         raise NotFoundError("this datanode has no snapshot of the catalogue")
 
-    async def _save(self, home: Home, size_bytes: int, taken: Position, body: Stream) -> None:
-        filesystem, path = home.filesystem, home.state_path / _FILE
+    async def _save(
+        self, folder: NodeFolder, size_bytes: int, taken: Position, body: Stream
+    ) -> None:
+        filesystem, path = folder.filesystem, folder.state_path / _FILE
         partial = path.with_name(_FILE + PARTIAL)
-        head = records.encode(home.cluster, 0, records.STATE, pack((taken, size_bytes)))
+        head = records.encode(folder.cluster, 0, records.STATE, pack((taken, size_bytes)))
         try:
             with closing(await asyncio.to_thread(filesystem.open, partial, "create")) as file:
                 await write_frames(file, head, _sealed(body, size_bytes), asyncio.to_thread)
@@ -69,11 +71,11 @@ class Snapshots:
 
     def _newest(self) -> _Kept | None:
         found = []
-        for home in self._homes:
+        for folder in self._folders:
             with suppress(OSError):
-                file = home.filesystem.open(path := home.state_path / _FILE)
+                file = folder.filesystem.open(path := folder.state_path / _FILE)
                 head = records.record_at(file.read, 0, path)
-                if head and head.cluster == home.cluster:
+                if head and head.cluster == folder.cluster:
                     found.append(_Kept(Position(*head.fields[0]), head.fields[1], head.end, file))
         return max(found, key=lambda kept: kept.taken, default=None)
 
