@@ -3,6 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.hardware.fakes import Shelf
+from tests.hardware.machines import Loops, Tree
 from tests.hardware.rig import Rig, cluster_over
 
 
@@ -22,3 +23,14 @@ def start(shelf, tmp_path):
             return Rig(cluster, stack.enter_context(cluster.client()), shelf)
 
         yield start_cluster
+
+
+@pytest.fixture
+def tree(tmp_path):
+    return Tree(tmp_path / "machine")
+
+
+@pytest.fixture
+def loops(tmp_path):
+    with Loops(tmp_path) as made:
+        yield made
