@@ -18,10 +18,11 @@ from master.metrics import MasterCollector
 from master.server import Master
 from master.worker import ProcessWorker
 from monitor.sensors.poller import InletPoller
-from tiger.cluster.folder import Connection, Identity
 from tiger.errors import DeniedError, UnavailableError
 from tiger.site.model import Site
 from tiger.wire.auth import Credential, Gate, Role
+from tiger.wire.connection import Connection
+from tiger.wire.identity import Identity
 from tiger.wire.listener import Listener, announce, listening
 from tiger.wire.service import Service
 from tiger.wire.transport import HttpTransport

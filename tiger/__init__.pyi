@@ -2,7 +2,6 @@ from .client.asynchronous import AsyncClient as AsyncClient
 from .client.asynchronous import Page as Page
 from .client.blocking import Client as Client
 from .client.reader import Located as Located
-from .cluster.local import LocalCluster as LocalCluster
 from .errors import ConflictError as ConflictError
 from .errors import CorruptError as CorruptError
 from .errors import DeniedError as DeniedError
@@ -11,6 +10,7 @@ from .errors import InputError as InputError
 from .errors import NotFoundError as NotFoundError
 from .errors import TigerError as TigerError
 from .errors import UnavailableError as UnavailableError
+from .launcher.local import LocalCluster as LocalCluster
 from .placement.problem import Conditions as Conditions
 from .placement.problem import Files as Files
 from .placement.problem import Plan as Plan

@@ -48,6 +48,11 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
     return f"{fault}; the choices are {', '.join(choices)}" if choices else fault
 
 
+def check_format(found: int, known: int, what: object) -> None:
+    if found > known:
+        raise InputError(f"{what} has format version {found}; this TIGER reads up to {known}")
+
+
 def require_extra(module: str, extra: str) -> None:
     """Give the command that installs an optional dependency, if it is missing."""
     if find_spec(module) is None:

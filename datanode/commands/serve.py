@@ -17,11 +17,12 @@ from datanode.service.node import Backend
 from datanode.service.server import Datanode
 from tiger.cli import serving
 from tiger.cli.options import SetOption, SiteArgument, node_number, overrides
-from tiger.cluster.folder import Connection, Identity
 from tiger.durable import exclusive
 from tiger.errors import InputError
 from tiger.site.model import Site
 from tiger.tables.site import load_site
+from tiger.wire.connection import Connection
+from tiger.wire.identity import Identity
 from tiger.wire.listener import Listener, announce, listening, run_until_stopped
 from tiger.wire.messages import place_of
 from tiger.wire.transport import HttpTransport

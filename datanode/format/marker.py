@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from datanode.format.filesystem import PARTIAL, Filesystem, read_file, replace_file
 from datanode.format.records import FORMAT
-from tiger.cluster.folder import check_format
-from tiger.errors import ConflictError
+from tiger.errors import ConflictError, check_format
 
 FILE = "volume.json"
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
-from tiger.cluster.folder import check_format
+from tiger.errors import check_format
 from tiger.wire.codec import unpack
 
 FORMAT = 1

@@ -16,10 +16,10 @@ from datanode.service.places import Places
 from datanode.service.snapshots import SnapshotStore
 from datanode.tasks import BackgroundTasks
 from tiger.clock import Clock
-from tiger.cluster.folder import Identity
 from tiger.errors import TigerError
 from tiger.site.model import Site
 from tiger.wire.auth import Gate, Role
+from tiger.wire.identity import Identity
 from tiger.wire.masters import Masters
 from tiger.wire.service import Service
 from tiger.wire.transport import Transport

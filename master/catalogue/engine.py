@@ -11,9 +11,8 @@ from typing import Any
 from sqlalchemy import Connection, Engine, NullPool, create_engine, event, inspect, make_url, text
 from sqlalchemy.exc import DBAPIError
 
-from tiger.cluster.folder import check_format
 from tiger.durable import exclusive
-from tiger.errors import InputError, TigerError, UnavailableError, require_extra
+from tiger.errors import InputError, TigerError, UnavailableError, check_format, require_extra
 
 FORMAT = 1
 SILENCE_S = 4

@@ -15,11 +15,12 @@ from master.recovery.rebuild import Recovery
 from tiger.cli import serving
 from tiger.cli.options import JsonFlag, SetOption, SiteArgument, duration_option, overrides
 from tiger.cli.output import print_result, progress
-from tiger.cluster.folder import Connection, Identity
-from tiger.cluster.local import LocalCluster
 from tiger.errors import ConflictError
+from tiger.launcher.local import LocalCluster
 from tiger.tables.site import load_site
 from tiger.wire.auth import Gate
+from tiger.wire.connection import Connection
+from tiger.wire.identity import Identity
 from tiger.wire.listener import Listener, listening
 from tiger.wire.transport import HttpTransport
 from tiger.wire.web import application

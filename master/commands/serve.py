@@ -9,8 +9,8 @@ import typer
 from master.process import MasterProcess, catalogue_address
 from tiger.cli import serving
 from tiger.cli.options import SetOption, SiteArgument, overrides
-from tiger.cluster.folder import Connection
 from tiger.tables.site import load_site, site_folder
+from tiger.wire.connection import Connection
 from tiger.wire.listener import Listener, run_until_stopped
 
 CatalogueOption = Annotated[

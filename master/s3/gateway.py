@@ -17,9 +17,10 @@ from master.s3.errors import STATUS_OF_CODE, S3Error
 from master.s3.routes import Route, Router
 from master.s3.signature import Verifier
 from tiger.client.asynchronous import AsyncClient
-from tiger.cluster.folder import Connection, Identity
 from tiger.errors import NotFoundError, TigerError
 from tiger.wire.auth import Gate, Role
+from tiger.wire.connection import Connection
+from tiger.wire.identity import Identity
 from tiger.wire.limits import REQUESTS_WAITING_MAX
 from tiger.wire.listener import Listener, announce, listening
 from tiger.wire.web import Monitoring

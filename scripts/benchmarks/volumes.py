@@ -17,9 +17,10 @@ import psutil
 from _measure import table
 from prometheus_client import CollectorRegistry
 
-from tiger.cluster.folder import Connection, Identity
 from tiger.wire import blocks
 from tiger.wire.auth import Gate, Role
+from tiger.wire.connection import Connection
+from tiger.wire.identity import Identity
 from tiger.wire.listener import Listener, listening
 from tiger.wire.messages import Copy, Directives, Heartbeat, Label, Position
 from tiger.wire.service import Service

@@ -10,11 +10,11 @@ from datanode.service.server import Datanode
 from tests.datanode.memory import Disk
 from tests.datanode.virtual import Network
 from tiger.clock import Clock
-from tiger.cluster.folder import Identity
 from tiger.errors import TigerError, UnavailableError
 from tiger.tables.site import load_site
 from tiger.wire import blocks
 from tiger.wire.auth import Gate, Role
+from tiger.wire.identity import Identity
 from tiger.wire.messages import Copy, Directives, Heartbeat, Label, Position, Source
 from tiger.wire.reading import read_frames
 from tiger.wire.service import Service

@@ -11,9 +11,10 @@ from prometheus_client import CollectorRegistry
 
 from tests.datanode.rig import Caller, FakeMaster, blob_of
 from tests.support import program, tiger_error
-from tiger.cluster.folder import Connection, Identity
 from tiger.errors import DeniedError, FullError
 from tiger.wire.auth import Gate, Role
+from tiger.wire.connection import Connection
+from tiger.wire.identity import Identity
 from tiger.wire.listener import Listener, listening
 from tiger.wire.messages import CopyId, place_of
 from tiger.wire.transport import HttpTransport

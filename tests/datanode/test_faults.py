@@ -10,7 +10,6 @@ from datanode.format import records
 from tests.datanode.memory import Disk, fault
 from tests.datanode.rig import IDENTITY, LARGE, ROOT, STATE, Rig, blob_of, volume_path
 from tests.datanode.virtual import simulated
-from tiger.cluster.folder import Identity
 from tiger.errors import (
     ConflictError,
     CorruptError,
@@ -19,6 +18,7 @@ from tiger.errors import (
     NotFoundError,
     UnavailableError,
 )
+from tiger.wire.identity import Identity
 from tiger.wire.messages import CopyId
 
 SIZES = pytest.mark.parametrize("size", [1000, LARGE])

@@ -28,9 +28,9 @@ from tests.datanode.rig import IDENTITY, ROOT
 from tests.faults.machines import Alarms, Loop, Network, Port, Process
 from tiger import AsyncClient, UnavailableError
 from tiger.clock import Clock
-from tiger.cluster.folder import Connection
 from tiger.tables.site import load_site
 from tiger.wire.auth import Gate
+from tiger.wire.connection import Connection
 from tiger.wire.messages import node_of
 
 NODES = 4

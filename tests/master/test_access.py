@@ -12,9 +12,9 @@ import trustme
 from tests.cluster import quick_cluster
 from tests.support import tiger, tiger_error, tiger_json
 from tiger import Client, ConflictError, DeniedError, InputError, UnavailableError
-from tiger.cluster.folder import Identity
 from tiger.wire import limits
 from tiger.wire.auth import Credential, Gate, Role
+from tiger.wire.identity import Identity
 from tiger.wire.listener import Listener
 from tiger.wire.service import Service
 from tiger.wire.transport import MESSAGE_LENGTH, HttpTransport

@@ -19,12 +19,12 @@ from tiger.client.link import Link, batches, checked
 from tiger.client.reader import Located, Reader
 from tiger.client.sources import Content, content_bytes
 from tiger.client.writer import Upload, Writer
-from tiger.cluster.folder import Connection
 from tiger.durable import replacing
 from tiger.errors import NotFoundError, TigerError, UnavailableError
 from tiger.progress import Progress, unwatched
 from tiger.wire.batching import Batcher
 from tiger.wire.blocks import BLOCK_BYTES
+from tiger.wire.connection import Connection
 from tiger.wire.limits import BATCH_MAX, check_metadata, check_name
 from tiger.wire.memory import collecting_rarely, keep_buffers
 from tiger.wire.messages import Entry, Wanted

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from tiger.client.asynchronous import PATIENCE_S, AsyncClient
-from tiger.cluster.folder import Connection
+from tiger.wire.connection import Connection
 from tiger.wire.messages import Entry
 
 P = ParamSpec("P")

@@ -12,9 +12,11 @@ import typer
 from tiger.cli import serving
 from tiger.cli.options import JsonFlag, SetOption, SiteArgument, overrides
 from tiger.cli.output import print_json, print_result
-from tiger.cluster.folder import Connection, Identity, create_folder
-from tiger.cluster.local import Backend, LocalCluster
 from tiger.errors import InputError, TigerError
+from tiger.launcher.folder import create_folder
+from tiger.launcher.local import Backend, LocalCluster
+from tiger.wire.connection import Connection
+from tiger.wire.identity import Identity
 from tiger.wire.listener import Listener
 
 cluster = typer.Typer(

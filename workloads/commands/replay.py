@@ -10,9 +10,9 @@ import typer
 from tiger.cli.options import ClusterOption, JsonFlag
 from tiger.cli.output import print_json, print_table, progress
 from tiger.client.asynchronous import AsyncClient
-from tiger.cluster.folder import Connection
 from tiger.errors import FullError, TigerError
 from tiger.units import HOUR_S, KWH_J
+from tiger.wire.connection import Connection
 from workloads.commands.tracing import (
     FilesOption,
     SizeScaleOption,

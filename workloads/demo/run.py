@@ -14,8 +14,8 @@ import aiohttp
 import numpy as np
 
 from tiger.client.asynchronous import AsyncClient
-from tiger.cluster.local import LocalCluster
 from tiger.errors import TigerError
+from tiger.launcher.local import LocalCluster
 from tiger.site.model import Site
 from tiger.units import DAY_S, HOUR_S, format_bytes
 from workloads.demo.samples import Sample, mean, scrape

@@ -10,8 +10,8 @@ from master.s3.errors import S3Error
 from master.s3.signature import Seal
 from tests.cluster import eventually
 from tests.master.s3.rig import MIB, Signed, keys, read, refused, s3_client, send
-from tiger.cluster.folder import Identity
 from tiger.wire.auth import Role
+from tiger.wire.identity import Identity
 
 UNSIGNED_TRAILER = "STREAMING-UNSIGNED-PAYLOAD-TRAILER"
 SIGNED = "STREAMING-AWS4-HMAC-SHA256-PAYLOAD"

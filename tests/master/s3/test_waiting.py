@@ -12,8 +12,8 @@ from master.s3.gateway import Gateway
 from tests.cluster import eventually, quick_cluster
 from tests.master.s3.rig import MIB, Signed, all_asleep
 from tiger import AsyncClient
-from tiger.cluster.folder import Identity
 from tiger.wire.auth import Gate
+from tiger.wire.identity import Identity
 from tiger.wire.listener import Listener, listening
 
 SLEEPY = {

@@ -13,10 +13,12 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from tiger.client.blocking import Client
-from tiger.cluster.folder import Connection, Identity, create_folder
 from tiger.durable import exclusive
 from tiger.errors import TigerError
+from tiger.launcher.folder import create_folder
 from tiger.tables.site import load_site, site_path
+from tiger.wire.connection import Connection
+from tiger.wire.identity import Identity
 from tiger.wire.listener import SUPERVISED, Listener
 
 Backend = Literal["model", "real"]

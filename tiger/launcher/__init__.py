@@ -1,0 +1,1 @@
+"""Creates a cluster's folder, and runs its servers on this machine."""
