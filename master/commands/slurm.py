@@ -1,7 +1,7 @@
 """`tiger slurm`."""
 
 from master.engines.command import steering_command
-from master.engines.slurm import Slurm
+from master.engines.slurm.adapter import Slurm
 
 
 @steering_command

@@ -15,7 +15,7 @@ from tiger.site.model import Site
 
 
 @dataclass(frozen=True, eq=False)
-class Score:
+class ForecastScore:
     model: Model
     logs: Logs
     predicted_c: Floats
@@ -56,7 +56,7 @@ def score(
     *,
     network: bool = True,
     seed: int = 0,
-) -> Score:
+) -> ForecastScore:
     """`site` gives the hosts' positions. A `saved` model is scored in place of a new one."""
     neighbours = _neighbours(site, logs.hosts) if site else None
     features, change_c = examples(logs.reading_c, logs.load, neighbours)
@@ -72,7 +72,7 @@ def score(
     predicted_c = np.full_like(change_c, np.nan)
     steps = scored.any(axis=1)
     predicted_c[steps] = logs.reading_c[:-1][steps] + model.change_c(features[steps])
-    return Score(model, logs, np.where(scored, predicted_c, np.nan))
+    return ForecastScore(model, logs, np.where(scored, predicted_c, np.nan))
 
 
 def _neighbours(site: Site, hosts: list[str]) -> Neighbours:

@@ -13,6 +13,7 @@ import numpy as np
 from _measure import table
 
 from tiger.arrays import Floats
+from tiger.tables.profiles import profiles_for
 from tiger.tables.site import load_site
 from tiger.thermal.plant.controls import Fixed
 from tiger.thermal.plant.design import Design
@@ -24,7 +25,6 @@ from workloads.cooling.weather import Weather, read_weather
 from workloads.cooling.year import Year, run_year
 from workloads.jobs.reader import read_job_log
 from workloads.jobs.simulator import simulate_jobs
-from workloads.jobs.tables import profiles_for
 
 FEBRUARY, AUGUST = 1, 7
 

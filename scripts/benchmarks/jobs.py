@@ -12,13 +12,13 @@ import numpy as np
 from _measure import run_tiger, table, timed
 
 from tiger.scheduling.mixed.packing import greedy
-from tiger.scheduling.mixed.problem import Fleet, Tasks
+from tiger.scheduling.mixed.problem import CoreSet, TaskSet
 from tiger.scheduling.mixed.search import allocate
+from tiger.tables.profiles import read_profiles
 from tiger.tables.site import load_site
 from tiger.tables.table import write_table
 from workloads.jobs.reader import read_job_log
 from workloads.jobs.simulator import simulate_jobs
-from workloads.jobs.tables import read_profiles
 
 JOBS, CASES, SEEDS = 100_000, 30, 3
 SITE = """room = { rows = 2, racks_per_row = 5, nodes_per_rack = 5 }
@@ -33,9 +33,9 @@ def allocation(seed, busy):
     fastest_s = 600 * (2, 6, 24)[seed % 3] ** random.random((12, 1))
     run_s = fastest_s * [1.5, 2, 1] * random.uniform(1, 1.6, (12, 3))
     count = random.multinomial(300, np.full(12, 1 / 12))
-    tasks = Tasks(count, run_s, run_s * random.uniform(8, 35, (12, 3)))
+    tasks = TaskSet(count, run_s, run_s * random.uniform(8, 35, (12, 3)))
     busy_s = busy * random.uniform(-1_000, 1_800, 200).clip(0)
-    fleet = Fleet(np.repeat([0, 1, 2], [60, 60, 80]), busy_s, 30 * 122.0 + 15 * 200 + 10 * 137)
+    fleet = CoreSet(np.repeat([0, 1, 2], [60, 60, 80]), busy_s, 30 * 122.0 + 15 * 200 + 10 * 137)
     elapsed_s, solution = timed(allocate, tasks, fleet)
     return elapsed_s, solution.gap, solution.schedule.energy_j / greedy(tasks, fleet).energy_j
 

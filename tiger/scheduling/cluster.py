@@ -11,7 +11,7 @@ from tiger.scheduling.profiles import ALIKE, Costs, Profiles
 from tiger.site.model import Site
 
 
-class Job(NamedTuple):
+class ComputeJob(NamedTuple):
     number: int
     submit_s: float
     run_s: float
@@ -22,9 +22,9 @@ class Job(NamedTuple):
     kind: int = 0
 
 
-class Run(NamedTuple):
+class RunningJob(NamedTuple):
     end_s: float
-    job: Job
+    job: ComputeJob
     due_s: float
     """When the job's estimate runs out."""
     nodes: Ints
@@ -32,7 +32,7 @@ class Run(NamedTuple):
     """On each of `nodes`."""
 
 
-class Reading(NamedTuple):
+class NodeReadings(NamedTuple):
     """What sensors say at one time. Arrays have an entry a node."""
 
     time_s: float
@@ -43,7 +43,7 @@ class Reading(NamedTuple):
     """Since the last reading."""
 
 
-class Cluster:
+class ComputeCluster:
     """Arrays have an entry a node. Policies read them; only the driver starts and ends jobs."""
 
     def __init__(self, site: Site, profiles: Profiles = ALIKE) -> None:
@@ -55,10 +55,10 @@ class Cluster:
         self.idle_w = site.node_w(site.volumes["idle_w"])
         self.compute_w = np.zeros(len(self.cores))
         self.slowdown_max: list[float] = self.costs.slowdown[:, self.cores > 0].max(axis=1).tolist()
-        self.running: dict[int, Run] = {}
+        self.running: dict[int, RunningJob] = {}
         self.now_s = 0.0
 
-    def start(self, job: Job, cores: Ints) -> Run:
+    def start(self, job: ComputeJob, cores: Ints) -> RunningJob:
         """Give a job these cores of each node. It runs at the pace of the slowest."""
         nodes = cores.nonzero()[0]
         taken = cores[nodes]
@@ -66,14 +66,14 @@ class Cluster:
         if not slowdown:
             raise InputError(f"job {job.number + 1} needs {job.cores} cores, all of them free")
         end_s, due_s = self.now_s + job.run_s * slowdown, self.now_s + job.estimate_s * slowdown
-        run = self.running[job.number] = Run(end_s, job, due_s, nodes, taken)
+        run = self.running[job.number] = RunningJob(end_s, job, due_s, nodes, taken)
         self._occupy(run, 1)
         return run
 
-    def end(self, run: Run) -> None:
+    def end(self, run: RunningJob) -> None:
         self._occupy(self.running.pop(run.job.number), -1)
 
-    def _occupy(self, run: Run, sign: int) -> None:
+    def _occupy(self, run: RunningJob, sign: int) -> None:
         self.free_count -= sign * run.job.cores
         core_w = self.costs.core_w[run.job.kind]
         _occupy(self.free, self.compute_w, run.nodes, run.cores, core_w, sign)

@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from tiger.arrays import Bools, Floats, Ints
-from tiger.scheduling.cluster import Cluster, Job, Reading
+from tiger.scheduling.cluster import ComputeCluster, ComputeJob, NodeReadings
 from tiger.scheduling.fill import fill
 from tiger.scheduling.scheduler import Scheduler, Starts
 
@@ -24,7 +24,7 @@ class Grid(Scheduler):
 
     refusal = "too few hosts are available, or request that much work, even on an idle site"
 
-    def __init__(self, cluster: Cluster, rule: AvailabilityRule) -> None:
+    def __init__(self, cluster: ComputeCluster, rule: AvailabilityRule) -> None:
         super().__init__(cluster)
         self.reading_period_s = cluster.site.spec.sensors.period_s
         self._rule = rule
@@ -33,7 +33,7 @@ class Grid(Scheduler):
         self._requested_s: Floats = np.zeros(len(cluster.cores))
         self._turn = np.full(len(cluster.cores), len(cluster.cores) / cluster.grain)
 
-    def observe(self, reading: Reading) -> None:
+    def observe(self, reading: NodeReadings) -> None:
         self._rule.record(reading.inlet_c)
 
     def dispatch(self) -> Starts:
@@ -46,12 +46,12 @@ class Grid(Scheduler):
             self._hosts = self._hosts[np.argsort(cores[self._hosts], kind="stable")]
             yield job, cores
 
-    def place(self, job: Job) -> Ints | None:
+    def place(self, job: ComputeJob) -> Ints | None:
         cluster = self.cluster
         units = np.minimum(self._requested_s // self._work_s(job), cluster.free).astype(np.int64)
         position = np.argsort(self._hosts).astype(float)
         return fill(job.cores, units - units % cluster.grain, position, self._turn, cluster.grain)
 
-    def _work_s(self, job: Job) -> Floats:
+    def _work_s(self, job: ComputeJob) -> Floats:
         """The work that one unit adds to each host."""
         return np.asarray(max(job.run_s, 1.0) * self.cluster.costs.slowdown[job.kind])

@@ -5,9 +5,9 @@ import heapq
 import numpy as np
 
 from tiger.arrays import Floats, Ints
-from tiger.scheduling.cluster import Cluster, Job
+from tiger.scheduling.cluster import ComputeCluster, ComputeJob
 from tiger.scheduling.mixed.packing import greedy
-from tiger.scheduling.mixed.problem import Fleet, Tasks
+from tiger.scheduling.mixed.problem import CoreSet, TaskSet
 from tiger.scheduling.mixed.search import KINDS_MAX, allocate
 from tiger.scheduling.profiles import task_energy_j
 from tiger.scheduling.scheduler import Scheduler, Starts
@@ -22,7 +22,7 @@ class Milp(Scheduler):
     same objective. Bookings are kept, so the queue order and backfilling play no part.
     """
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ComputeCluster) -> None:
         super().__init__(cluster)
         nodes, costs = cluster.site.nodes, cluster.costs
         self._node = np.repeat(np.arange(len(nodes)), cluster.cores // cluster.grain)
@@ -37,11 +37,11 @@ class Milp(Scheduler):
         every = np.arange(len(self._node))
         self._choices = [*np.split(every, first[1:]), every][: None if len(first) > 1 else 1]
         self._free_s = np.zeros(len(every))
-        self._arrived: list[Job] = []
-        self._booked: list[tuple[float, int, Job, Ints]] = []
+        self._arrived: list[ComputeJob] = []
+        self._booked: list[tuple[float, int, ComputeJob, Ints]] = []
         self._bookings = 0
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: ComputeJob) -> None:
         self._arrived.append(job)
 
     def dispatch(self) -> Starts:
@@ -67,7 +67,7 @@ class Milp(Scheduler):
             self._book_set(narrow[at : at + _SET_MAX])
         self._arrived.clear()
 
-    def _book_set(self, jobs: list[Job]) -> None:
+    def _book_set(self, jobs: list[ComputeJob]) -> None:
         jobs.sort(key=lambda job: (job.run_s, job.kind))
         shapes, count = np.unique([(j.run_s, j.kind) for j in jobs], axis=0, return_counts=True)
         kind = shapes[:, 1].astype(int)
@@ -75,14 +75,14 @@ class Milp(Scheduler):
         # No set can use more of a model's slots than it has jobs, but the last to end counts.
         earliest = [self._earliest(slots, len(jobs)) for slots in self._choices]
         slots = np.unique(np.concatenate([*earliest, [self._free_s.argmax()]]))
-        fleet = Fleet(self._model[slots], self._free_s[slots] - self.cluster.now_s, self._idle_w)
-        tasks = Tasks(count, run_s, run_s * self._slot_w[kind])
+        fleet = CoreSet(self._model[slots], self._free_s[slots] - self.cluster.now_s, self._idle_w)
+        tasks = TaskSet(count, run_s, run_s * self._slot_w[kind])
         solvable = len(count) <= KINDS_MAX
         schedule = allocate(tasks, fleet).schedule if solvable else greedy(tasks, fleet)
         for job, slot in zip(jobs, slots[schedule.core, None], strict=True):
             self._book(job, slot)
 
-    def _cheapest(self, job: Job) -> Ints:
+    def _cheapest(self, job: ComputeJob) -> Ints:
         wanted, last_s = job.cores // self.cluster.grain, self._free_s.max()
 
         def added_j(slots: Ints) -> tuple[float, float]:
@@ -96,11 +96,11 @@ class Milp(Scheduler):
     def _earliest(self, slots: Ints, count: int) -> Ints:
         return slots[np.argsort(self._free_s[slots], kind="stable")[:count]]
 
-    def _times_s(self, job: Job, slots: Ints) -> tuple[float, float]:
+    def _times_s(self, job: ComputeJob, slots: Ints) -> tuple[float, float]:
         slowdown: Floats = self._slowdown[job.kind, self._model[slots]]
         return float(self._free_s[slots].max()), job.run_s * float(slowdown.max())
 
-    def _book(self, job: Job, slots: Ints) -> None:
+    def _book(self, job: ComputeJob, slots: Ints) -> None:
         start_s, run_s = self._times_s(job, slots)
         self._free_s[slots] = start_s + run_s
         self._bookings += 1

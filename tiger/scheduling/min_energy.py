@@ -4,7 +4,7 @@ import numpy as np
 
 from tiger.arrays import Bools, Floats, Ints
 from tiger.placement.room import Options, optimise
-from tiger.scheduling.cluster import Cluster, Job
+from tiger.scheduling.cluster import ComputeCluster, ComputeJob
 from tiger.scheduling.fill import fill
 from tiger.scheduling.scheduler import Scheduler
 
@@ -19,7 +19,7 @@ class MinEnergy(Scheduler):
     The second matters because jobs never move, and outlive the load at which they were placed.
     """
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ComputeCluster) -> None:
         super().__init__(cluster)
         costs, computes = cluster.costs, cluster.cores > 0
         share, price = _optima(cluster)
@@ -34,7 +34,7 @@ class MinEnergy(Scheduler):
         ]
         """For each kind, fastest first: a slowdown, and the nodes that can keep that pace."""
 
-    def place(self, job: Job) -> Ints | None:
+    def place(self, job: ComputeJob) -> Ints | None:
         cluster, paces = self.cluster, self._paces[job.kind]
         busy = cluster.core_count - cluster.free_count + job.cores
         spare = self._spare[(busy * _LOAD_LEVELS - 1) // cluster.core_count]
@@ -54,7 +54,7 @@ class MinEnergy(Scheduler):
                 return None
         return cores
 
-    def _free_within(self, job: Job, nodes: Bools, wait_s: float) -> bool:
+    def _free_within(self, job: ComputeJob, nodes: Bools, wait_s: float) -> bool:
         """Whether, by the estimates, these nodes will have the job's cores after that wait."""
         cluster = self.cluster
         if cluster.cores @ nodes < job.cores:
@@ -64,7 +64,7 @@ class MinEnergy(Scheduler):
         return bool(cluster.free @ nodes + freed >= job.cores)
 
 
-def _optima(cluster: Cluster) -> tuple[Floats, Floats]:
+def _optima(cluster: ComputeCluster) -> tuple[Floats, Floats]:
     """Each node's best busy cores at each load, and the mean cost of its watt with cooling."""
     costs, nodes = cluster.costs, np.arange(len(cluster.cores))
     core_w = costs.core_w.mean(axis=0)

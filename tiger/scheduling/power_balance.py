@@ -3,7 +3,7 @@
 import numpy as np
 
 from tiger.arrays import Floats, Ints
-from tiger.scheduling.cluster import Cluster, Job
+from tiger.scheduling.cluster import ComputeCluster, ComputeJob
 from tiger.scheduling.fill import fill
 from tiger.scheduling.scheduler import Scheduler, Starts
 
@@ -11,7 +11,7 @@ from tiger.scheduling.scheduler import Scheduler, Starts
 class PowerBalance(Scheduler):
     """A job fills the cooler whose running work is nearest its own, then the next."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ComputeCluster) -> None:
         super().__init__(cluster)
         site, costs = cluster.site, cluster.costs
         self._cooler = site.nodes.rack // site.spec.plant.racks_per_cooler
@@ -27,15 +27,15 @@ class PowerBalance(Scheduler):
             columns = np.broadcast_arrays(run.nodes, run.cores, job.kind, run.end_s)
             self._shares[job.number] = np.column_stack(columns)
 
-    def ended(self, job: Job) -> None:
+    def ended(self, job: ComputeJob) -> None:
         super().ended(job)
         del self._shares[job.number]
 
-    def place(self, job: Job) -> Ints | None:
+    def place(self, job: ComputeJob) -> Ints | None:
         cluster, distance = self.cluster, self._distance(job)
         return fill(job.cores, cluster.free, distance[self._cooler], self._step, cluster.grain)
 
-    def _distance(self, job: Job) -> Floats:
+    def _distance(self, job: ComputeJob) -> Floats:
         """Equations 7 and 8, for each cooler."""
         shares = np.concatenate([np.empty((0, 4)), *self._shares.values()])
         node, cores, kind = shares[:, :3].T.astype(int)

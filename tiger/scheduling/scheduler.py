@@ -10,10 +10,10 @@ import numpy as np
 from sortedcontainers import SortedKeyList
 
 from tiger.arrays import Ints
-from tiger.scheduling.cluster import Cluster, Job, Reading
+from tiger.scheduling.cluster import ComputeCluster, ComputeJob, NodeReadings
 from tiger.scheduling.fill import fill
 
-Starts = Iterator[tuple[Job, Ints]]
+Starts = Iterator[tuple[ComputeJob, Ints]]
 """Jobs with their cores on each node. The driver starts each before it asks for the next."""
 
 
@@ -24,32 +24,32 @@ class Scheduler:
     """How often `observe` is called."""
     refusal = "the policy finds it no cores, even on an idle site"
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ComputeCluster) -> None:
         self.cluster, self.settings = cluster, cluster.site.spec.jobs
         self._lines: dict[int, SortedKeyList] = defaultdict(lambda: SortedKeyList(key=self.rank))
         """Waiting jobs in order: a line for each user if the order is fair, and otherwise one."""
-        self._heads: dict[int, tuple[int, tuple[float, ...], Job]] = {}
+        self._heads: dict[int, tuple[int, tuple[float, ...], ComputeJob]] = {}
         """For each line, the cores that it holds, and its first job with that job's rank."""
         self._held: Counter[int] = Counter()
         self._core_share = 1 / np.maximum(cluster.cores, 1)
 
-    def place(self, job: Job) -> Ints | None:
+    def place(self, job: ComputeJob) -> Ints | None:
         """The cores to take on each node, or None to wait. It must change nothing."""
         cluster, share = self.cluster, self._core_share
         load = (cluster.cores - cluster.free) * share
         return fill(job.cores, cluster.free, load, share, cluster.grain)
 
-    def rank(self, job: Job) -> tuple[float, ...]:
+    def rank(self, job: ComputeJob) -> tuple[float, ...]:
         return (job.number,)
 
-    def observe(self, reading: Reading) -> None:
+    def observe(self, reading: NodeReadings) -> None:
         """Take the next reading. Readings come in order, and before any later `dispatch`."""
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: ComputeJob) -> None:
         self._lines[self._line(job)].add(job)
         self._update(job)
 
-    def ended(self, job: Job) -> None:
+    def ended(self, job: ComputeJob) -> None:
         self._update(job, -job.cores)
 
     def dispatch(self) -> Starts:
@@ -62,18 +62,18 @@ class Scheduler:
             self.withdraw(job, job.cores)
             yield job, cores
 
-    def first(self) -> Job:
+    def first(self) -> ComputeJob:
         return min(self._heads.values())[-1]
 
-    def withdraw(self, job: Job, cores: int = 0) -> None:
+    def withdraw(self, job: ComputeJob, cores: int = 0) -> None:
         """Take a job out of the queue, to run on that many cores or to be refused."""
         self._lines[self._line(job)].remove(job)
         self._update(job, cores)
 
-    def _line(self, job: Job) -> int:
+    def _line(self, job: ComputeJob) -> int:
         return job.user if self.settings.order == "fair" else -1
 
-    def _update(self, job: Job, taken: int = 0) -> None:
+    def _update(self, job: ComputeJob, taken: int = 0) -> None:
         line = self._line(job)
         self._held[line] += taken
         if jobs := self._lines[line]:
@@ -81,7 +81,7 @@ class Scheduler:
         else:
             self._heads.pop(line, None)
 
-    def _backfill(self, first: Job) -> Starts:
+    def _backfill(self, first: ComputeJob) -> Starts:
         """EASY backfilling: a later job starts if, by the estimates, `first` is not delayed."""
         cluster, (reserved_s, spare) = self.cluster, self._reservation(first)
         lines = (self._lines[self._line(job)] for *_, job in sorted(self._heads.values()))
@@ -95,7 +95,7 @@ class Scheduler:
                 self.withdraw(job, job.cores)
                 yield job, cores
 
-    def _reservation(self, job: Job) -> tuple[float, int]:
+    def _reservation(self, job: ComputeJob) -> tuple[float, int]:
         """When the job will have its cores at the latest, and how many more are free by then."""
         time_s, free = self.cluster.now_s, self.cluster.free_count
         for run in sorted(self.cluster.running.values(), key=attrgetter("due_s")):

@@ -4,7 +4,7 @@ import numpy as np
 
 from tiger.arrays import Ints
 from tiger.scheduling.capacity import capacity, weights
-from tiger.scheduling.cluster import Cluster, Job
+from tiger.scheduling.cluster import ComputeCluster, ComputeJob
 from tiger.scheduling.fill import fill
 from tiger.scheduling.scheduler import Scheduler
 
@@ -15,7 +15,7 @@ _SLOTS_MIN = 1e-9
 class Tash(Scheduler):
     """Each core goes to the node with the most left of its reduced capacity."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ComputeCluster) -> None:
         super().__init__(cluster)
         computes, offered = cluster.cores > 0, np.zeros(len(cluster.cores))
         offered[computes] = capacity(
@@ -23,7 +23,7 @@ class Tash(Scheduler):
         )
         self._withheld, self._step = cluster.cores - offered, np.ones(len(offered))
 
-    def place(self, job: Job) -> Ints | None:
+    def place(self, job: ComputeJob) -> Ints | None:
         free = self.cluster.free
         return fill(job.cores, free, self._withheld - free, self._step, self.cluster.grain)
 
@@ -31,13 +31,13 @@ class Tash(Scheduler):
 class THadoop(Scheduler):
     """Each node's slots are the cluster's load factor times its cores, times its weight."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ComputeCluster) -> None:
         super().__init__(cluster)
         computes, slots = cluster.cores > 0, cluster.cores.astype(float)
         slots[computes] *= weights(cluster.site.recirculated_share[computes])
         self._step = 1 / np.maximum(slots, _SLOTS_MIN)
 
-    def place(self, job: Job) -> Ints | None:
+    def place(self, job: ComputeJob) -> Ints | None:
         cluster = self.cluster
         load_factor = (cluster.cores - cluster.free + cluster.grain) * self._step
         return fill(job.cores, cluster.free, load_factor, self._step, cluster.grain)

@@ -65,12 +65,12 @@ def jobs(
 
     Example: tiger jobs compute curie.swf.gz --scale --utilization 0.5 --policy fcfs tash
     """
+    from monitor.job_policies import load_scheduler
+    from tiger.tables.profiles import profiles_for
     from tiger.tables.site import load_site
     from workloads.jobs import report as reports
-    from workloads.jobs.policies import load_scheduler
     from workloads.jobs.reader import read_job_log
     from workloads.jobs.simulator import simulate_jobs
-    from workloads.jobs.tables import profiles_for
 
     names = list(dict.fromkeys(policy or ["fcfs", "min-energy"]))
     for name in names:

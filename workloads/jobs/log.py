@@ -8,7 +8,7 @@ import numpy as np
 
 from tiger.arrays import Floats, Ints
 from tiger.errors import InputError, unknown
-from tiger.scheduling.cluster import Job, grain_of
+from tiger.scheduling.cluster import ComputeJob, grain_of
 from tiger.scheduling.profiles import ALIKE, Profiles
 from tiger.site.model import Site
 
@@ -61,7 +61,7 @@ class JobLog:
             self, cores=cores, submit_s=submit_s * (1 if time_scale is None else time_scale)
         )
 
-    def jobs(self, profiles: Profiles, grain: int, seed: int) -> list[Job]:
+    def jobs(self, profiles: Profiles, grain: int, seed: int) -> list[ComputeJob]:
         columns = (
             np.arange(len(self.cores)),
             np.subtract(self.submit_s, self.submit_s[0], dtype=float),
@@ -71,7 +71,9 @@ class JobLog:
             0 * self.cores if self.user is None else self.user,
             self._kinds(profiles, seed),
         )
-        return list(map(Job._make, zip(*(column.tolist() for column in columns), strict=True)))
+        return list(
+            map(ComputeJob._make, zip(*(column.tolist() for column in columns), strict=True))
+        )
 
     def _kinds(self, profiles: Profiles, seed: int) -> Ints:
         drawn = np.random.default_rng(seed).integers(len(profiles.kinds), size=len(self.cores))

@@ -8,7 +8,7 @@ import numpy as np
 from numba import njit
 
 from tiger.arrays import Bools, Floats, Ints
-from tiger.scheduling.cluster import Cluster, Reading
+from tiger.scheduling.cluster import ComputeCluster, NodeReadings
 from tiger.thermal.cooling import cool
 
 _CELLS_MAX = 1 << 18
@@ -25,7 +25,7 @@ MEANS = (
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
+class RoomSeries:
     """Means over steps of time from the first submission. The last step may be short."""
 
     time_s: Floats
@@ -42,15 +42,15 @@ class Series:
         return self.integral(name) / float(self.length_s.sum())
 
 
-class Room:
+class RoomTracker:
     """Loads are only noted as they come, and cooled many at a time."""
 
     def __init__(
         self,
-        cluster: Cluster,
+        cluster: ComputeCluster,
         step_s: float,
         reading_period_s: float = inf,
-        observe: Callable[[Reading], None] = lambda reading: None,
+        observe: Callable[[NodeReadings], None] = lambda reading: None,
     ) -> None:
         self._cluster, self._step_s = cluster, step_s
         self._period_s, self._observe = reading_period_s, observe
@@ -70,7 +70,7 @@ class Room:
         self._unread_j = np.zeros(nodes)
         self._steps: list[Floats] = []
         """For each step, its seconds and the integrals of `MEANS` and of each node's watts."""
-        observe(Reading(0.0, inlet_c, self._node_c.copy(), *np.zeros((2, nodes))))
+        observe(NodeReadings(0.0, inlet_c, self._node_c.copy(), *np.zeros((2, nodes))))
 
     def hold_until(self, time_s: float) -> None:
         """The cluster's present load lasts until then."""
@@ -96,13 +96,15 @@ class Room:
             rows = np.searchsorted(times_s, part_s[:-1], side="right") - 1
             self._advance(part_s, rows, np.isin(part_s[1:], readings_s))
 
-    def series(self) -> Series:
+    def series(self) -> RoomSeries:
         self.settle()
         sums = np.array(self._steps)
         means = sums[:, 1:] / sums[:, :1]
         node_w = means[:, len(MEANS) :]
         named = {"it_w": node_w.sum(axis=1), **dict(zip(MEANS, means.T, strict=False))}
-        return Series(np.arange(len(sums), dtype=float) * self._step_s, sums[:, 0], node_w, named)
+        return RoomSeries(
+            np.arange(len(sums), dtype=float) * self._step_s, sums[:, 0], node_w, named
+        )
 
     def _advance(self, edges_s: Floats, rows: Ints, read: Bools) -> None:
         """Pass through spans in each of which the load, given by its row, is steady."""
@@ -130,7 +132,7 @@ class Room:
             for at in np.flatnonzero(read):
                 mean_w, read_j = (used_j[at] - read_j) / self._period_s, used_j[at]
                 self._observe(
-                    Reading(edges_s[at + 1], inlet_c[at], end_c[at], compute_w[at], mean_w)
+                    NodeReadings(edges_s[at + 1], inlet_c[at], end_c[at], compute_w[at], mean_w)
                 )
             self._unread_j = used_j[-1] - read_j
 

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from monitor.job_policies import JobPolicy, load_scheduler
 from tiger.arrays import Floats
 from tiger.errors import InputError
 from tiger.progress import Progress, unwatched
-from tiger.scheduling.cluster import Cluster, Job, Run
+from tiger.scheduling.cluster import ComputeCluster, ComputeJob, RunningJob
 from tiger.scheduling.profiles import ALIKE, Profiles
 from tiger.scheduling.scheduler import Scheduler
 from tiger.site.model import Site
 from tiger.units import DAY_S, HOUR_S, YEAR_S
 from workloads.jobs.log import JobLog
-from workloads.jobs.policies import JobPolicy, load_scheduler
-from workloads.jobs.room import Room, Series
+from workloads.jobs.room import RoomSeries, RoomTracker
 
 TOO_WIDE = "it needs more cores than the site has"
 SPAN_MAX_S = 30 * YEAR_S
@@ -35,7 +35,7 @@ class JobsResult:
     start_s: Floats
     end_s: Floats
     refused: Counter[str]
-    series: Series
+    series: RoomSeries
     peak_inlet_c: Floats
     """For each node."""
     peak_node_c: float
@@ -74,7 +74,7 @@ def simulate_jobs(
     progress: Progress = unwatched,
 ) -> JobsResult:
     """Run or refuse every job. `seed` draws the kinds that the log lacks."""
-    cluster = Cluster(site, profiles)
+    cluster = ComputeCluster(site, profiles)
     jobs = log.jobs(profiles, cluster.grain, seed)
     work_s = sum(job.run_s * job.cores for job in jobs if job.cores <= cluster.core_count)
     span_s = max(work_s / cluster.core_count, *(job.submit_s + job.run_s for job in jobs))
@@ -85,20 +85,20 @@ def simulate_jobs(
     if step_s and span_s / step_s * len(cluster.cores) > _SERIES_CELLS_MAX:
         raise InputError(f"steps of {step_s:g} s are too many for this log; take longer ones")
     step_s = step_s or next((step for step in (10, 60, 600) if span_s < 1_000 * step), HOUR_S)
-    result = _Replay(cluster, load_scheduler(policy)(cluster), jobs, step_s).run(progress)
+    result = LogReplay(cluster, load_scheduler(policy)(cluster), jobs, step_s).run(progress)
     result.refused.update(log.skipped)
     return result
 
 
-class _Replay:
+class LogReplay:
     def __init__(
-        self, cluster: Cluster, scheduler: Scheduler, jobs: list[Job], step_s: float
+        self, cluster: ComputeCluster, scheduler: Scheduler, jobs: list[ComputeJob], step_s: float
     ) -> None:
         self.cluster, self.scheduler, self.jobs = cluster, scheduler, jobs
         self.period_s = scheduler.reading_period_s
-        self.room = Room(cluster, step_s, self.period_s, scheduler.observe)
+        self.room = RoomTracker(cluster, step_s, self.period_s, scheduler.observe)
         self.coming = jobs[::-1]
-        self.ends: list[Run] = []
+        self.ends: list[RunningJob] = []
         self.waiting = 0
         self.reading_s = self.period_s
         self.idle_since_s = 0.0
@@ -168,7 +168,7 @@ class _Replay:
             self.refused[self.scheduler.refusal] += 1
             self.waiting -= 1
 
-    def _hopeless(self, job: Job) -> bool:
+    def _hopeless(self, job: ComputeJob) -> bool:
         """Whether a job that an idle site does not start never will."""
         if self.period_s == inf:
             return True

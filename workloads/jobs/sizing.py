@@ -11,7 +11,7 @@ import numpy as np
 from tiger.arrays import Ints
 from tiger.errors import FullError, InputError, unknown
 from tiger.progress import Progress, unwatched
-from tiger.scheduling.mixed.problem import Fleet, Market, Solution, Tasks
+from tiger.scheduling.mixed.problem import CoreSet, MachinesForSale, Solution, TaskSet
 from tiger.scheduling.mixed.search import GAP, KINDS_MAX, purchase
 from tiger.scheduling.profiles import Profiles, task_energy_j
 from workloads.jobs.tables import Machines
@@ -65,14 +65,14 @@ def size_fleet(
     run_s = profiles.run_s[:, columns]
     energy_j = task_energy_j(machines.airflow_m3_s, profiles.rise_c[:, columns], run_s)
     count = _counts(profiles, tasks)
-    work = Tasks(count[count > 0], run_s[count > 0], energy_j[count > 0])
+    work = TaskSet(count[count > 0], run_s[count > 0], energy_j[count > 0])
     if len(work.count) > KINDS_MAX:
         raise InputError(f"the tasks are of {len(work.count)} kinds; merge them into {KINDS_MAX}")
     if (left_u := space_u - machines.size_u @ machines.owned) < 0:
         raise InputError(f"the machines that are owned take more than {space_u:g} U")
     terms = machines.cores, machines.idle_w, machines.price, machines.size_u, machines.stock
-    market = Market(*terms, budget=budget, space_u=float(left_u))
-    owned = market.added_to(Fleet(np.zeros(0, np.int64), np.zeros(0), 0.0), machines.owned)
+    market = MachinesForSale(*terms, budget=budget, space_u=float(left_u))
+    owned = market.added_to(CoreSet(np.zeros(0, np.int64), np.zeros(0), 0.0), machines.owned)
     mixed, single = purchase(work, owned, market, deadline_s, gap), {}
     for model, name in enumerate(machines.names):
         progress((model + 1) / (len(columns) + 1))

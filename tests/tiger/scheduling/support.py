@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tiger.scheduling.cluster import Cluster, Job
+from tiger.scheduling.cluster import ComputeCluster, ComputeJob
 from tiger.scheduling.profiles import ALIKE, Profiles
 from tiger.site.model import Site
 from tiger.site.spec import SiteSpec
@@ -39,7 +39,7 @@ def profiles_of(machines=("m",), **kinds):
 
 
 def job(number, cores, run_s=100.0, kind=0, submit_s=0.0):
-    return Job(number, submit_s, run_s, cores, run_s, 0, kind)
+    return ComputeJob(number, submit_s, run_s, cores, run_s, 0, kind)
 
 
 def started(scheduler, *jobs):
@@ -54,4 +54,4 @@ def started(scheduler, *jobs):
 
 
 def scheduler_on(site, policy, *args, profiles=ALIKE):
-    return policy(Cluster(site, profiles), *args)
+    return policy(ComputeCluster(site, profiles), *args)

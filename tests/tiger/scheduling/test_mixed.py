@@ -8,17 +8,17 @@ import pytest
 
 from tiger.errors import FullError
 from tiger.scheduling.mixed.packing import greedy
-from tiger.scheduling.mixed.problem import Fleet, Market, Tasks
+from tiger.scheduling.mixed.problem import CoreSet, MachinesForSale, TaskSet
 from tiger.scheduling.mixed.search import allocate, purchase
 
 EXACT = 1e-6
-NO_FLEET = Fleet(np.zeros(0, int), np.zeros(0), 0.0)
+NO_FLEET = CoreSet(np.zeros(0, int), np.zeros(0), 0.0)
 
 
 def random_tasks(random, tasks, kinds, models, longest_s=3_600):
     run_s = random.uniform(600, longest_s, (kinds, models))
     count = random.multinomial(tasks, np.full(kinds, 1 / kinds))
-    return Tasks(count, run_s, run_s * random.uniform(5, 60, run_s.shape))
+    return TaskSet(count, run_s, run_s * random.uniform(5, 60, run_s.shape))
 
 
 def scores(tasks, fleet, cores):
@@ -43,7 +43,7 @@ def test_allocation_matches_brute_force(seed):
     random = np.random.default_rng(seed)
     tasks = random_tasks(random, 6, 3, 3)
     busy_s = seed % 2 * random.uniform(0, 2_000, 4)
-    fleet = Fleet(random.integers(3, size=4), busy_s, random.uniform(0, 300))
+    fleet = CoreSet(random.integers(3, size=4), busy_s, random.uniform(0, 300))
     solution = allocate(tasks, fleet, EXACT)
     best_j = brute_force_j(tasks, fleet)
     assert scores(tasks, fleet, solution.schedule.core[None])[0] == pytest.approx(best_j)
@@ -56,7 +56,7 @@ def test_purchase_matches_brute_force(seed):
     random = np.random.default_rng(seed)
     tasks, deadline_s = random_tasks(random, 5, 3, 2), [inf, 7_000, 4_000, 3_000][seed % 4]
     terms = random.uniform(5, 60, 2), random.uniform(1, 3, 2), np.array([1.0, 2])
-    market = Market(np.array([1, 2]), *terms, np.array([3, 2]), budget=6, space_u=5)
+    market = MachinesForSale(np.array([1, 2]), *terms, np.array([3, 2]), budget=6, space_u=5)
     owned = market.added_to(NO_FLEET, np.array([seed % 3 == 0, 0]))
     allowed = [
         n for n in product(range(4), range(3)) if market.price @ n <= 6 and n[0] + 2 * n[1] <= 5
@@ -78,7 +78,7 @@ def test_purchase_matches_brute_force(seed):
 @pytest.mark.parametrize("seed", range(6))
 def test_three_hundred_tasks_come_within_one_percent(seed):
     tasks = random_tasks(np.random.default_rng(seed), 300, 12, 3, [1_800, 14_400][seed % 2])
-    solution = allocate(tasks, Fleet(np.arange(200) % 3, np.zeros(200), 8_000.0))
+    solution = allocate(tasks, CoreSet(np.arange(200) % 3, np.zeros(200), 8_000.0))
     assert solution.gap <= 0.01
 
 
@@ -86,5 +86,5 @@ def test_three_hundred_tasks_come_within_one_percent(seed):
 def test_busy_cores_do_better_than_greedy(seed):
     random = np.random.default_rng(seed)
     tasks = random_tasks(random, 300, 12, 3)
-    fleet = Fleet(np.arange(200) % 3, random.uniform(-1_000, 2_000, 200).clip(0), 8_000.0)
+    fleet = CoreSet(np.arange(200) % 3, random.uniform(-1_000, 2_000, 200).clip(0), 8_000.0)
     assert allocate(tasks, fleet).schedule.energy_j < greedy(tasks, fleet).energy_j

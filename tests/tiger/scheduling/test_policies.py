@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from monitor.availability import Availability
 from tests.tiger.scheduling.support import job, profiles_of, scheduler_on, site_of, started
 from tiger.scheduling.capacity import capacity, weights
-from tiger.scheduling.cluster import Reading
+from tiger.scheduling.cluster import NodeReadings
 from tiger.scheduling.fill import fill
 from tiger.scheduling.grid import Grid
 from tiger.scheduling.milp import Milp
@@ -20,7 +20,7 @@ from tiger.scheduling.tash import Tash, THadoop
 
 
 def reading(time_s=0.0, inlet_c=(20, 20, 20), temperature_c=(40, 40, 40)):
-    return Reading(
+    return NodeReadings(
         time_s, np.array(inlet_c, float), np.array(temperature_c, float), *np.zeros((2, 3))
     )
 

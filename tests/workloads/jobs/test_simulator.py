@@ -5,17 +5,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from monitor.job_policies import BUILT_IN
 from tests.support import shared
 from tests.tiger.scheduling.support import log_of, profiles_of, site_of
 from tiger.errors import InputError
-from tiger.scheduling.cluster import Cluster
+from tiger.scheduling.cluster import ComputeCluster
 from tiger.scheduling.profiles import Costs
+from tiger.tables.profiles import read_profiles
 from tiger.tables.site import load_site
-from workloads.jobs.policies import BUILT_IN
 from workloads.jobs.reader import read_job_log
-from workloads.jobs.room import Room
+from workloads.jobs.room import RoomTracker
 from workloads.jobs.simulator import TOO_WIDE, simulate_jobs
-from workloads.jobs.tables import read_profiles
 
 LOGS = [
     "CEA-Curie-sample-10k.swf.gz",
@@ -52,8 +52,8 @@ def test_energy_and_temperature_by_hand():
 
 def test_readings_do_not_depend_on_when_the_room_is_settled():
     for settle in (False, True):
-        cluster, readings = Cluster(site_of(nodes=1)), []
-        room = Room(cluster, 70, 100, readings.append)
+        cluster, readings = ComputeCluster(site_of(nodes=1)), []
+        room = RoomTracker(cluster, 70, 100, readings.append)
         for until_s, watts in [(30, 40), (150, 0), (200, 20)]:
             cluster.compute_w[:] = watts
             room.hold_until(until_s)

@@ -4,21 +4,21 @@ import numpy as np
 from numba import njit
 
 from tiger.arrays import Floats, Ints
-from tiger.scheduling.mixed.problem import Fleet, Schedule, Tasks
+from tiger.scheduling.mixed.problem import Allocation, CoreSet, TaskSet
 
 _PASSES_MAX = 30
 _NOISE = 1e-6
 
 
-def greedy(tasks: Tasks, fleet: Fleet) -> Schedule:
+def greedy(tasks: TaskSet, fleet: CoreSet) -> Allocation:
     """Longest task first, each to the core where it adds the least energy."""
     run_s, energy_j = tasks.run_s[tasks.kind], tasks.energy_j[tasks.kind]
     order = np.argsort(-run_s.min(axis=1), kind="stable")
     core = _greedy(order, run_s, energy_j, fleet.model, fleet.busy_s.copy(), fleet.idle_w)
-    return Schedule.of(tasks, fleet, core)
+    return Allocation.of(tasks, fleet, core)
 
 
-def improved(tasks: Tasks, fleet: Fleet, start: Ints, horizon_s: float) -> Schedule:
+def improved(tasks: TaskSet, fleet: CoreSet, start: Ints, horizon_s: float) -> Allocation:
     """Move and swap tasks, first to end by `horizon_s` and then to save energy."""
     run_s, energy_j = tasks.run_s[tasks.kind], tasks.energy_j[tasks.kind]
     core = start.copy()
@@ -28,7 +28,7 @@ def improved(tasks: Tasks, fleet: Fleet, start: Ints, horizon_s: float) -> Sched
         state = core, late_s, run_s, energy_j, fleet.model
         if not _move(*state) + _swap(*state):
             break
-    return Schedule.of(tasks, fleet, core)
+    return Allocation.of(tasks, fleet, core)
 
 
 @njit(cache=True)

@@ -9,7 +9,7 @@ from tiger.arrays import Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)
-class Tasks:
+class TaskSet:
     """Tasks of one core each. The tables have a row a kind and a column a machine model."""
 
     count: Ints
@@ -24,7 +24,7 @@ class Tasks:
 
 
 @dataclass(frozen=True, eq=False)
-class Fleet:
+class CoreSet:
     """The cores at hand, one entry a core."""
 
     model: Ints
@@ -35,7 +35,7 @@ class Fleet:
 
 
 @dataclass(frozen=True, eq=False)
-class Market:
+class MachinesForSale:
     """The machines for sale, one entry a model."""
 
     cores: Ints
@@ -47,14 +47,14 @@ class Market:
     space_u: float = inf
 
     @staticmethod
-    def closed(models: int) -> "Market":
+    def closed(models: int) -> "MachinesForSale":
         none, nothing = np.zeros(models, np.int64), np.zeros(models)
-        return Market(none, nothing, nothing, nothing, none)
+        return MachinesForSale(none, nothing, nothing, nothing, none)
 
-    def added_to(self, fleet: Fleet, bought: Ints) -> Fleet:
+    def added_to(self, fleet: CoreSet, bought: Ints) -> CoreSet:
         """The fleet with these machines, whose cores come last."""
         model = np.repeat(np.arange(len(bought)), bought * self.cores)
-        return Fleet(
+        return CoreSet(
             np.concatenate([fleet.model, model]),
             np.concatenate([fleet.busy_s, np.zeros(len(model))]),
             fleet.idle_w + float(self.idle_w @ bought),
@@ -62,7 +62,7 @@ class Market:
 
 
 @dataclass(frozen=True, eq=False)
-class Schedule:
+class Allocation:
     core: Ints
     """For each task."""
     makespan_s: float
@@ -70,17 +70,17 @@ class Schedule:
     """Of the tasks, and of every machine idling until the last task ends."""
 
     @staticmethod
-    def of(tasks: Tasks, fleet: Fleet, core: Ints) -> "Schedule":
+    def of(tasks: TaskSet, fleet: CoreSet, core: Ints) -> "Allocation":
         cell = tasks.kind, fleet.model[core]
         load_s = fleet.busy_s + np.bincount(core, tasks.run_s[cell], len(fleet.model))
         makespan_s = float(load_s.max())
         energy_j = float(tasks.energy_j[cell].sum()) + fleet.idle_w * makespan_s
-        return Schedule(core, makespan_s, energy_j)
+        return Allocation(core, makespan_s, energy_j)
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    schedule: Schedule
+    schedule: Allocation
     bought: Ints
     bound_j: float
     """No schedule takes less energy than this."""

@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, milp
 
 from tiger.arrays import Floats, Ints
-from tiger.scheduling.mixed.problem import Fleet, Market, Tasks
+from tiger.scheduling.mixed.problem import CoreSet, MachinesForSale, TaskSet
 
 _POOLS_A_MODEL = 4
 _BRANCHES_MAX = 50
@@ -21,7 +21,7 @@ _INFEASIBLE = 2
 
 
 @dataclass(frozen=True, eq=False)
-class Pool:
+class CorePool:
     """Cores of one model that come free at about the same time."""
 
     model: int
@@ -33,7 +33,7 @@ class Pool:
 
 
 @dataclass(frozen=True, eq=False)
-class Sketch:
+class PoolLoads:
     makespan_s: float
     bought: Ints
     tasks: Floats
@@ -44,7 +44,7 @@ class Sketch:
     """For each pool, the cores that run each combination."""
 
 
-def pools_of(fleet: Fleet, market: Market) -> list[Pool]:
+def pools_of(fleet: CoreSet, market: MachinesForSale) -> list[CorePool]:
     pools = []
     for model, stock in enumerate(market.stock):
         cores = np.flatnonzero(fleet.model == model)
@@ -53,7 +53,7 @@ def pools_of(fleet: Fleet, market: Market) -> list[Pool]:
         firsts_s = [part[0] for part in np.array_split(times_s, _POOLS_A_MODEL) if len(part)]
         pool = np.searchsorted(firsts_s, busy_s, side="right") - 1
         pools += [
-            Pool(model, cores[pool == at], first_s, bool(stock) and at == 0)
+            CorePool(model, cores[pool == at], first_s, bool(stock) and at == 0)
             for at, first_s in enumerate(firsts_s)
         ]
     return pools
@@ -83,15 +83,15 @@ class Programme:
     """The columns are: the makespan; for each model, the machines bought; their machine-seconds,
     which stand for the product of those two; tasks by pool and kind; and cores by combination."""
 
-    tasks: Tasks
-    fleet: Fleet
-    market: Market
-    pools: list[Pool]
+    tasks: TaskSet
+    fleet: CoreSet
+    market: MachinesForSale
+    pools: list[CorePool]
     combinations_max: int
 
     def solve(
         self, from_s: float, to_s: float, whole: bool, gap: float
-    ) -> tuple[float, Sketch | None]:
+    ) -> tuple[float, PoolLoads | None]:
         """The bound, and any sketch found. Unless `whole`, tasks and cores may be fractions."""
         tasks, market, models = self.tasks, self.market, len(self.market.stock)
         most, model = self.combinations_max // len(self.pools), [pool.model for pool in self.pools]
@@ -119,7 +119,7 @@ class Programme:
         if result.x is None:
             return np.inf if result.status == _INFEASIBLE else 0.0, None
         found = np.maximum(result.x, 0)
-        return result.mip_dual_bound or result.fun, Sketch(
+        return result.mip_dual_bound or result.fun, PoolLoads(
             makespan_s=found[0] * to_s,
             bought=np.rint(found[bought]).astype(np.int64),
             tasks=found[placed].reshape(len(model), -1),

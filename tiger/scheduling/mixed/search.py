@@ -8,8 +8,8 @@ import numpy as np
 from tiger.arrays import Ints
 from tiger.errors import FullError
 from tiger.scheduling.mixed.packing import greedy, improved
-from tiger.scheduling.mixed.problem import Fleet, Market, Schedule, Solution, Tasks
-from tiger.scheduling.mixed.programme import Programme, Sketch, pools_of
+from tiger.scheduling.mixed.problem import Allocation, CoreSet, MachinesForSale, Solution, TaskSet
+from tiger.scheduling.mixed.programme import PoolLoads, Programme, pools_of
 
 GAP = 0.01
 KINDS_MAX = 50
@@ -20,9 +20,9 @@ _WHOLE_SOLVES_MAX = 3
 _FEW_COMBINATIONS, _MANY_COMBINATIONS = 1_500, 30_000
 
 
-def allocate(tasks: Tasks, fleet: Fleet, gap: float = GAP) -> Solution:
+def allocate(tasks: TaskSet, fleet: CoreSet, gap: float = GAP) -> Solution:
     """Section V-B: the cores on which tasks take the least energy. Never worse than `greedy`."""
-    search = _Search(tasks, fleet, Market.closed(tasks.run_s.shape[1]), inf, gap)
+    search = _Search(tasks, fleet, MachinesForSale.closed(tasks.run_s.shape[1]), inf, gap)
     solution = search.run(_FEW_COMBINATIONS)
     # With busy cores it is the pooling that loosens the bound, and more combinations do not help.
     if solution.gap > gap and not fleet.busy_s.any():
@@ -31,7 +31,11 @@ def allocate(tasks: Tasks, fleet: Fleet, gap: float = GAP) -> Solution:
 
 
 def purchase(
-    tasks: Tasks, owned: Fleet, market: Market, deadline_s: float = inf, gap: float = GAP
+    tasks: TaskSet,
+    owned: CoreSet,
+    market: MachinesForSale,
+    deadline_s: float = inf,
+    gap: float = GAP,
 ) -> Solution:
     """Section V-A: the machines to add to those owned, so that the tasks take the least energy."""
     return _Search(tasks, owned, market, deadline_s, gap).run(_FEW_COMBINATIONS)
@@ -39,12 +43,12 @@ def purchase(
 
 class _Search:
     def __init__(
-        self, tasks: Tasks, fleet: Fleet, market: Market, deadline_s: float, gap: float
+        self, tasks: TaskSet, fleet: CoreSet, market: MachinesForSale, deadline_s: float, gap: float
     ) -> None:
         self.tasks, self.fleet, self.market = tasks, fleet, market
         self.deadline_s, self.gap = deadline_s, gap
         self.pools = pools_of(fleet, market)
-        self.best: tuple[Schedule, Ints] | None = None
+        self.best: tuple[Allocation, Ints] | None = None
         self.best_j = inf
         if len(fleet.model):
             self._offer(greedy(tasks, fleet), 0 * market.stock)
@@ -104,11 +108,11 @@ class _Search:
                 self._offer(improved(self.tasks, fleet, core, horizon_s), sketch.bought)
         return bound_j
 
-    def _offer(self, schedule: Schedule, bought: Ints) -> None:
+    def _offer(self, schedule: Allocation, bought: Ints) -> None:
         if schedule.energy_j < self.best_j and schedule.makespan_s <= self.deadline_s:
             self.best, self.best_j = (schedule, bought), schedule.energy_j
 
-    def _laid_out(self, sketch: Sketch, fleet: Fleet) -> Ints:
+    def _laid_out(self, sketch: PoolLoads, fleet: CoreSet) -> Ints:
         """Round a sketch: cores take its combinations, and the emptiest take what is left."""
         quotas = np.diff(np.rint(sketch.tasks.cumsum(axis=0)), axis=0, prepend=0).astype(int)
         chosen: list[list[int]] = [[] for _ in self.tasks.count]

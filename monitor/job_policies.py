@@ -10,7 +10,7 @@ from monitor.availability import Availability
 from tiger import plugins
 from tiger.arrays import Floats, Ints
 from tiger.errors import InputError
-from tiger.scheduling.cluster import Cluster, Job
+from tiger.scheduling.cluster import ComputeCluster, ComputeJob
 from tiger.scheduling.grid import Grid
 from tiger.scheduling.scheduler import Scheduler
 from tiger.scheduling.tasa import Tasa
@@ -28,11 +28,11 @@ BUILT_IN = {
     "min-energy": "tiger.scheduling.min_energy:MinEnergy",
 }
 
-JobPolicy = Callable[[Cluster, Job], Any]
+JobPolicy = Callable[[ComputeCluster, ComputeJob], Any]
 """A user's policy: the cores to take on each node, or None to leave the job waiting."""
 
 
-def load_scheduler(policy: str | JobPolicy) -> Callable[[Cluster], Scheduler]:
+def load_scheduler(policy: str | JobPolicy) -> Callable[[ComputeCluster], Scheduler]:
     """The policy of that name, or of `FILE.py[:FUNCTION]`, or the function itself."""
     if not isinstance(policy, str):
         return partial(_Plugged, policy)
@@ -40,11 +40,11 @@ def load_scheduler(policy: str | JobPolicy) -> Callable[[Cluster], Scheduler]:
     return found if policy in BUILT_IN else partial(_Plugged, found)
 
 
-def tasa(cluster: Cluster) -> Tasa:
+def tasa(cluster: ComputeCluster) -> Tasa:
     return Tasa(cluster, _Forecast(cluster.site))
 
 
-def grid(cluster: Cluster) -> Grid:
+def grid(cluster: ComputeCluster) -> Grid:
     return Grid(cluster, Availability.of_nodes(cluster.site))
 
 
@@ -66,11 +66,11 @@ class _Forecast:
 
 
 class _Plugged(Scheduler):
-    def __init__(self, function: JobPolicy, cluster: Cluster) -> None:
+    def __init__(self, function: JobPolicy, cluster: ComputeCluster) -> None:
         super().__init__(cluster)
         self._function = function
 
-    def place(self, job: Job) -> Ints | None:
+    def place(self, job: ComputeJob) -> Ints | None:
         free = self.cluster.free.copy()
         answer = self._function(self.cluster, job)
         if (self.cluster.free != free).any():

@@ -1,0 +1,1 @@
+"""Steers Slurm: node weights, drains, and the nodes of waiting jobs."""

@@ -1,0 +1,48 @@
+"""Reads the table of job profiles. `example` names the one that is shipped."""
+
+from pathlib import Path
+
+import polars as pl
+
+from tiger.errors import InputError
+from tiger.scheduling.profiles import ALIKE, Profiles
+from tiger.site.model import Site
+from tiger.tables.site import PRESETS
+from tiger.tables.table import ROW, Number, Text, read_table
+
+EXAMPLE = "example"
+
+
+def read_profiles(path: str | Path = EXAMPLE) -> Profiles:
+    path = resolved(path, "job-profiles.csv")
+    figures = [Number("run_s", minimum=1e-3), *map(Number, ("cpu_w", "memory_w", "rise_c"))]
+    table = read_table(path, [Text("kind"), Text("machine"), *figures], numbered=True)
+    refuse_repeats(path, table, "kind", "machine")
+    kinds, machines = (table.select(key).unique(maintain_order=True) for key in ("kind", "machine"))
+    if len(kinds) * len(machines) > len(table):
+        rows = set(table.select("kind", "machine").iter_rows())
+        pairs = ((kind, machine) for kind in kinds["kind"] for machine in machines["machine"])
+        kind, machine = next(pair for pair in pairs if pair not in rows)
+        raise InputError(f"{path}: has no row for kind {kind!r} on machine {machine!r}")
+    names = tuple(kinds["kind"]), tuple(machines["machine"])
+    table = table.sort(
+        pl.col("kind").cast(pl.Enum(names[0])), pl.col("machine").cast(pl.Enum(names[1]))
+    )
+    return Profiles(*names, *(table[f.name].to_numpy().reshape(len(kinds), -1) for f in figures))
+
+
+def profiles_for(site: Site, path: str | Path | None) -> Profiles:
+    """Those of the file; failing that the example if the site names machines, or else one kind."""
+    if path is None and not any(group.machine for group in site.spec.nodes):
+        return ALIKE
+    return read_profiles(path or EXAMPLE)
+
+
+def resolved(path: str | Path, example: str) -> Path:
+    return PRESETS / example if str(path) == EXAMPLE and not Path(path).is_file() else Path(path)
+
+
+def refuse_repeats(path: Path, table: pl.DataFrame, *keys: str) -> None:
+    if len(repeats := table.filter(~pl.struct(keys).is_first_distinct())):
+        row, *names = repeats.select(ROW, *keys).row(0)
+        raise InputError(f"{path}: row {row}: repeats {' on '.join(map(repr, names))}")
