@@ -32,7 +32,7 @@ class Browsing:
             files = view.files(names)
         return [files[name].entry() if name in files else no_such_file(name) for name in names]
 
-    async def lookup(self, names: list[str]) -> dict[str, Any]:
+    async def lookup(self, names: list[str]) -> tuple[Any, ...]:
         """Each file's entry, its parts with their online copies, and whether a read must wait."""
         check_batch(names)
         await self._state.ready()
@@ -43,7 +43,10 @@ class Browsing:
             self._locate(files[name], blobs, used) if name in files else no_such_file(name)
             for name in names
         ]
-        return {"files": found, "urls": self._state.fleet.urls(used)}
+        return found, self._state.fleet.urls(used)
+
+    async def pin(self, blobs: list[int]) -> None:
+        await self._state.ready()
 
     async def page(
         self,

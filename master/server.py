@@ -35,9 +35,10 @@ from monitor.sensors.poller import InletPoller
 from tiger.clock import Clock
 from tiger.errors import ConflictError, TigerError
 from tiger.site.model import Site
-from tiger.wire.auth import Gate, Role
+from tiger.wire.auth import Gate
 from tiger.wire.messages import Directives, Heartbeat
 from tiger.wire.service import Service
+from tiger.wire.tickets import Tickets
 from tiger.wire.transport import Transport
 
 log = logging.getLogger(__name__)
@@ -79,7 +80,7 @@ class Master:
         self.repair = Repair(state, self.mover)
         self.survey = Survey(state, Leftovers(state, self.placer, self.mover), self.repair)
         self.browsing = Browsing(state)
-        self.writing = Writing(state, self.placer, self.repair.consider)
+        self.writing = Writing(state, self.placer, Tickets(gate), self.repair.consider)
         self.steering = Steering(state, worker, self.browsing, self.mover, self.repair)
         self.snapshots, self.room = Snapshots(state, worker, folder), Room(state, poller)
         self.access = Access(state, gate)
@@ -168,15 +169,39 @@ class Master:
     def _service(self, gate: Gate) -> Service:
         service, browsing, writing = Service(gate), self.browsing, self.writing
         access, operations = self.access, self.operations
-        service.add(Role.READ, browsing.stat, browsing.lookup, browsing.page, self.status)
-        service.add(Role.WRITE, writing.allocate, writing.renew, writing.abandon, writing.commit)
-        service.add(Role.WRITE, writing.delete, writing.annotate, writing.compose)
-        service.add(Role.ADMIN, operations.outcome, operations.migrate, operations.policy)
-        service.add(Role.ADMIN, operations.drain, operations.fsck, operations.wake)
-        service.add(Role.ADMIN, operations.backup, self.snapshots.saved_backup)
-        service.add(Role.ADMIN, access.add_key, access.keys, access.revoke_key)
-        service.add(Role.ADMIN, access.quotas, access.set_quota)
-        service.add(Role.SERVER, self.heartbeat, access.revoked)
+        service.bind(
+            {
+                "stat": browsing.stat,
+                "lookup": browsing.lookup,
+                "page": browsing.page,
+                "pin": browsing.pin,
+                "status": self.status,
+                "allocate": writing.allocate,
+                "ticket": writing.ticket,
+                "renew": writing.renew,
+                "abandon": writing.abandon,
+                "commit": writing.commit,
+                "begin": writing.begin,
+                "delete": writing.delete,
+                "annotate": writing.annotate,
+                "compose": writing.compose,
+                "outcome": operations.outcome,
+                "migrate": operations.migrate,
+                "policy": operations.policy,
+                "drain": operations.drain,
+                "fsck": operations.fsck,
+                "wake": operations.wake,
+                "backup": operations.backup,
+                "saved_backup": self.snapshots.saved_backup,
+                "add_key": access.add_key,
+                "keys": access.keys,
+                "revoke_key": access.revoke_key,
+                "quotas": access.quotas,
+                "set_quota": access.set_quota,
+                "heartbeat": self.heartbeat,
+                "revoked": access.revoked,
+            }
+        )
         return service
 
     async def _check_history(self, beat: Heartbeat) -> None:

@@ -23,24 +23,31 @@ from tiger.wire.limits import (
     check_metadata,
     check_name,
 )
-from tiger.wire.messages import Entry, Part, Wanted, Written, file_key
+from tiger.wire.messages import Entry, Part, Ticket, Wanted, Written, file_key
+from tiger.wire.tickets import Tickets
 
 _REQUESTS_PER_SYNC = 64
 _ETAG_MAX = 128
 
 
 class Writing:
-    def __init__(self, state: State, placer: Placer, endangered: Callable[[Blob], None]) -> None:
+    def __init__(
+        self, state: State, placer: Placer, tickets: Tickets, endangered: Callable[[Blob], None]
+    ) -> None:
         self._state, self._placer, self._endangered = state, placer, endangered
         self._commit = Batcher(self._commit_requests, _REQUESTS_PER_SYNC)
         self._delete = Batcher(self._delete_requests, _REQUESTS_PER_SYNC)
-        self.writes = 0
+        self._labelled_s: dict[int, float] = {}
+        self.writes, self._tickets = 0, tickets
 
     async def allocate(
         self, files: list[Wanted], avoid_places: list[int], avoid_nodes: list[int]
-    ) -> dict[str, Any]:
+    ) -> tuple[Any, ...]:
         check_batch(files)
         await self._state.ready()
+        begun, now_s = self._state.catalogue.next_id() + 1, self._state.clock.wall_s()
+        stamps = [self._state.catalogue.next_id() for _ in files]
+        files = [f._replace(begun=f.begun or stamp) for f, stamp in zip(files, stamps, strict=True)]
         fleet, faults = self._state.fleet, [self._refusal(file) for file in files]
         avoid = np.zeros(len(fleet.places), bool)
         if avoid_places:
@@ -51,15 +58,25 @@ class Writing:
         placed = iter(self._placer.allocate(accepted, avoid))
         results = [fault or next(placed) for fault in faults]
         parts = [part for result in results if isinstance(result, list) for part in result]
-        return {
-            "files": results,
-            "urls": fleet.urls({place for part in parts for place in part.places}),
-            "min_copies": fleet.site.spec.min_copies,
-            "now_s": self._state.clock.wall_s(),
-        }
+        grants: list[Any] = []
+        for result in results:
+            if isinstance(result, list):
+                self._labelled_s[result[0].blob] = now_s
+                grants.append((result, await self.ticket(result[0].blob, 0)))
+            else:
+                grants.append(result)
+        urls, spec = fleet.urls({at for part in parts for at in part.places}), fleet.site.spec
+        return grants, begun, urls, spec.min_copies, now_s, spec.store.upload_lease_s
 
-    async def renew(self, blob: int) -> None:
-        self._placer.renew(blob)
+    async def ticket(self, blob: int, part: int) -> Ticket:
+        wanted, parts, _ = self._placer.leases[blob]
+        offset_bytes = sum(one.size_bytes for one in parts[:part])
+        claim = wanted.name, wanted.begun, offset_bytes, wanted.size_bytes, self._labelled_s[blob]
+        return self._tickets.issue(self._state.catalogue.next_id(), parts[part], claim)
+
+    async def renew(self, blobs: list[int]) -> None:
+        for blob in blobs:
+            self._placer.renew(blob)
 
     async def abandon(self, blobs: list[int]) -> None:
         if leases := self._placer.take(blobs):
@@ -72,11 +89,17 @@ class Writing:
         await self._state.ready()
         return await self._commit(files)
 
-    async def delete(self, files: list[tuple[str, int]]) -> None:
+    async def begin(self, names: list[str]) -> tuple[int, list[bool]]:
+        await self._state.ready()
+        with self._state.catalogue.reading() as view:
+            files = view.files(names)
+        return self._state.catalogue.next_id(), [name in files for name in names]
+
+    async def delete(self, begun: int, files: list[tuple[str, int | None]]) -> None:
         """Delete each name if it still holds the bytes of the given version."""
         check_batch(files)
         await self._state.ready()
-        await self._delete(files)
+        await self._delete([(name, version or -begun) for name, version in files])
 
     async def annotate(self, name: str, version: int, metadata: dict[str, str]) -> Entry:
         check_metadata(metadata)
@@ -97,6 +120,7 @@ class Writing:
 
     async def compose(
         self,
+        begun: int,
         name: str,
         sources: list[tuple[str, int]],
         etag: str,
@@ -178,13 +202,14 @@ class Writing:
         _check_version(name, old, written.if_version)
         blobs = self._synced_blobs(name, lease.parts, written.synced)
         # The copies were labelled with the first blob's id, which will do unless it is overtaken.
-        version = written.blob if old is None or old.version < written.blob else edit.next_id()
+        begun = lease.wanted.begun
+        version = begun if old is None or old.version < begun else edit.next_id()
         now_s, ids = self._state.clock.wall_s(), [blob.id for blob in blobs]
         file = File(name, version, size_bytes, written.etag, now_s, written.metadata, version, ids)
         edit.add_file(file)
         for blob, part in zip(blobs, lease.parts, strict=True):
             edit.blobs[blob.id] = blob
-            if version != written.blob or size_bytes > BLOCK_BYTES:  # a stream's ETag comes last
+            if version != begun or size_bytes > BLOCK_BYTES:  # a stream's ETag comes last
                 edit.relabel(blob)
             if len(blob.replicas) < len(part.places):
                 _discard(edit, [part._replace(places=sorted({*part.places} - {*blob.places}))])
@@ -232,7 +257,9 @@ class Writing:
         async with self._state.catalogue.editing() as edit:
             edit.load_files(name for name, _ in files)
             for name, version in files:
-                if (file := edit.files.get(name)) and file.first_version <= version <= file.version:
+                if (file := edit.files.get(name)) and (
+                    file.first_version <= version <= file.version or file.first_version < -version
+                ):
                     edit.remove_file(name)
                     gone.append(file_key(name))
         self._state.heat.forget(gone)

@@ -1,7 +1,6 @@
 from .client.asynchronous import AsyncClient as AsyncClient
 from .client.asynchronous import Page as Page
 from .client.blocking import Client as Client
-from .client.reader import Located as Located
 from .errors import ConflictError as ConflictError
 from .errors import CorruptError as CorruptError
 from .errors import DeniedError as DeniedError
@@ -24,3 +23,4 @@ from .thermal.cooling import cool as cool
 from .thermal.cooling import recommend as recommend
 from .thermal.cooling import safe_supply_c as safe_supply_c
 from .wire.messages import Entry as Entry
+from .wire.messages import Located as Located

@@ -23,7 +23,7 @@ from tiger.wire.limits import (
     check_metadata,
     check_name,
 )
-from tiger.wire.messages import Copy, Label
+from tiger.wire.messages import Copy, Label, Ticket
 from tiger.wire.service import Download
 from tiger.wire.transport import Stream
 
@@ -69,7 +69,9 @@ class ClientMethods:
     ) -> None:
         self._places, self._reads, self._clock, self._tasks = places, reads, clock, tasks
 
-    async def write(self, copies: list[Copy], frames: list[bytes]) -> list[Outcome]:
+    async def write(
+        self, copies: list[Copy], frames: list[bytes], tickets: list[Ticket]
+    ) -> list[Outcome]:
         """One frame for each copy. That of an empty blob is empty, or is left out."""
         check_batch(copies)
         if len(frames) != len(copies):
@@ -91,7 +93,7 @@ class ClientMethods:
         )
         return outcomes
 
-    async def upload(self, copy: Copy, body: Stream) -> None:
+    async def upload(self, copy: Copy, ticket: Ticket | None, body: Stream) -> None:
         _check_upload(copy)
         frames = arriving(body, copy.blob, copy.size_bytes)
         await self._places[copy.place].writer.store(copy, frames, "write")

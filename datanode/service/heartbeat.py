@@ -4,8 +4,6 @@ import asyncio
 import logging
 from itertools import islice
 
-from pydantic import TypeAdapter
-
 from datanode.service.activity import ReadTally
 from datanode.service.node import RunningNode
 from tiger.clock import Clock
@@ -21,8 +19,6 @@ _TIMEOUT_S = 15.0
 _FILES_MAX = 200_000
 _DAMAGED_MAX = 1000
 """For each volume."""
-
-_DIRECTIVES = TypeAdapter(Directives)
 
 log = logging.getLogger(__name__)
 
@@ -86,13 +82,14 @@ class Reporter:
         self.answered = True
         for one in damaged:
             volumes[one.place].damaged.discard(one)
-        self._adopt(_DIRECTIVES.validate_python(reply))
+        self._adopt(reply)
         return callers
 
-    async def _call(self, beat: Heartbeat) -> object:
+    async def _call(self, beat: Heartbeat) -> Directives:
         try:
             async with asyncio.timeout(_TIMEOUT_S):
-                return await self._masters.call("heartbeat", beat=beat)
+                directives: Directives = await self._masters.call("heartbeat", beat=beat)
+                return directives
         except TimeoutError:
             raise UnavailableError(f"the master did not answer in {_TIMEOUT_S:g} s") from None
 

@@ -18,7 +18,7 @@ from datanode.tasks import BackgroundTasks
 from tiger.clock import Clock
 from tiger.errors import TigerError
 from tiger.site.model import Site
-from tiger.wire.auth import Gate, Role
+from tiger.wire.auth import Gate
 from tiger.wire.identity import Identity
 from tiger.wire.masters import Masters
 from tiger.wire.service import Service
@@ -62,12 +62,27 @@ class Datanode:
             MasterOrders(self.places, self.reporter, transport, clock),
             SnapshotStore(folders),
         )
-        add = self.service.add
-        add(Role.READ, clients.read, clients.download, clients.suspect, clients.prefetch)
-        add(Role.WRITE, clients.write, clients.upload)
-        add(Role.SERVER, orders.copy, orders.drop, orders.relabel, orders.inventory, orders.labels)
-        add(Role.SERVER, orders.beat, orders.wake_all, orders.scrub)
-        add(Role.SERVER, kept.save_snapshot, kept.snapshot_info, kept.load_snapshot)
+        self.service.bind(
+            {
+                "read": clients.read,
+                "download": clients.download,
+                "suspect": clients.suspect,
+                "prefetch": clients.prefetch,
+                "write": clients.write,
+                "upload": clients.upload,
+                "copy": orders.copy,
+                "drop": orders.drop,
+                "relabel": orders.relabel,
+                "inventory": orders.inventory,
+                "labels": orders.labels,
+                "beat": orders.beat,
+                "wake_all": orders.wake_all,
+                "scrub": orders.scrub,
+                "save_snapshot": kept.save_snapshot,
+                "snapshot_info": kept.snapshot_info,
+                "load_snapshot": kept.load_snapshot,
+            }
+        )
 
     async def open(self, create: bool = False, replaced: Collection[int] = ()) -> None:
         """`replaced` holds places. A volume that is slow to open joins later."""

@@ -20,8 +20,8 @@ from master.fleet import Fleet
 from master.recovery.merge import Evidence
 from tiger.errors import ConflictError, InputError, TigerError, UnavailableError
 from tiger.site.model import Site
-from tiger.wire.auth import Gate, Role
-from tiger.wire.messages import Copy, Heartbeat, Label, Position, describe
+from tiger.wire.auth import Gate
+from tiger.wire.messages import Heartbeat, Position, describe
 from tiger.wire.service import Service
 from tiger.wire.transport import Transport
 
@@ -42,7 +42,7 @@ class Recovery:
         self._fleet, self._folder = Fleet(site), folder
         self._newest_term = 0
         self.service = Service(gate)
-        self.service.add(Role.SERVER, self.heartbeat)
+        self.service.bind({"heartbeat": self.heartbeat})
 
     async def heartbeat(self, beat: Heartbeat) -> None:
         self._fleet.hear(beat)
@@ -177,7 +177,7 @@ class Recovery:
         while rows := await self._transport.call(
             url, "labels", {"place": place, "after_blob": after}
         ):
-            evidence.add_copies(Copy._make([*row[:5], Label._make(row[5])]) for row in rows)
+            evidence.add_copies(rows)
             after = rows[-1][1]
 
     def _write(

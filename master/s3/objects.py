@@ -13,10 +13,9 @@ from master.s3.documents import Fields
 from master.s3.errors import S3Error
 from master.s3.transfers import Transfers, require_null_version
 from tiger.client.asynchronous import AsyncClient
-from tiger.client.reader import Located
 from tiger.errors import NotFoundError, TigerError
 from tiger.wire.limits import BATCH_MAX
-from tiger.wire.messages import Entry
+from tiger.wire.messages import Entry, Located
 
 DELETE_CONDITIONS = {
     "ETag": "if-match",

@@ -10,9 +10,9 @@ from master.s3.call import REPLY_DEADLINE_S, Call
 from master.s3.errors import S3Error, not_implemented
 from master.s3.transfers import Transfers
 from tiger.client.asynchronous import AsyncClient
-from tiger.client.reader import Located
 from tiger.errors import ConflictError
 from tiger.wire.blocks import BLOCK_BYTES
+from tiger.wire.messages import Located
 from tiger.wire.transport import TIMEOUT_S
 
 OVERRIDES = {f"response-{name}": header for name, header in attributes.KEPT.items()}

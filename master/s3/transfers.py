@@ -11,10 +11,9 @@ from master.s3.buckets import Buckets
 from master.s3.call import REPLY_DEADLINE_S, Call, decode, file_name
 from master.s3.errors import S3Error
 from tiger.client.asynchronous import AsyncClient
-from tiger.client.reader import Located
 from tiger.errors import NotFoundError
 from tiger.wire.blocks import BLOCK_BYTES
-from tiger.wire.messages import Entry
+from tiger.wire.messages import Entry, Located
 
 COPY_SOURCE = "x-amz-copy-source"
 

@@ -18,7 +18,7 @@ from _measure import table
 from prometheus_client import CollectorRegistry
 
 from tiger.wire import blocks
-from tiger.wire.auth import Gate, Role
+from tiger.wire.auth import Gate
 from tiger.wire.connection import Connection
 from tiger.wire.identity import Identity
 from tiger.wire.listener import Listener, listening
@@ -123,7 +123,7 @@ async def main(folder: Path, count: int) -> None:
     identity = Identity.create()
     identity.save(folder)
     master, transport = Service(Gate(identity.secret)), HttpTransport(identity.server_credential())
-    master.add(Role.SERVER, heartbeat)
+    master.bind({"heartbeat": heartbeat})
     async with listening(application(master, CollectorRegistry()), Listener()) as url:
         Connection(url).save(folder)
         table(["Measure", "Result"], [row async for row in rows(folder, transport, count)])

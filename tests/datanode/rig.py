@@ -13,7 +13,7 @@ from tiger.clock import Clock
 from tiger.errors import TigerError, UnavailableError
 from tiger.tables.site import load_site
 from tiger.wire import blocks
-from tiger.wire.auth import Gate, Role
+from tiger.wire.auth import Gate
 from tiger.wire.identity import Identity
 from tiger.wire.messages import Copy, Directives, Heartbeat, Label, Position, Source
 from tiger.wire.reading import read_frames
@@ -45,7 +45,7 @@ class FakeMaster:
         self.keep_awake, self.hot, self.revoked, self.beats = [], [], [], []
         self.up = True
         self.service = Service(Gate(identity.secret))
-        self.service.add(Role.SERVER, self.heartbeat)
+        self.service.bind({"heartbeat": self.heartbeat})
 
     async def heartbeat(self, beat: Heartbeat):
         if not self.up:

@@ -44,7 +44,7 @@ async def test_a_batch_fails_item_by_item():
         *(InputError, InputError, InputError),
     ]
     assert kinds(await rig.read(good, empty, torn)) == [good.data, b"", NotFoundError]
-    with pytest.raises(InputError, match="at most 1000"):
+    with pytest.raises(InputError, match="length <= 1000"):
         await rig.read(*[good] * 1001)
 
 
@@ -171,7 +171,7 @@ async def test_inventory_and_labels_go_by_range():
     assert listed == {0: [[at, at, False] for at in range(998, 1002)], 1: [], 2: [], 3: []}
     copies = await rig.call("labels", place=0, after_blob=499)
     assert [copy[1] for copy in copies] == list(range(500, 1500))
-    assert copies[0][5] == list(blob_of(500, 1).copy.label)
+    assert copies[0][5] == blob_of(500, 1).copy.label
 
 
 @simulated
@@ -223,6 +223,6 @@ async def test_the_newest_snapshot_is_kept_whole():
     with pytest.raises(UnavailableError, match="cut short"):
         await save(b"short", (3, 0))
     await rig.restart()
-    assert await rig.call("snapshot_info") == [[2, 5], LARGE]
+    assert await rig.call("snapshot_info") == ((2, 5), LARGE)
     async with rig.transport.download(rig.url, "load_snapshot", {}) as stream:
         assert await stream.readexactly(LARGE) == data

@@ -6,7 +6,8 @@ import selectors
 from contextlib import aclosing, asynccontextmanager
 
 from tiger.errors import UnavailableError
-from tiger.wire.codec import pack, unpack
+from tiger.wire.codec import pack
+from tiger.wire.methods import unpack_reply
 
 
 class _Selector(selectors.SelectSelector):
@@ -66,7 +67,7 @@ class Network:
         self.credential, self.services = credential, {}
 
     async def call(self, url, method, message, *, body=None, timeout_s=None):
-        return unpack(pack(await self._handle(url, method, message, body)))
+        return unpack_reply(method, pack(await self._handle(url, method, message, body)))
 
     @asynccontextmanager
     async def download(self, url, method, message, *, timeout_s=None):
@@ -79,4 +80,4 @@ class Network:
             raise UnavailableError(f"{url} did not answer")
         service = self.services[url]
         async with service.admit(self.credential, method):
-            return await service.handle(method, unpack(pack(message)), Pieces(body))
+            return await service.handle(method, pack(message), Pieces(body))

@@ -8,6 +8,7 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from tests.datanode.virtual import VirtualLoop
 from tiger.errors import TigerError, UnavailableError
 from tiger.wire.codec import pack, unpack
+from tiger.wire.methods import unpack_reply
 from tiger.wire.service import Download
 from tiger.wire.transport import TIMEOUT_S
 
@@ -125,7 +126,8 @@ class Port:
         stream = asyncio.StreamReader()
         feeding = body and asyncio.create_task(_feed(body, stream))
         try:
-            return unpack(await self._exchange(url, method, message, feeding and stream, timeout_s))
+            reply = await self._exchange(url, method, message, feeding and stream, timeout_s)
+            return unpack_reply(method, reply)
         finally:
             if feeding:
                 feeding.cancel()
@@ -180,7 +182,7 @@ class Port:
         service, network = server.service, self._network
         try:
             async with service.admit(self._credential, method):
-                outcome = await service.handle(method, unpack(packed), body)
+                outcome = await service.handle(method, packed, body)
         except TigerError as error:
             outcome = unpack(pack(error))
         except EOFError:

@@ -261,7 +261,7 @@ async def test_recovery_keeps_a_file_whose_new_label_reached_only_some_parts(wor
     client = world.client()
     parts = [await client.put(name, name.encode()) for name in ("a", "b")]
     joined = await client.compose("joined", parts, etag="e")
-    first = world.blobs[parts[0].version]
+    first = min(world.blobs.values())
     label = "joined", joined.version, 0, 2, "e", 0.0, {}
     labels = [(first.places[0], first.id, label)]
     await world.master.state.order(url_of(first.places[0]), "relabel", labels=labels)
@@ -295,8 +295,8 @@ async def test_a_recovery_that_fails_leaves_the_catalogue_in_place(world, tmp_pa
 @in_world()
 async def test_a_number_too_large_for_the_database_fails_only_its_own_commit(world):
     client = world.client()
-    [fault] = await client.call("commit", files=[(2**64 - 1, [[0]], "", {}, None)])
-    assert isinstance(fault, UnavailableError)
+    with pytest.raises(InputError):
+        await client.call("commit", files=[(2**64 - 1, [[0]], "", {}, None)])
 
 
 @in_world()

@@ -11,10 +11,8 @@ from contextlib import ExitStack, closing, suppress
 from functools import cache, update_wrapper
 from importlib.metadata import entry_points
 from pathlib import Path
-from types import MethodType
 from unittest import mock
 
-import pydantic
 from xxhash import xxh3_64
 
 from datanode.service.server import Datanode
@@ -71,19 +69,7 @@ def _empty_catalogue():
     return path.read_bytes()
 
 
-_CHECKED = {}
 _entry_points = cache(entry_points)
-
-
-def _validate_once(config):
-    """Building a method's validator costs more than a whole run's use of it."""
-
-    def wrap(method):
-        if method.__func__ not in _CHECKED:
-            _CHECKED[method.__func__] = pydantic.validate_call(config=config)(method.__func__)
-        return MethodType(_CHECKED[method.__func__], method.__self__)
-
-    return wrap
 
 
 class SlowWorker:
@@ -126,7 +112,6 @@ class World:
             old.unlink()
         self.catalogue.write_bytes(_empty_catalogue())
         with (
-            mock.patch("tiger.wire.service.validate_call", _validate_once),
             mock.patch("tiger.plugins.entry_points", _entry_points),
             mock.patch.object(logging.root, "handlers", [self.alarms]),
             asyncio.Runner(loop_factory=lambda: Loop(self.rng)) as runner,

@@ -14,8 +14,10 @@ from tests.support import tiger, tiger_error, tiger_json
 from tiger import Client, ConflictError, DeniedError, InputError, UnavailableError
 from tiger.wire import limits
 from tiger.wire.auth import Credential, Gate, Role
+from tiger.wire.codec import with_errors
 from tiger.wire.identity import Identity
 from tiger.wire.listener import Listener
+from tiger.wire.methods import Method
 from tiger.wire.service import Service
 from tiger.wire.transport import MESSAGE_LENGTH, HttpTransport
 
@@ -127,13 +129,13 @@ def test_requests_past_a_limit_or_malformed_are_refused(cluster):
     with cluster.client() as client:
         wanted = {"avoid_places": [], "avoid_nodes": []}
         assert "2048 bytes" in str(
-            client.call("allocate", files=[["n" * 2049, 1, 1]], **wanted)["files"][0]
+            with_errors(client.call("allocate", files=[["n" * 2049, 1, 1]], **wanted).files)[0]
         )
-        with pytest.raises(InputError, match="at most 1000 items"):
+        with pytest.raises(InputError, match="length <= 1000"):
             client.call("stat", names=["a"] * 1001)
         with pytest.raises(InputError, match="at most 8192 bytes"):
             client.put("a", b"", metadata={"k": "v" * 8192})
-        with pytest.raises(InputError, match=r"stat: names\.0"):
+        with pytest.raises(InputError, match=r"stat: .*names\[0\]"):
             client.call("stat", names=[5])
     headers = {"Authorization": "Bearer " + ":".join(cluster.connection.credential)}
     for extra in ({MESSAGE_LENGTH: str(limits.MESSAGE_BYTES_MAX + 1)}, {}):
@@ -152,7 +154,7 @@ async def test_requests_wait_their_turn_and_past_the_queue_are_refused():
             inside.append(1)
             await release.wait()
 
-    service.add(Role.READ, work)
+    service.bind({"work": work}, {"work": Method(Role.READ)})
     most = limits.REQUESTS_ACTIVE_MAX + limits.REQUESTS_WAITING_MAX
     tasks = [asyncio.create_task(request()) for _ in range(most)]
     await asyncio.sleep(0)

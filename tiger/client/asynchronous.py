@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
 from tiger.client.link import Link, batches, checked
-from tiger.client.reader import Located, Reader
+from tiger.client.reader import Reader
 from tiger.client.sources import Content, content_bytes
 from tiger.client.writer import Upload, Writer
 from tiger.durable import replacing
@@ -24,10 +24,11 @@ from tiger.errors import NotFoundError, TigerError, UnavailableError
 from tiger.progress import Progress, unwatched
 from tiger.wire.batching import Batcher
 from tiger.wire.blocks import BLOCK_BYTES
+from tiger.wire.codec import with_errors
 from tiger.wire.connection import Connection
 from tiger.wire.limits import BATCH_MAX, check_metadata, check_name
 from tiger.wire.memory import collecting_rarely, keep_buffers
-from tiger.wire.messages import Entry, Wanted
+from tiger.wire.messages import Entry, Located, Wanted
 from tiger.wire.transport import HttpTransport, Transport
 
 T = TypeVar("T")
@@ -73,6 +74,8 @@ class AsyncClient:
         await self.close()
 
     async def close(self) -> None:
+        self._reader.pins.close()
+        self._writer.leases.close()
         await self._link.transport.close()
 
     async def put(
@@ -176,8 +179,7 @@ class AsyncClient:
     ) -> Page:
         """Names in byte order. Like `stat`, it wakes no disk."""
         message = {"prefix": prefix, "after": after, "delimiter": delimiter, "limit": limit}
-        entries, prefixes, last = await self._link.call("page", **message)
-        return Page([Entry._make(entry) for entry in entries], prefixes, last)
+        return Page._make(await self._link.call("page", **message))
 
     async def ls(self, prefix: str = "") -> AsyncIterator[Entry]:
         after: str | None = ""
@@ -187,21 +189,23 @@ class AsyncClient:
                 yield entry
 
     async def delete(self, name: str) -> None:
-        await self.delete_many([await self.stat(name)])
+        begun, (exists,) = await self._link.call("begin", names=[_sendable(name)])
+        if not exists:
+            raise NotFoundError(f"there is no file {name!r}")
+        await self._link.call("delete", begun=begun, files=[(name, None)])
 
     async def delete_many(self, files: Iterable[str | Entry]) -> None:
-        """Delete what exists. Naming versions keeps a late or repeated message off newer writes."""
+        """Delete whatever each name holds, and each entry if its name still holds those bytes."""
         for batch in batches(files):
-            names = [_sendable(file) for file in batch if isinstance(file, str)]
-            found = await self._stat_batch(names) if names else []
-            entries = checked(got for got in found if not isinstance(got, NotFoundError))
-            entries += [file for file in batch if isinstance(file, Entry)]
-            await self._link.call("delete", files=[entry[:2] for entry in entries])
+            wanted = [(_sendable(one), None) if isinstance(one, str) else one[:2] for one in batch]
+            begun, _ = await self._link.call("begin")
+            await self._link.call("delete", begun=begun, files=wanted)
 
     async def annotate(self, file: Entry, metadata: Mapping[str, str]) -> Entry:
         """Replace one version's metadata, waking no disk."""
         message = {"name": file.name, "version": file.version, "metadata": dict(metadata)}
-        return Entry._make(await self._link.call("annotate", **message))
+        entry: Entry = await self._link.call("annotate", **message)
+        return entry
 
     async def compose(
         self,
@@ -214,10 +218,11 @@ class AsyncClient:
     ) -> Entry:
         """Join files into one, which replaces them. No byte moves."""
         message = {"name": name, "sources": [source[:2] for source in sources], "etag": etag}
-        reply = await self.call(
-            "compose", **message, metadata=metadata or {}, if_version=if_version
+        begun, _ = await self.call("begin")
+        entry: Entry = await self.call(
+            "compose", **message, begun=begun, metadata=metadata or {}, if_version=if_version
         )
-        return Entry._make(reply)
+        return entry
 
     async def status(self, fresh: bool = False) -> dict[str, Any]:
         """Nodes, volumes, power and temperatures. `fresh` first asks every node for a heartbeat."""
@@ -252,8 +257,7 @@ class AsyncClient:
         return outcome
 
     async def _stat_batch(self, names: list[str]) -> list[Entry | TigerError]:
-        replies = await self._link.call("stat", names=names)
-        return [got if isinstance(got, TigerError) else Entry._make(got) for got in replies]
+        return with_errors(await self._link.call("stat", names=names))
 
 
 def _save(path: Path, data: bytes) -> None:

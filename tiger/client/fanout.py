@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 
 from tiger.errors import TigerError, UnavailableError
-from tiger.wire.messages import Copy
+from tiger.wire.messages import Copy, Ticket
 from tiger.wire.transport import TIMEOUT_S, Transport
 
 _CHUNKS_AHEAD = 2
@@ -13,11 +13,11 @@ _CHUNKS_AHEAD = 2
 class Branch:
     """The upload of one copy. Its failure is kept for `result`, and stops no other."""
 
-    def __init__(self, transport: Transport, url: str, copy: Copy) -> None:
+    def __init__(self, transport: Transport, url: str, copy: Copy, ticket: Ticket) -> None:
         self.place = copy.place
         self._queue: asyncio.Queue[bytes] = asyncio.Queue(_CHUNKS_AHEAD)
         self._fault: TigerError | None = None
-        self._task = asyncio.create_task(self._run(transport, url, copy))
+        self._task = asyncio.create_task(self._run(transport, url, copy, ticket))
 
     @property
     def failed(self) -> bool:
@@ -41,9 +41,11 @@ class Branch:
         if self._task.cancel():
             self._fault = UnavailableError("the upload stalled")
 
-    async def _run(self, transport: Transport, url: str, copy: Copy) -> None:
+    async def _run(self, transport: Transport, url: str, copy: Copy, ticket: Ticket) -> None:
         try:
-            await transport.call(url, "upload", {"copy": copy}, body=self._frames())
+            await transport.call(
+                url, "upload", {"copy": copy, "ticket": ticket}, body=self._frames()
+            )
         except TigerError as error:
             self._fault = error
         finally:

@@ -5,46 +5,44 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from functools import partial
-from typing import NamedTuple
 
 from tiger.client.link import Link, Patience, batches, checked
-from tiger.errors import ConflictError, CorruptError, InputError, TigerError, UnavailableError
+from tiger.client.renewal import Renewal
+from tiger.errors import (
+    ConflictError,
+    CorruptError,
+    InputError,
+    NotFoundError,
+    TigerError,
+    UnavailableError,
+)
 from tiger.wire import blocks
 from tiger.wire.batching import Batcher
+from tiger.wire.codec import with_errors
 from tiger.wire.limits import BATCH_MAX
-from tiger.wire.messages import Entry, Part, node_of
-from tiger.wire.reading import read_frames
+from tiger.wire.messages import Located, Part, node_of
+from tiger.wire.reading import MissingError, read_frames
 
 _STREAMS_MAX = 16
+_PIN_PERIOD_S = 0.5
+"""Well within `store.drop_delay_s`, for which any copy outlives its file."""
 
 Lane = tuple[str, int | None]
 """Small reads that may share a message: a server's awake volumes, or one volume that sleeps."""
-
-
-class Located(NamedTuple):
-    """One version of a file, and where its parts were when it was looked up."""
-
-    entry: Entry
-    parts: list[Part]
-    cold: bool
-    """Whether reading it waits for a disk to spin up."""
 
 
 class Reader:
     def __init__(self, link: Link) -> None:
         self._link = link
         self.locate = Batcher(self.locate_many, BATCH_MAX, lanes=2)
+        self.pins = Renewal(link.masters, "pin", _PIN_PERIOD_S)
+        """The master drops no copy of a version that is pinned."""
         self._lanes: dict[Lane, Batcher[Part, bytes | None]] = {}
 
     async def locate_many(self, names: list[str]) -> list[Located | TigerError]:
-        reply = await self._link.call("lookup", names=names)
-        self._link.urls |= reply["urls"]
-        return [
-            found
-            if isinstance(found, TigerError)
-            else Located(Entry._make(found[0]), [Part._make(part) for part in found[1]], found[2])
-            for found in reply["files"]
-        ]
+        files, urls = await self._link.call("lookup", names=names)
+        self._link.urls |= urls
+        return with_errors(files)
 
     async def read(self, file: str | Located, offset: int = 0, length: int | None = None) -> bytes:
         """A name reads the newest version; a `Located` reads that version or fails."""
@@ -99,22 +97,37 @@ class Reader:
         name, size_bytes = located.entry.name, located.entry.size_bytes
         end = size_bytes if length is None else min(offset + length, size_bytes)
         patience, parts = Patience(self._link.patience_s), located.parts
-        while offset < end:
-            began_at = offset
-            try:
-                async with aclosing(self._blocks(parts, offset, end)) as pieces:
-                    async for piece in pieces:
-                        offset += len(piece)
-                        yield piece
-            except (CorruptError, UnavailableError) as error:
-                patience = Patience(self._link.patience_s) if offset > began_at else patience
-                tried, parts = parts, (await self.locate(name)).parts
-                if parts[0].blob != located.parts[0].blob:
-                    raise ConflictError(f"{name!r} was replaced while it was read") from None
-                if isinstance(error, CorruptError) and _places(parts) == _places(tried):
-                    damage = f"{name!r} is damaged in every copy that is online: {error}"
-                    raise CorruptError(damage) from None
-                await patience.wait(UnavailableError(f"{name!r} is offline: {error}"))
+        with self.pins.holding([parts[0].blob]):
+            while offset < end:
+                began_at = offset
+                try:
+                    async with aclosing(self._blocks(parts, offset, end)) as pieces:
+                        async for piece in pieces:
+                            offset += len(piece)
+                            yield piece
+                except (CorruptError, UnavailableError) as error:
+                    patience = Patience(self._link.patience_s) if offset > began_at else patience
+                    parts = await self._look_again(name, parts, error, patience)
+
+    async def _look_again(
+        self, name: str, tried: list[Part], error: TigerError, patience: Patience
+    ) -> list[Part]:
+        """A version that has gone from the catalogue is still where it was, since it is pinned."""
+        (found,) = await self.locate_many([name])
+        if isinstance(found, Located) and found.parts[0].blob == tried[0].blob:
+            parts = found.parts
+            fault: TigerError = UnavailableError(f"{name!r} is offline: {error}")
+        elif isinstance(found, Located | NotFoundError):
+            gone = ConflictError(f"{name!r} was replaced or deleted, and {error}")
+            if isinstance(error, MissingError):
+                raise gone
+            parts, fault = tried, gone
+        else:
+            raise found
+        if isinstance(error, CorruptError) and _places(parts) == _places(tried):
+            raise CorruptError(f"{name!r} is damaged in every copy that is online: {error}")
+        await patience.wait(fault)
+        return parts
 
     async def _blocks(self, parts: list[Part], start: int, end: int) -> AsyncGenerator[bytes]:
         for blob, size_bytes, _, places in parts:

@@ -42,6 +42,10 @@ class Gate:
         digest = hmac.digest(self._secret, access_key.encode(errors="replace"), "sha256")
         return Credential(access_key, digest[:20].hex())
 
+    def derived_key(self, purpose: str) -> bytes:
+        """No access key is text of this kind, so no credential gives it away."""
+        return hmac.digest(self._secret, b"\xff" + purpose.encode(), "sha256")
+
     def issue(self, role: Role) -> Credential:
         return self.credential(
             f"{_PREFIX}{role:d}{b32encode(secrets.token_bytes(15))[:17].decode()}"

@@ -1,34 +1,66 @@
 """msgpack, extended so that an error can be a whole reply or one item of a batch."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, TypeVar
 
-import msgpack
+from msgspec import DecodeError, ValidationError
+from msgspec.msgpack import Decoder, Encoder, Ext
 
+from tiger import errors
 from tiger.errors import InputError, TigerError
 
+T = TypeVar("T")
+
 _ERROR = 1
-_KINDS = {kind.__name__: kind for kind in TigerError.__subclasses__()}
+_KINDS: dict[str, type[TigerError]] = {
+    "input": errors.InputError,
+    "not_found": errors.NotFoundError,
+    "full": errors.FullError,
+    "denied": errors.DeniedError,
+    "conflict": errors.ConflictError,
+    "corrupt": errors.CorruptError,
+    "unavailable": errors.UnavailableError,
+}
+
+
+def _pack_other(value: object) -> Any:
+    if isinstance(value, TigerError):
+        kind = next((tag for tag, kind in _KINDS.items() if isinstance(value, kind)), "")
+        return Ext(_ERROR, pack((kind, str(value))))
+    for plain in (float, str):  # such as NumPy's
+        if isinstance(value, plain):
+            return plain(value)
+    raise InputError(f"{value!r} cannot be sent in a message")
+
+
+def _unpack_error(_code: int, packed: Any) -> TigerError:
+    kind, text = unpack(packed)
+    return _KINDS.get(kind, TigerError)(text)
+
+
+def decoder(kind: Any) -> Decoder[Any]:
+    return Decoder(kind, ext_hook=_unpack_error)
+
+
+_encode, _UNTYPED = Encoder(enc_hook=_pack_other).encode, decoder(Any)
 
 
 def pack(message: Any) -> bytes:
-    packed: bytes = msgpack.packb(message, default=_pack_error)
-    return packed
-
-
-def unpack(packed: bytes | bytearray) -> Any:
     try:
-        return msgpack.unpackb(packed, ext_hook=_unpack_error, strict_map_key=False)
-    except (ValueError, TypeError, msgpack.UnpackException):
+        return _encode(message)
+    except (OverflowError, UnicodeEncodeError) as error:
+        raise InputError(f"the message cannot be sent: {error}") from None
+
+
+def unpack(packed: bytes | bytearray, typed: Decoder[Any] = _UNTYPED) -> Any:
+    try:
+        return typed.decode(packed)
+    except ValidationError as error:
+        raise InputError(f"the message is malformed: {error}") from None
+    except (DecodeError, RecursionError, TypeError, ValueError):
         raise InputError("the message is not valid msgpack") from None
 
 
-def _pack_error(error: object) -> Any:
-    if not isinstance(error, TigerError):
-        raise InputError(f"{error!r} cannot be sent in a message")
-    kind = next((kind.__name__ for kind in type(error).__mro__ if kind.__name__ in _KINDS), "")
-    return msgpack.ExtType(_ERROR, pack((kind, str(error))))
-
-
-def _unpack_error(_code: int, packed: bytes) -> TigerError:
-    kind, text = unpack(packed)
-    return _KINDS.get(kind, TigerError)(text)
+def with_errors(items: Iterable[T | Ext]) -> list[T | TigerError]:
+    """The items of a typed batch, in which a failure is still packed."""
+    return [_unpack_error(one.code, one.data) if isinstance(one, Ext) else one for one in items]

@@ -5,12 +5,15 @@ versions, generations and terms all come from one counter in the master and are 
 A *place* names a volume by its node and its index there, so it survives changes to the site.
 """
 
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
+from msgspec import Meta
+from msgspec.msgpack import Ext
 from xxhash import xxh3_64_intdigest
 
 _INDEX_BITS = 20
 
+Id = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Health = Literal["ok", "missing", "failed"]
 
 
@@ -48,6 +51,8 @@ class Wanted(NamedTuple):
     rate_per_s: float | None = None
     near: str | None = None
     """Use the volumes of this file, as the parts of one upload should."""
+    begun: Id = 0
+    """The stamp of this write's first try, if it has had one."""
 
 
 class Part(NamedTuple):
@@ -59,14 +64,38 @@ class Part(NamedTuple):
     places: list[int]
 
 
+class Ticket(NamedTuple):
+    """Lets datanodes store one part. See `tiger.wire.tickets`."""
+
+    issued: Id
+    places: list[int]
+    signature: bytes
+
+
+class Grant(NamedTuple):
+    parts: list[Part]
+    ticket: Ticket
+    """For the first part. Each other is asked for when its turn comes."""
+
+
+class Grants(NamedTuple):
+    files: list[Grant | Ext]
+    begun: int
+    """The stamp of the first file, unless it brought its own. The others count up from it."""
+    urls: dict[int, str]
+    min_copies: int
+    now_s: float
+    lease_s: float
+
+
 class Written(NamedTuple):
     """An upload to commit: its first blob, and for each part the places that synced it."""
 
-    blob: int
+    blob: Id
     synced: list[list[int]]
     etag: str
     metadata: dict[str, str]
-    if_version: int | None = None
+    if_version: Id | None = None
     """Commit only over this version; 0 means only if the name is free."""
 
 
@@ -79,6 +108,20 @@ class Entry(NamedTuple):
     etag: str
     modified_s: float
     metadata: dict[str, str]
+
+
+class Located(NamedTuple):
+    """One version of a file, and where its parts were when it was looked up."""
+
+    entry: Entry
+    parts: list[Part]
+    cold: bool
+    """Whether reading it waits for a disk to spin up."""
+
+
+class Lookups(NamedTuple):
+    files: list[Located | Ext]
+    urls: dict[int, str]
 
 
 # To and from a datanode
@@ -161,6 +204,8 @@ class NodeReport(NamedTuple):
     seen: Position
     """The furthest that this node has ever seen the catalogue."""
     volumes: list[VolumeReport]
+    faults: tuple[str, ...] = ()
+    """Alerts about the node itself."""
 
 
 class Activity(NamedTuple):
@@ -191,3 +236,9 @@ class Directives(NamedTuple):
     hot: list[int]
     """No background work on these, and no reclaiming."""
     revoked: list[str]
+    epoch: int = 0
+    """Of the topology."""
+    tickets_from: int = 0
+    """Tickets that were issued before this are void."""
+    changes_from: int = 0
+    """Earlier changes are in a snapshot, and may be forgotten."""

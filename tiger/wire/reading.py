@@ -3,10 +3,20 @@
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 
-from tiger.errors import CorruptError, DeniedError, TigerError, UnavailableError
+from tiger.errors import CorruptError, DeniedError, NotFoundError, TigerError, UnavailableError
 from tiger.wire import blocks
 from tiger.wire.messages import Source, describe
 from tiger.wire.transport import Transport
+
+
+class MissingError(UnavailableError):
+    """Every source answered that it does not hold the blob."""
+
+
+_UNANIMOUS: dict[frozenset[type], type[TigerError]] = {
+    frozenset([CorruptError]): CorruptError,
+    frozenset([NotFoundError]): MissingError,
+}
 
 
 async def read_frames(
@@ -22,8 +32,7 @@ async def read_frames(
     faults: list[TigerError] = []
     while index < wanted.stop:
         if not untried:
-            damaged = faults and all(isinstance(fault, CorruptError) for fault in faults)
-            kind = CorruptError if damaged else UnavailableError
+            kind = _UNANIMOUS.get(frozenset(map(type, faults)), UnavailableError)
             raise kind("; ".join(map(str, faults)) or "no copy is online")
         source, began_at = untried.pop(0), index
         message = {"place": source.place, "blob": blob, "cause": cause}

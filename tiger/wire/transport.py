@@ -13,6 +13,7 @@ from tiger.wire.auth import Credential
 from tiger.wire.blocks import FRAME_BYTES
 from tiger.wire.codec import pack, unpack
 from tiger.wire.limits import REQUESTS_ACTIVE_MAX
+from tiger.wire.methods import unpack_reply
 
 CONTENT_TYPE = "application/msgpack"
 MESSAGE_LENGTH = "Tiger-Message-Length"
@@ -74,7 +75,7 @@ class HttpTransport:
         timeout_s: float = TIMEOUT_S,
     ) -> Any:
         async with self._post(url, method, message, body, timeout_s) as response:
-            return unpack(await response.read())
+            return unpack_reply(method, await response.read())
 
     @asynccontextmanager
     async def download(

@@ -12,7 +12,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Histogram,
 
 from tiger import errors
 from tiger.wire.auth import Credential
-from tiger.wire.codec import pack, unpack
+from tiger.wire.codec import pack
 from tiger.wire.limits import MESSAGE_BYTES_MAX
 from tiger.wire.service import Download, FileRange, Service
 from tiger.wire.transport import CONTENT_TYPE, MESSAGE_LENGTH, TIMEOUT_S
@@ -85,16 +85,16 @@ def _credential(request: web.Request) -> Credential:
     return Credential(access_key, secret_key)
 
 
-async def _message(request: web.Request) -> Any:
+async def _message(request: web.Request) -> bytes:
     length = request.headers.get(MESSAGE_LENGTH, request.headers.get("Content-Length", ""))
     if not length.isdecimal() or len(length) > 20 or int(length) > MESSAGE_BYTES_MAX:
         raise errors.InputError(
             f"a message has a stated length of at most {MESSAGE_BYTES_MAX} bytes"
         )
     if request.content.is_eof():  # as most messages are, by now
-        return unpack(await request.content.readexactly(int(length)))
+        return await request.content.readexactly(int(length))
     async with asyncio.timeout(TIMEOUT_S):
-        return unpack(await request.content.readexactly(int(length)))
+        return await request.content.readexactly(int(length))
 
 
 def _reply(message: Any, status: int) -> web.Response:

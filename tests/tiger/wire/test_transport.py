@@ -13,12 +13,18 @@ from tiger.wire.auth import Gate, Role
 from tiger.wire.batching import Batcher
 from tiger.wire.listener import Listener, listening
 from tiger.wire.memory import collecting_rarely
+from tiger.wire.methods import Method
 from tiger.wire.service import Download, Service
 from tiger.wire.transport import HttpTransport, Stream
 from tiger.wire.web import application
 
 GATE = Gate("secret")
 DATA = random.Random(0).randbytes(3_000_000)
+METHODS = {
+    "echo": Method(Role.READ, {"data": bytes, "delay_s": (float, 0)}),
+    "upload": Method(Role.READ, {"size_bytes": int}, takes_body=True),
+    "download": Method(Role.READ),
+}
 HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: application/msgpack\r\nContent-Length: %d\r\n\r\n"
 
 
@@ -50,7 +56,7 @@ async def transport():
 @pytest.fixture
 async def url():
     service = Service(GATE)
-    service.add(Role.READ, echo, upload, download)
+    service.bind({"echo": echo, "upload": upload, "download": download}, METHODS)
     async with listening(application(service, CollectorRegistry()), Listener()) as url:
         yield url
 

@@ -1,0 +1,169 @@
+"""Every method of the master and the datanodes: who may call it, what it takes and what it gives.
+
+A message is a map with the keys below. A handler gets their values in this order.
+"""
+
+from functools import cache
+from typing import Annotated, Any, Literal, NamedTuple
+
+from msgspec import Meta, defstruct
+from msgspec.msgpack import Decoder, Ext
+
+from tiger.wire.auth import Credential, Role
+from tiger.wire.codec import decoder, unpack
+from tiger.wire.limits import BATCH_MAX, NAME_BYTES_MAX, PARTS_MAX, RENEWALS_MAX
+from tiger.wire.messages import (
+    Copy,
+    CopyId,
+    Directives,
+    Entry,
+    Grants,
+    Heartbeat,
+    Id,
+    Label,
+    Lookups,
+    Position,
+    Source,
+    Ticket,
+    Wanted,
+    Written,
+)
+
+
+class Method(NamedTuple):
+    role: Role
+    keys: dict[str, Any] = {}  # noqa: RUF012
+    """The type of each, or a pair of its type and its default."""
+    reply: Any = Any
+    takes_body: bool = False
+    """Whether bytes follow the message, which the handler then gets last."""
+
+
+def _batch(item: Any, most: int = BATCH_MAX) -> Any:
+    return Annotated[list[item], Meta(max_length=most)]
+
+
+_READ, _WRITE, _ADMIN, _SERVER = Role.READ, Role.WRITE, Role.ADMIN, Role.SERVER
+_SPAN_S = Annotated[float, Meta(ge=0, le=1e15)]
+_TEXT = Annotated[str, Meta(max_length=NAME_BYTES_MAX)]
+_METADATA = dict[str, str]
+_NODE = int | _TEXT
+"""A node's id, or its host name."""
+_CAUSE = Literal["read", "move", "repair"], "read"
+_ORDER = {"position": Position}
+"""A datanode obeys only the term that it knows."""
+
+_FILES = {
+    "stat": Method(_READ, {"names": _batch(str)}, list[Entry | Ext]),
+    "lookup": Method(_READ, {"names": _batch(str)}, Lookups),
+    "page": Method(
+        _READ,
+        {
+            "prefix": str,
+            "after": str,
+            "delimiter": str,
+            "limit": Annotated[int, Meta(ge=1, le=BATCH_MAX)],
+        },
+        tuple[list[Entry], list[str], str | None],
+    ),
+    "pin": Method(_READ, {"blobs": _batch(Id, RENEWALS_MAX)}),
+    "allocate": Method(
+        _WRITE,
+        {"files": _batch(Wanted), "avoid_places": list[Id], "avoid_nodes": list[Id]},
+        Grants,
+    ),
+    "ticket": Method(_WRITE, {"blob": Id, "part": Id}, Ticket),
+    "renew": Method(_WRITE, {"blobs": _batch(Id, RENEWALS_MAX)}),
+    "abandon": Method(_WRITE, {"blobs": _batch(Id)}),
+    "commit": Method(_WRITE, {"files": _batch(Written)}, list[Entry | Ext]),
+    "begin": Method(_WRITE, {"names": (_batch(str), ())}, tuple[int, list[bool]]),
+    "delete": Method(_WRITE, {"begun": Id, "files": _batch(tuple[str, Id | None])}),
+    "annotate": Method(_WRITE, {"name": str, "version": Id, "metadata": _METADATA}, Entry),
+    "compose": Method(
+        _WRITE,
+        {
+            "begun": Id,
+            "name": str,
+            "sources": _batch(tuple[str, Id], PARTS_MAX),
+            "etag": str,
+            "metadata": _METADATA,
+            "if_version": Id | None,
+        },
+        Entry,
+    ),
+}
+
+_OPERATING = {
+    "status": Method(_READ, {"fresh": (bool, False)}),
+    "outcome": Method(_ADMIN, {"job": Id}),
+    "migrate": Method(_ADMIN, {"policy": str | None, "dry_run": bool}),
+    "policy": Method(_ADMIN, {"name": (str | None, None)}),
+    "drain": Method(_ADMIN, {"node": _NODE, "volume": int | None, "undo": bool}),
+    "fsck": Method(_ADMIN, {"verify": bool, "collect": bool}),
+    "wake": Method(_ADMIN, {"hold_s": _SPAN_S}),
+    "backup": Method(_ADMIN),
+    "saved_backup": Method(_ADMIN),
+    "add_key": Method(
+        _ADMIN,
+        {"role": Literal["read", "write", "admin"], "label": Annotated[str, Meta(max_length=200)]},
+        Credential,
+    ),
+    "keys": Method(_ADMIN),
+    "revoke_key": Method(_ADMIN, {"access_key": _TEXT}),
+    "quotas": Method(_ADMIN),
+    "set_quota": Method(_ADMIN, {"prefix": _TEXT, "limit_bytes": Id | None}),
+    "heartbeat": Method(_SERVER, {"beat": Heartbeat}, Directives),
+    "revoked": Method(_SERVER),
+}
+
+_DATANODE = {
+    "read": Method(_READ, {"wanted": _batch(tuple[Id, Id]), "cause": _CAUSE}),
+    "download": Method(
+        _READ, {"place": Id, "blob": Id, "first_block": int, "block_count": int, "cause": _CAUSE}
+    ),
+    "suspect": Method(_READ, {"place": Id, "blob": Id}),
+    "prefetch": Method(_READ, {"places": _batch(Id)}),
+    "write": Method(
+        _WRITE, {"copies": _batch(Copy), "frames": list[bytes], "tickets": (list[Ticket], ())}
+    ),
+    "upload": Method(_WRITE, {"copy": Copy, "ticket": (Ticket | None, None)}, takes_body=True),
+    "copy": Method(
+        _SERVER,
+        _ORDER
+        | {
+            "copies": _batch(Copy),
+            "sources": list[list[Source]],
+            "cause": Literal["move", "repair"],
+            "bytes_per_s": Annotated[float, Meta(gt=0)],
+        },
+    ),
+    "drop": Method(_SERVER, _ORDER | {"copies": _batch(CopyId)}),
+    "relabel": Method(_SERVER, _ORDER | {"labels": _batch(tuple[Id, Id, Label])}),
+    "inventory": Method(_SERVER, {"after_blob": int, "until_blob": int}),
+    "labels": Method(_SERVER, {"place": Id, "after_blob": int}, list[Copy]),
+    "beat": Method(_SERVER),
+    "wake_all": Method(_SERVER, {"hold_s": _SPAN_S}),
+    "scrub": Method(_SERVER, {"places": list[Id]}),
+    "save_snapshot": Method(_SERVER, {"size_bytes": Id, "taken": Position}, takes_body=True),
+    "snapshot_info": Method(_SERVER, reply=tuple[Position, int] | None),
+    "load_snapshot": Method(_SERVER),
+}
+
+METHODS = _FILES | _OPERATING | _DATANODE
+
+
+def message_decoder(method: Method) -> Decoder[Any]:
+    fields: list[Any] = [
+        (key, *kind) if isinstance(kind, tuple) else (key, kind)
+        for key, kind in method.keys.items()
+    ]
+    return decoder(defstruct("Message", fields, kw_only=True, forbid_unknown_fields=True))
+
+
+def unpack_reply(method: str, packed: bytes) -> Any:
+    return unpack(packed, _reply_decoder(method))
+
+
+@cache
+def _reply_decoder(method: str) -> Decoder[Any]:
+    return decoder(METHODS[method].reply if method in METHODS else Any)
