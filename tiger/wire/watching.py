@@ -1,0 +1,194 @@
+"""Tells a frozen server from one that is only slow, as when its disk wakes: it answers no ping."""
+
+import asyncio
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from math import inf
+from typing import Any
+
+from tiger.errors import TigerError, UnavailableError
+from tiger.wire.messages import Source
+from tiger.wire.transport import TIMEOUT_S, Message, Stream, Transport
+
+SILENCE_S = 1.0
+"""A server is pinged once a call has waited this long, and as often from then on."""
+PING_S = 3.0
+DISK_SILENCE_S = 4.0
+"""A read that has waited this long gives way to a copy that is awake."""
+
+_PING_STEPS = 6
+
+
+class FrozenError(UnavailableError):
+    """The server answers no ping."""
+
+
+class StalledError(UnavailableError):
+    """The server answers, but its disk has not, and another copy is awake."""
+
+
+def always() -> bool:
+    return True
+
+
+class Wait:
+    """Entered around each wait for a server, which it ends with an error if that is frozen.
+
+    `may_give_up` is asked first. `others` are copies that could serve the same read.
+    """
+
+    def __init__(
+        self, watcher: "_Watcher", may_give_up: Callable[[], bool], others: Sequence[Source]
+    ) -> None:
+        self._watcher, self.may_give_up, self.others = watcher, may_give_up, others
+        self._fault: TigerError | None = None
+
+    def __enter__(self) -> None:
+        task = asyncio.current_task()
+        assert task
+        self._task, self._cancellations = task, task.cancelling()
+        self._watcher.add(self)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        del self._watcher.began_s[self]
+        if self._fault:
+            fault, self._fault = self._fault, None
+            if self._task.uncancel() <= self._cancellations and kind is asyncio.CancelledError:
+                raise fault from None
+
+    def give_up(self, fault: TigerError) -> None:
+        if not self._fault and self.may_give_up():
+            self._fault = fault
+            self._task.cancel()
+
+
+class _Watcher:
+    """Of one server. Its task runs only while someone waits, or has lately been turned away."""
+
+    def __init__(self, transport: Transport, url: str) -> None:
+        self._transport, self._url = transport, url
+        self._now_s = asyncio.get_running_loop().time
+        self.began_s: dict[Wait, float] = {}
+        self.task: asyncio.Task[None] | None = None
+        self.replies = 0
+        self._frozen, self._wanted_s = False, -inf
+
+    def add(self, wait: Wait) -> None:
+        self._wanted_s = self._now_s()
+        if self.task is None or self.task.done():
+            self._frozen, self.task = False, asyncio.create_task(self._watch())
+        if self._frozen and wait.may_give_up():
+            raise self._frozen_error()
+        self.began_s[wait] = self._wanted_s
+
+    async def _watch(self) -> None:
+        while self.began_s or (self._frozen and self._now_s() < self._wanted_s + TIMEOUT_S):
+            if not self._frozen:
+                await asyncio.sleep(SILENCE_S)
+                if not self._older_than(SILENCE_S):
+                    continue
+            self._frozen = not await self._answers()
+            if self._frozen:
+                for wait in self.began_s:
+                    wait.give_up(self._frozen_error())
+            else:
+                await self._end_stalled_reads()
+
+    async def _answers(self) -> bool:
+        """Even a refusal counts, since calls then fail by themselves."""
+        replies, ping = self.replies, asyncio.create_task(self._ask(self._url, "ping"))
+        try:
+            for _ in range(_PING_STEPS):  # so that a pause of this process is not blamed on it
+                if (await asyncio.wait([ping], timeout=PING_S / _PING_STEPS))[0]:
+                    return True
+            return self.replies > replies
+        finally:
+            ping.cancel()
+
+    async def _end_stalled_reads(self) -> None:
+        stalled = self._older_than(DISK_SILENCE_S)
+        urls = sorted({other.url for wait in stalled for other in wait.others})
+        replies = await asyncio.gather(*(self._ask(url, "awake", SILENCE_S) for url in urls))
+        awake = {place for places in replies for place in places or ()}
+        for wait in self._older_than(DISK_SILENCE_S):
+            if any(other.place in awake for other in wait.others):
+                wait.give_up(StalledError(f"its disk gave nothing for {DISK_SILENCE_S:g} s"))
+
+    async def _ask(self, url: str, method: str, most_s: float = TIMEOUT_S) -> Any:
+        try:
+            async with asyncio.timeout(most_s):
+                return await self._transport.call(url, method, {})
+        except (TigerError, TimeoutError):
+            return None
+
+    def _older_than(self, age_s: float) -> list[Wait]:
+        latest_s = self._now_s() - age_s
+        return [wait for wait, began_s in self.began_s.items() if began_s <= latest_s]
+
+    def _frozen_error(self) -> FrozenError:
+        return FrozenError(f"{self._url} did not answer a ping in {PING_S:g} s")
+
+
+class _WatchedStream:
+    def __init__(self, stream: Stream, wait: Wait) -> None:
+        self._stream, self._wait = stream, wait
+
+    async def readexactly(self, n: int, /) -> bytes:
+        with self._wait:
+            return await self._stream.readexactly(n)
+
+
+class WatchedTransport:
+    """Calls to a frozen server fail within seconds, and then at once until it answers again.
+
+    A caller with no other server to turn to says so through `wait`, or uses `inner`.
+    """
+
+    def __init__(self, inner: Transport) -> None:
+        self.inner = inner
+        self._watchers: dict[str, _Watcher] = {}
+
+    def wait(
+        self, url: str, may_give_up: Callable[[], bool] = always, others: Sequence[Source] = ()
+    ) -> Wait:
+        if url not in self._watchers:
+            self._watchers[url] = _Watcher(self.inner, url)
+        return Wait(self._watchers[url], may_give_up, others)
+
+    async def call(
+        self,
+        url: str,
+        method: str,
+        message: Message,
+        *,
+        body: AsyncIterable[bytes] | None = None,
+        timeout_s: float = TIMEOUT_S,
+        wait: Wait | None = None,
+    ) -> Any:
+        with wait or self.wait(url):
+            reply = await self.inner.call(url, method, message, body=body, timeout_s=timeout_s)
+        self._watchers[url].replies += 1
+        return reply
+
+    @asynccontextmanager
+    async def download(
+        self,
+        url: str,
+        method: str,
+        message: Message,
+        *,
+        timeout_s: float = TIMEOUT_S,
+        wait: Wait | None = None,
+    ) -> AsyncIterator[Stream]:
+        wait = wait or self.wait(url)
+        async with AsyncExitStack() as stack:
+            with wait:
+                opening = self.inner.download(url, method, message, timeout_s=timeout_s)
+                stream = await stack.enter_async_context(opening)
+            yield _WatchedStream(stream, wait)
+
+    async def close(self) -> None:
+        for watcher in self._watchers.values():
+            if watcher.task:
+                watcher.task.cancel()
+        await self.inner.close()
