@@ -1,92 +1,81 @@
 """A second process for heavy work, so that planning and snapshots never hold up a lookup."""
 
 import asyncio
+import logging
+import multiprocessing
 import os
-import pickle
-import sys
 from collections.abc import Callable
-from contextlib import suppress
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any, Protocol, TypeVar
 
-from tiger.errors import TigerError
+from tiger.errors import TigerError, UnavailableError
+from tiger.processes import process_pool
 
 T = TypeVar("T")
 
-_IDLE_S = 60.0
-_LENGTH_BYTES = 8
+log = logging.getLogger(__name__)
 
 
 class Worker(Protocol):
-    async def run(self, function: Callable[..., T], /, *args: Any) -> T: ...
+    async def run(
+        self, function: Callable[..., T], /, *args: Any, limit_s: float | None = None
+    ) -> T:
+        """A call that is cancelled, or runs past `limit_s`, is stopped."""
 
     async def close(self) -> None: ...
 
 
 class ProcessWorker:
-    """It starts on use and ends when idle. Its pipe ends it too, should the master be killed."""
+    """It starts on use, takes one call at a time, and ends when idle."""
 
-    def __init__(self) -> None:
-        self._process: asyncio.subprocess.Process | None = None
+    def __init__(self, idle_s: float = 60.0) -> None:
+        self._idle_s = idle_s
+        self._pool: ProcessPoolExecutor | None = None
+        self._pid: int | None = None
         self._turn = asyncio.Lock()
         self._idle: asyncio.TimerHandle | None = None
 
-    async def run(self, function: Callable[..., T], /, *args: Any) -> T:
+    async def run(
+        self, function: Callable[..., T], /, *args: Any, limit_s: float | None = None
+    ) -> T:
         async with self._turn:
             if self._idle:
                 self._idle.cancel()
             try:
-                result: T | TigerError = await self._exchange((function, args))
-            except BaseException as error:
-                await self.close()
-                if isinstance(error, EOFError | ConnectionError):
-                    raise TigerError("the planning process died; see the master's log") from None
+                if self._pool is None:
+                    self._pool = process_pool(1, niceness=5)
+                    self._pid = await self._call(os.getpid)
+                async with asyncio.timeout(limit_s):
+                    return await self._call(function, *args)
+            except TimeoutError:
+                self._kill()
+                raise UnavailableError(f"the worker was stopped after {limit_s:g} s") from None
+            except asyncio.CancelledError:
+                self._kill()
                 raise
-            self._idle = asyncio.get_running_loop().call_later(_IDLE_S, self._dismiss)
-        if isinstance(result, TigerError):
-            raise result
-        return result
+            finally:
+                self._idle = asyncio.get_running_loop().call_later(self._idle_s, self._kill)
 
     async def close(self) -> None:
-        if process := self._process:
-            self._dismiss()
-            await process.wait()
+        if self._idle:
+            self._idle.cancel()
+        self._kill()
 
-    def _dismiss(self) -> None:
-        if self._process:
-            with suppress(ProcessLookupError):
-                self._process.kill()
-        self._process = None
+    async def _call(self, function: Callable[..., T], *args: Any) -> T:
+        assert self._pool
+        try:
+            return await asyncio.wrap_future(self._pool.submit(function, *args))
+        except TigerError:
+            raise
+        except (Exception, SystemExit):  # a user's policy may do anything
+            log.exception("the worker failed")
+            self._kill()
+            raise TigerError("the planning process died; see the master's log") from None
 
-    async def _exchange(self, job: object) -> Any:
-        if self._process is None:
-            pipe = asyncio.subprocess.PIPE
-            self._process = await asyncio.create_subprocess_exec(
-                sys.executable, "-P", "-m", __name__, stdin=pipe, stdout=pipe, limit=2**20
-            )
-        requests, replies = self._process.stdin, self._process.stdout
-        assert requests and replies
-        packed = memoryview(await asyncio.to_thread(pickle.dumps, job))
-        for start in range(0, len(packed), 2**20):
-            requests.write(packed[start : start + 2**20])
-            await requests.drain()
-        size_bytes = int.from_bytes(await replies.readexactly(_LENGTH_BYTES))
-        return await asyncio.to_thread(pickle.loads, await replies.readexactly(size_bytes))
-
-
-def _serve() -> None:
-    os.nice(5)
-    replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a user's policy may print
-    with suppress(EOFError, BrokenPipeError, KeyboardInterrupt):
-        while True:
-            function, args = pickle.load(sys.stdin.buffer)
-            try:
-                packed = pickle.dumps(function(*args))
-            except TigerError as error:
-                packed = pickle.dumps(error)
-            replies.write(len(packed).to_bytes(_LENGTH_BYTES) + packed)
-            replies.flush()
-
-
-if __name__ == "__main__":
-    _serve()
+    def _kill(self) -> None:
+        for child in multiprocessing.active_children():
+            if child.pid == self._pid:
+                child.kill()
+        if self._pool:
+            self._pool.shutdown(wait=False, cancel_futures=True)
+        self._pool = self._pid = None

@@ -4,11 +4,52 @@ import fcntl
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Protocol
 
 from tiger.errors import ConflictError, InputError
+
+
+class Names(Protocol):
+    """The part of a filesystem that a replacement needs. A simulation can stand in for it."""
+
+    def rename(self, old: Path, new: Path) -> None: ...
+
+    def remove(self, path: Path) -> None:
+        """A file that is absent is no error."""
+
+    def sync_folder(self, folder: Path) -> None: ...
+
+
+class LocalNames:
+    def rename(self, old: Path, new: Path) -> None:
+        old.replace(new)
+
+    def remove(self, path: Path) -> None:
+        path.unlink(missing_ok=True)
+
+    def sync_folder(self, folder: Path) -> None:
+        sync_folder(folder)
+
+
+def publish(names: Names, partial: Path, path: Path, *, sync: bool = True) -> None:
+    """Put a file that is already written and synced in the place of `path`."""
+    names.rename(partial, path)
+    if sync:
+        names.sync_folder(path.parent)
+
+
+@contextmanager
+def publishing(names: Names, partial: Path, path: Path, *, sync: bool = True) -> Iterator[None]:
+    """The block writes and syncs `partial`, which is then published, or removed on failure."""
+    try:
+        yield
+        publish(names, partial, path, sync=sync)
+    except BaseException:
+        with suppress(OSError):
+            names.remove(partial)
+        raise
 
 
 @contextmanager
@@ -19,17 +60,11 @@ def replacing(path: Path, mode: int = 0o666, *, sync: bool = True) -> Iterator[B
         descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            yield file
-            if sync:
-                file.flush()
-                os.fsync(descriptor)
-        partial.replace(path)
+    with publishing(LocalNames(), partial, path, sync=sync), os.fdopen(descriptor, "wb") as file:
+        yield file
         if sync:
-            sync_folder(path.parent)
-    finally:
-        partial.unlink(missing_ok=True)
+            file.flush()
+            os.fsync(descriptor)
 
 
 def output_file(path: Path) -> AbstractContextManager[BinaryIO]:

@@ -5,10 +5,11 @@ Every call may block, apart from `File.read_cached`, and so belongs in a thread.
 
 import errno
 from collections.abc import Iterable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
+from tiger.durable import Names, publishing
 from tiger.errors import FullError, TigerError, UnavailableError
 from tiger.wire.service import FileRange
 
@@ -43,7 +44,7 @@ class OpenFile(Protocol):
         """A file also closes when its last reference goes."""
 
 
-class Filesystem(Protocol):
+class Filesystem(Names, Protocol):
     def open(self, path: Path, mode: Mode = "read") -> OpenFile:
         """`create` makes a file, or empties one. So does `bulk`, for one long run of appends."""
 
@@ -52,15 +53,8 @@ class Filesystem(Protocol):
     def make_folder(self, folder: Path) -> None:
         """Durably, with its parents."""
 
-    def sync_folder(self, folder: Path) -> None: ...
-
     def sync_all(self, path: Path) -> None:
         """Leave a file's filesystem with nothing to write later, which would wake its disk."""
-
-    def rename(self, old: Path, new: Path) -> None: ...
-
-    def remove(self, path: Path) -> None:
-        """A file that is absent is no error."""
 
     def space(self, folder: Path) -> Space: ...
 
@@ -73,18 +67,11 @@ def read_file(filesystem: Filesystem, path: Path) -> bytes:
 def replace_file(filesystem: Filesystem, path: Path, pieces: Iterable[bytes]) -> int:
     """After a crash the file is wholly old or wholly new. Returns its size."""
     partial, size_bytes = path.with_name(path.name + PARTIAL), 0
-    try:
-        with closing(filesystem.open(partial, "create")) as file:
-            for piece in pieces:
-                file.write(size_bytes, [piece])
-                size_bytes += len(piece)
-            file.sync()
-        filesystem.rename(partial, path)
-    except OSError:
-        with suppress(OSError):
-            filesystem.remove(partial)
-        raise
-    filesystem.sync_folder(path.parent)
+    with publishing(filesystem, partial, path), closing(filesystem.open(partial, "create")) as file:
+        for piece in pieces:
+            file.write(size_bytes, [piece])
+            size_bytes += len(piece)
+        file.sync()
     return size_bytes
 
 

@@ -11,7 +11,7 @@ from contextlib import closing
 from pathlib import Path
 
 from datanode.format.filesystem import Mode, OpenFile, Space
-from tiger.durable import sync_folder
+from tiger.durable import LocalNames, sync_folder
 from tiger.wire.service import FileRange
 
 _FLAGS = {"read": os.O_RDONLY, "write": os.O_RDWR}
@@ -116,7 +116,7 @@ class BulkFile(LocalFile):
             super().write(self._offset + written, [self._buffer[written:]])
 
 
-class LocalFilesystem:
+class LocalFilesystem(LocalNames):
     def open(self, path: Path, mode: Mode = "read") -> OpenFile:
         descriptor = os.open(path, _FLAGS.get(mode, os.O_RDWR | os.O_CREAT | os.O_TRUNC), 0o600)
         return BulkFile(descriptor) if mode == "bulk" else LocalFile(descriptor)
@@ -130,18 +130,9 @@ class LocalFilesystem:
             folder.mkdir(exist_ok=True)
             sync_folder(folder.parent)
 
-    def sync_folder(self, folder: Path) -> None:
-        sync_folder(folder)
-
     def sync_all(self, path: Path) -> None:
         with closing(LocalFile(descriptor := os.open(path, os.O_RDONLY))):
             ctypes.CDLL(None).syncfs(descriptor)
-
-    def rename(self, old: Path, new: Path) -> None:
-        old.replace(new)
-
-    def remove(self, path: Path) -> None:
-        path.unlink(missing_ok=True)
 
     def space(self, folder: Path) -> Space:
         found = os.statvfs(folder)

@@ -11,6 +11,7 @@ from datanode.format import records
 from datanode.format.filesystem import PARTIAL, OpenFile, explain
 from datanode.service.folder import NodeFolder
 from datanode.store.frames import Frames, take, write_frames
+from tiger.durable import publish
 from tiger.errors import NotFoundError
 from tiger.wire import blocks
 from tiger.wire.codec import pack
@@ -61,8 +62,7 @@ class SnapshotStore:
         try:
             with closing(await asyncio.to_thread(filesystem.open, partial, "create")) as file:
                 await write_frames(file, head, _sealed(body, size_bytes), asyncio.to_thread)
-            await asyncio.to_thread(filesystem.rename, partial, path)
-            await asyncio.to_thread(filesystem.sync_folder, path.parent)
+            await asyncio.to_thread(publish, filesystem, partial, path)
         except OSError as error:
             raise explain(error, path) from None
         finally:

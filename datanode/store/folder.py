@@ -16,6 +16,7 @@ from datanode.format import records
 from datanode.format.filesystem import PARTIAL, Filesystem, Mode, OpenFile, read_file, replace_file
 from datanode.format.records import COPY, DROP, LABEL, Read, StoredRecord
 from datanode.store.table import OWN_FILE, IndexRow
+from tiger.durable import publish
 from tiger.errors import CorruptError
 from tiger.wire import blocks
 from tiger.wire.messages import Copy, Label, file_key
@@ -74,9 +75,8 @@ class VolumeFolder:
         self.filesystem.sync_folder(self.path)
 
     def publish(self, partial: str, name: str) -> None:
-        self.filesystem.rename(self.path / partial, self.path / name)
         try:
-            self.filesystem.sync_folder(self.path)
+            publish(self.filesystem, self.path / partial, self.path / name)
         except OSError:
             with suppress(OSError):
                 self.remove([name])

@@ -75,7 +75,7 @@ _entry_points = cache(entry_points)
 class SlowWorker:
     """A plan is a little stale when it arrives."""
 
-    async def run(self, function, /, *arguments):
+    async def run(self, function, /, *arguments, limit_s=None):
         result = function(*arguments)
         await asyncio.sleep(0.2)
         return result

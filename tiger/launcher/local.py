@@ -17,6 +17,7 @@ from tiger.durable import exclusive
 from tiger.errors import TigerError
 from tiger.launcher.folder import create_folder
 from tiger.tables.site import load_site, site_path
+from tiger.tables.toml import toml_value
 from tiger.wire.connection import Connection
 from tiger.wire.identity import Identity
 from tiger.wire.listener import SUPERVISED, Listener
@@ -93,7 +94,7 @@ class LocalCluster:
         self._listener, self._s3_port, self._ca_file = listener, s3_port, ca_file
         self._processes = processes
         self._site_arguments = [str(site_path(site).absolute())] + [
-            f"--set={key}={_toml(value)}" for key, value in (overrides or {}).items()
+            f"--set={key}={toml_value(value)}" for key, value in (overrides or {}).items()
         ]
         self._cleanup = ExitStack()
 
@@ -211,11 +212,3 @@ class LocalCluster:
         for server in self.servers:
             server.reap()
         self.servers.clear()
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{json.dumps(k)} = {_toml(v)}" for k, v in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_toml, value)) + "]"
-    return json.dumps(value, ensure_ascii=False)

@@ -1,7 +1,8 @@
-"""Finds and reads TOML files, and checks their tables against a model."""
+"""Finds, reads and writes TOML files, and checks their tables against a model."""
 
 import re
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -36,6 +37,21 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(decode(path.read_bytes(), path).removeprefix("\ufeff"))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def toml_text(tables: Mapping[str, Any]) -> str:
+    import tomlkit  # few commands write TOML, and all that read it would start later
+
+    return tomlkit.dumps(tables)
+
+
+def toml_value(value: Any) -> str:
+    """One line, as it would stand after `key = `."""
+    import tomlkit
+
+    holder = tomlkit.array()  # in an array, tables are written inline
+    holder.append(value)
+    return holder.as_string()[1:-1]
 
 
 def checked(model: type[Model], table: Any) -> Model:

@@ -52,7 +52,7 @@ class Recorded:
 
 
 @dataclass(frozen=True)
-class Run:
+class SweepRun:
     site: Site
     workload: Zipf | Recorded
     known_rates: bool
@@ -65,7 +65,7 @@ def policies_of(experiment: Experiment) -> tuple[str, ...]:
     return experiment.policies or POLICIES
 
 
-def runs_at(experiment: Experiment, point: Mapping[str, Any]) -> Iterator[Run]:
+def runs_at(experiment: Experiment, point: Mapping[str, Any]) -> Iterator[SweepRun]:
     """The runs of one point, by seed and then by policy, so that neighbours share a trace."""
     settings = experiment.set | dict(point)
     site = site_of(settings)
@@ -83,7 +83,7 @@ def runs_at(experiment: Experiment, point: Mapping[str, Any]) -> Iterator[Run]:
         workload = _recorded(settings) or made
         seeded = options.model_copy(update={"seed": seed, "start_from": start_from})
         for name in policies_of(experiment):
-            yield Run(site, workload, known_rates, _anywhere(name), seeded)
+            yield SweepRun(site, workload, known_rates, _anywhere(name), seeded)
 
 
 def site_of(settings: Mapping[str, Any]) -> Site:
@@ -96,7 +96,7 @@ def site_of(settings: Mapping[str, Any]) -> Site:
     return load_site(str(settings["site"]), own)
 
 
-def carry_out(run: Run) -> Outcome:
+def carry_out(run: SweepRun) -> Outcome:
     from workloads.simulator.run import simulate
 
     if run.version != _VERSION:

@@ -1,21 +1,20 @@
 """Carries out runs here, in processes of this machine, or on a Dask cluster."""
 
 import os
-import signal
 from collections.abc import Iterator, Sequence
-from concurrent.futures import CancelledError, ProcessPoolExecutor
+from concurrent.futures import CancelledError
 from concurrent.futures.process import BrokenProcessPool
-from multiprocessing import get_context
 
 from tiger.errors import InputError, UnavailableError, require_extra
+from tiger.processes import process_pool
 from tiger.progress import Progress
-from workloads.sweep.runs import Outcome, Run, carry_out
+from workloads.sweep.runs import Outcome, SweepRun, carry_out
 
 _CONNECT_S = 15
 
 
 def outcomes(
-    runs: Sequence[Run],
+    runs: Sequence[SweepRun],
     workers: int | None,
     scheduler: str | None,
     progress: Progress,
@@ -28,21 +27,19 @@ def outcomes(
     return done
 
 
-def _on_this_machine(runs: Sequence[Run], workers: int | None) -> Iterator[Outcome]:
+def _on_this_machine(runs: Sequence[SweepRun], workers: int | None) -> Iterator[Outcome]:
     workers = min(workers or os.cpu_count() or 1, len(runs))
     if workers == 1:
         yield from map(carry_out, runs)
         return
-    # Spawned, since polars' threads do not survive a fork. Ctrl-C ends a worker without a word.
-    quiet = signal.SIGINT, signal.SIG_DFL
-    with ProcessPoolExecutor(workers, get_context("spawn"), signal.signal, quiet) as pool:
+    with process_pool(workers) as pool:
         try:
             yield from pool.map(carry_out, runs)
         except BrokenProcessPool:
             raise UnavailableError("a worker died; if memory ran out, use fewer workers") from None
 
 
-def _on_dask(runs: Sequence[Run], scheduler: str) -> Iterator[Outcome]:
+def _on_dask(runs: Sequence[SweepRun], scheduler: str) -> Iterator[Outcome]:
     """The scheduler gives the runs of a lost worker to the others."""
     require_extra("distributed", "dask")
     from distributed import Client, KilledWorker
