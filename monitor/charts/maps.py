@@ -27,14 +27,14 @@ def room_map(
     column = nodes.rack + nodes.rack // room.racks_per_row  # a blank column parts the rows
     cells = np.full((room.nodes_per_rack, column.max() + 1), np.nan)
     names = np.full(cells.shape, "", object)
-    cells[nodes.slot, column] = values
-    names[nodes.slot, column] = list(map(escaped, site.spec.hosts))
+    cells[nodes.height, column] = values
+    names[nodes.height, column] = list(map(escaped, site.spec.hosts))
     trace = _heatmap(cells, names, _HEAT, span) | {
         "hovertemplate": f"%{{text}}: %{{z:.4~g}} {escaped(unit)}<extra></extra>",
         "texttemplate": _cell_format(cells) if cells.size <= _LABELLED_CELLS_MAX else "",
         "colorbar": {"title": {"text": escaped(unit)}, "thickness": 10, "outlinewidth": 0},
     }
-    rows = np.arange(nodes.rack[-1] // room.racks_per_row + 1)
+    rows = np.arange(nodes.rack.max() // room.racks_per_row + 1)
     row_ticks = {
         "tickvals": rows * (room.racks_per_row + 1) + (room.racks_per_row - 1) / 2,
         "ticktext": [f"racks of row {row}" for row in rows],

@@ -38,7 +38,7 @@ def positions(site: Site) -> Floats:
     """Each node's place in the room, in metres."""
     room = site.spec.room
     row, column = np.divmod(site.nodes.rack, room.racks_per_row)
-    height_m = site.nodes.slot * _RACK_HEIGHT_M / room.nodes_per_rack
+    height_m = site.nodes.height * _RACK_HEIGHT_M / room.nodes_per_rack
     return np.stack([row * _ROW_PITCH_M, column * _RACK_WIDTH_M, height_m], axis=-1)
 
 

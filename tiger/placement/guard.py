@@ -46,7 +46,7 @@ def find_fault(problem: Problem, plan: Plan) -> str | None:
     domain = domains(site).take(placed) if problem.copies > 1 else placed
     for one, other in combinations(domain.T, 2):
         if (shared := one == other).any():
-            return f"file {shared.argmax()} has two copies in one rack or node"
+            return f"file {shared.argmax()} has two copies in one {site.topology.domain_level}"
     load, stored_bytes = totals(problem, placed, plan.steer_reads)
     limits = {
         "takes no writes": ~problem.conditions.writable,
@@ -58,7 +58,7 @@ def find_fault(problem: Problem, plan: Plan) -> str | None:
     for fault, broken in limits.items():
         if broken.any() and (bad := broken[placed] & new_copies(problem, placed)).any():
             volume = placed[bad][0]
-            node, index = site.volumes.node[volume], site.volumes.index[volume]
+            node, index = site.nodes.id[site.volumes.node[volume]], site.volumes.index[volume]
             return f"volume {index} of node {node} is given a copy, but {fault}"
     return None
 

@@ -22,7 +22,8 @@ _WINDOW_FILES = 1024
 @lru_cache(maxsize=4)
 def domains(site: Site) -> Ints:
     """Each volume's failure domain, and a last entry that `NOWHERE` finds."""
-    return np.append(site.failure_domain, NOWHERE).astype(np.int16)
+    domain = np.append(site.failure_domain, NOWHERE)
+    return domain.astype(np.int16 if domain.max() <= np.iinfo(np.int16).max else np.int32)
 
 
 def held(problem: Problem) -> Ints:
@@ -131,9 +132,9 @@ class Layout:
     def _runs(self, volumes: Ints) -> Iterator[Ints]:
         """Cut a list of volumes wherever the hardware or the failure domain changes."""
         site, changes = self.problem.site, np.zeros(max(len(volumes) - 1, 0), bool)
-        if len(site.spec.nodes) > 1:
-            group = site.nodes.group[site.volumes.node[volumes]]
-            changes |= group[1:] != group[:-1]
+        if len(site.volumes.kinds) > 1:
+            kind = site.volumes.kind[volumes]
+            changes |= kind[1:] != kind[:-1]
         if self.problem.copies > 1:
             domain = site.failure_domain[volumes]
             changes |= domain[1:] != domain[:-1]

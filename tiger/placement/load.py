@@ -41,7 +41,7 @@ def totals(problem: Problem, placed: Ints, steer_reads: bool) -> tuple[Floats, F
         volume = column[which].astype(np.intp)
         stored_bytes += np.bincount(volume, files.size_bytes[which], count)
         if share or files.write_rate_per_s is not None:
-            like = 0 if len(site.spec.nodes) == 1 else volume
+            like = 0 if len(site.volumes.kinds) == 1 else volume
             load += np.bincount(volume, copy_load(site, files, which, like, share), count)
     return load, stored_bytes
 

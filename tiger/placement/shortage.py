@@ -12,8 +12,9 @@ def shortage(problem: Problem, placed: Ints, steer_reads: bool) -> str | None:
     """What the cluster lacks for the copies that are missing from `placed`, if that is plain."""
     site, writable, missing = problem.site, problem.conditions.writable, placed == NOWHERE
     domains = len(np.unique(site.failure_domain[writable]))
+    level = site.topology.domain_level
     if domains < (copies := missing.sum(axis=1).max()):
-        return f"{copies} copies need as many racks or nodes, and {domains} take writes"
+        return f"{copies} copies need as many {level}s, and {domains} take writes"
     load, stored_bytes = totals(problem, placed, steer_reads)
     free_bytes = (site.volumes.capacity_bytes - stored_bytes).clip(0)[writable]
     size_bytes = problem.files.size_bytes * missing.any(axis=1)
@@ -40,7 +41,7 @@ def shortage(problem: Problem, placed: Ints, steer_reads: bool) -> str | None:
 def _least_loads(problem: Problem, missing: Bools, steer_reads: bool) -> Floats:
     """The load of each missing copy, on the hardware that serves it fastest."""
     site, shares = problem.site, read_shares(problem.copies, steer_reads)
-    samples = np.unique(site.nodes.group[site.volumes.node], return_index=True)[1].tolist()
+    samples = np.unique(site.volumes.kind, return_index=True)[1].tolist()
     loads = [
         np.min([copy_load(site, problem.files, lacks.nonzero()[0], v, share) for v in samples], 0)
         for lacks, share in zip(missing.T, shares, strict=True)

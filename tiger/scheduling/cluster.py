@@ -81,7 +81,7 @@ class ComputeCluster:
 
 def grain_of(site: Site) -> int:
     """The cores that are handed out as one."""
-    sizes = {group.cores for group in site.spec.nodes} - {0}
+    sizes = {group.cores for group in site.nodes.chassis} - {0}
     if not sizes:
         raise InputError("the site has no cores; set cores in [[nodes]], or try the compute preset")
     if site.spec.jobs.whole_nodes and len(sizes) > 1:

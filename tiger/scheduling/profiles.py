@@ -7,7 +7,7 @@ import numpy as np
 from tiger.arrays import Floats
 from tiger.errors import InputError, unknown
 from tiger.site.model import Site
-from tiger.thermal.recirculation import air_w_per_k
+from tiger.site.recirculation import air_w_per_k
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class Costs:
     def of(site: Site, profiles: Profiles) -> "Costs":
         """A group that names no machine takes the first, scaled to peak at its own `core_w`."""
         nodes = site.nodes
-        machines = [None if profiles is ALIKE else group.machine for group in site.spec.nodes]
+        machines = [None if profiles is ALIKE else group.machine for group in nodes.chassis]
         named = np.array([machine is not None for machine in machines])[nodes.group]
         column = np.array([profiles.column(m) if m else 0 for m in machines])[nodes.group]
         core_w = (profiles.cpu_w + profiles.memory_w)[:, column]

@@ -1,23 +1,13 @@
-"""The keys of a node group that describe its processors, and the `[jobs]` table."""
+"""The `[jobs]` table."""
 
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from tiger.site.section import Count, NonNegative, Seconds, Section, Share
+from tiger.section import Count, Seconds, Section, Share
 from tiger.units import DAY_S
 
 LongPeriod = Annotated[Seconds, Field(ge=1)]
-
-
-class Processors(Section):
-    cores: Annotated[int, Field(ge=0, le=100_000)] = 0
-    core_w: NonNegative = 0.0
-    core_utilization: Share = 0.5
-    machine: str | None = None
-    idle_rise_c: NonNegative = 15.0
-    load_rise_c: NonNegative = 30.0
-    time_constant_s: LongPeriod = 300.0
 
 
 class Scheduling(Section):

@@ -1,6 +1,6 @@
 """The `[migration]` table: when files move, and how fast."""
 
-from tiger.site.section import Bytes, Period, Positive, Seconds, Section, Share
+from tiger.section import Bytes, Period, Positive, Seconds, Section, Share
 from tiger.units import DAY_S, HOUR_S
 
 

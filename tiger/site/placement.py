@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from tiger.site.section import Period, Section, Share
+from tiger.section import Period, Section, Share
 from tiger.units import DAY_S
 
 

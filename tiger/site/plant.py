@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from tiger.site.section import Count, NonNegative, Positive, Section, Share
+from tiger.section import Count, NonNegative, Positive, Section, Share
 
 Fraction = Annotated[float, Field(gt=0, le=1)]
 Speeds = Annotated[tuple[Fraction, ...], Field(min_length=1, max_length=20)]

@@ -6,9 +6,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from tiger.errors import unknown
-from tiger.site.hardware import NodeGroup
-from tiger.site.section import Count, Period, Seconds, Section
+from tiger.errors import InputError, unknown
+from tiger.section import Count, Period, Seconds, Section
+from tiger.topology.model import TopologyNode
 
 Index = Annotated[int, Field(ge=0)]
 Command = Annotated[tuple[str, ...], Field(min_length=1)]
@@ -54,18 +54,19 @@ class Power(Section):
                 raise ValueError(f"{what} {twice[0][1]} of {twice[0][0]} is listed twice")
         return self
 
-    def check_against(self, groups: Mapping[str, NodeGroup]) -> None:
-        """Refuse entries for hardware that the site lacks. `groups` is by host."""
+    def check_against(self, nodes: Mapping[str, TopologyNode]) -> None:
+        """Refuse entries for hardware that the site lacks. `nodes` is by host."""
         for host in {entry.host for entry in self.volumes} | {e.host for e in self.enclosures}:
-            if host not in groups:
-                raise ValueError(f"power: {unknown('host', host, groups)}")
+            if host not in nodes:
+                raise InputError(f"power: {unknown('host', host, nodes)}")
         for entry in self.volumes:
-            group, place = groups[entry.host], f"power.volumes: {entry.host}"
-            if entry.volume >= group.enclosures * group.volumes_per_enclosure:
-                raise ValueError(f"{place} has no volume {entry.volume}; they count from 0")
-            if len(entry.devices) != group.members:
-                raise ValueError(f"{place} needs {group.members} devices for each volume")
+            place = f"power.volumes: {entry.host}"
+            members = {v.index: v.hardware.members for v in nodes[entry.host].volumes}
+            if entry.volume not in members:
+                raise InputError(f"{place} has no volume {entry.volume}; they count from 0")
+            if len(entry.devices) != members[entry.volume]:
+                raise InputError(f"{place} needs {members[entry.volume]} devices for each volume")
         for switch in self.enclosures:
-            if switch.enclosure >= groups[switch.host].enclosures:
+            if all(volume.enclosure != switch.enclosure for volume in nodes[switch.host].volumes):
                 place = f"power.enclosures: {switch.host}"
-                raise ValueError(f"{place} has no enclosure {switch.enclosure}; they count from 0")
+                raise InputError(f"{place} has no enclosure {switch.enclosure}; they count from 0")

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from tiger.site.section import Count, NonNegative, Period, Section
+from tiger.section import Count, NonNegative, Period, Section
 
 SensorKind = Literal["hwmon", "ipmi", "redfish", "prometheus", "command", "file"]
 

@@ -5,18 +5,19 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from tiger.errors import unknown
+from tiger.section import Count, Section, Share
 from tiger.site.compute import Scheduling
-from tiger.site.hardware import Disk, NodeGroup
+from tiger.site.groups import NodeGroup
 from tiger.site.migration import Migration
 from tiger.site.placement import Placement
 from tiger.site.plant import Plant, Tariff
 from tiger.site.power import Power
-from tiger.site.section import Count, Section, Share
 from tiger.site.sensors import Protection, Sensors
 from tiger.site.store import Store
+from tiger.topology.hardware import Disk
+from tiger.topology.model import DISKS_MAX, NODES_MAX, DomainLevel
 
-NODES_MAX = 10_000
-DISKS_MAX = 1_000_000
+COPIES_DEFAULT = 3
 PAPER_COP_CURVE = 0.0068, 0.0008, 0.458
 """Equation 3.6."""
 
@@ -64,6 +65,7 @@ class Cooling(Section):
 class Service(Section):
     copies: Count | None = None
     min_copies: Count | None = None
+    failure_domain: DomainLevel | None = None
     max_utilization: Annotated[float, Field(gt=0, lt=1)] = 0.9
     max_slowdown: Annotated[float, Field(ge=1)] = 1.25
     max_cold_read_share: Share = 0.01
@@ -95,7 +97,10 @@ class SiteSpec(Section):
 
     @property
     def copies(self) -> int:
-        return self.service.copies or min(3, self.storage_node_count)
+        domains = self.storage_node_count
+        if self.service.failure_domain == "volume":
+            domains = sum(g.count * g.enclosures * g.volumes_per_enclosure for g in self.nodes)
+        return self.service.copies or min(COPIES_DEFAULT, domains)
 
     @property
     def min_copies(self) -> int:
@@ -103,7 +108,7 @@ class SiteSpec(Section):
 
     @property
     def hosts(self) -> list[str]:
-        """A name for each node: its group's `hosts`, or else `node0`, `node1` and so on."""
+        """The nodes in the file: each group's `hosts`, or else `node0`, `node1` and so on."""
         named = [host for group in self.nodes for host in group.hosts or [""] * group.count]
         return [host or f"node{node}" for node, host in enumerate(named)]
 
@@ -121,13 +126,9 @@ class SiteSpec(Section):
         if self.node_count > NODES_MAX or disks > DISKS_MAX:
             raise ValueError(f"a site has at most {NODES_MAX:,} nodes and {DISKS_MAX:,} disks")
         for index, group in enumerate(self.nodes):
-            if group.disk and group.disk not in self.disks:
-                raise ValueError(f"nodes.{index}.disk: {unknown('disk', group.disk, self.disks)}")
+            for name in group.disk_names:
+                if name not in self.disks:
+                    raise ValueError(f"nodes.{index}.disk: {unknown('disk', name, self.disks)}")
         if len(set(self.hosts)) < self.node_count:
             raise ValueError("two nodes have the same name in hosts")
-        if 0 < self.storage_node_count < self.copies:
-            raise ValueError(f"service.copies is {self.copies}, but fewer nodes hold disks")
-        if self.min_copies > self.copies:
-            raise ValueError("service.min_copies is above service.copies")
-        self.power.check_against(self.group_of_host)
         return self

@@ -1,6 +1,6 @@
 """The `[store]` table: how the live cluster guards its data."""
 
-from tiger.site.section import Period, Positive, Seconds, Section
+from tiger.section import Period, Positive, Seconds, Section
 from tiger.units import DAY_S, HOUR_S
 
 

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from tiger.errors import InputError
+from tiger.site.description import check_whole
 from tiger.site.model import Site
+from tiger.site.recirculation import air_w_per_k, rise_from_fraction
 from tiger.site.spec import SiteSpec
 from tiger.tables.matrix import read_matrix
 from tiger.tables.toml import checked, find_toml, read_toml
-from tiger.thermal.recirculation import air_w_per_k, rise_from_fraction
 
 PRESETS = Path(__file__).parent.parent / "presets"
 
@@ -31,17 +32,25 @@ def site_folder(site: str | Path) -> Path:
     return Path.cwd() if folder == PRESETS else folder
 
 
-def load_site(site: str | Path, overrides: Mapping[str, Any] | None = None) -> Site:
-    """Load a file or preset. `overrides` sets dotted keys, such as `power.idle_timeout_s`."""
+def load_site(
+    site: str | Path, overrides: Mapping[str, Any] | None = None, *, whole: bool = True
+) -> Site:
+    """Load a file or preset. `overrides` sets dotted keys, such as `power.idle_timeout_s`.
+
+    A running cluster's file need not be `whole`: commands may have added nodes and disks that
+    it counts on, and it is checked against those when it is applied.
+    """
     path = site_path(site)
     tables = read_toml(path)
     try:
         for key, value in (overrides or {}).items():
             _set(tables, key, value)
-        spec = checked(SiteSpec, tables)
+        loaded = Site(checked(SiteSpec, tables))
+        if whole:
+            check_whole(loaded.spec, loaded.topology)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    return _with_matrix(spec, site_folder(site))
+    return _with_matrix(loaded, site_folder(site))
 
 
 def _set(tables: Any, key: str, value: Any) -> None:
@@ -54,11 +63,11 @@ def _set(tables: Any, key: str, value: Any) -> None:
         raise InputError(f"{key} is not a key of the site") from None
 
 
-def _with_matrix(spec: SiteSpec, folder: Path) -> Site:
-    source = spec.room.recirculation
+def _with_matrix(site: Site, folder: Path) -> Site:
+    spec, source = site.spec, site.spec.room.recirculation
     if source is None:
-        return Site(spec)
-    path, airflow_m3_s = folder / Path(source.file).expanduser(), Site(spec).nodes.airflow_m3_s
+        return site
+    path, airflow_m3_s = folder / Path(source.file).expanduser(), site.nodes.airflow_m3_s
     if source.kind == "rise":
         rise_c_per_w = read_matrix(path, spec.hosts)
         gain = rise_c_per_w.sum(axis=1) * air_w_per_k(airflow_m3_s)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from tiger.site.section import Period, Seconds, Section, Share
+from tiger.section import Period, Seconds, Section, Share
 
 Sleep = Literal["timer", "never", "instant", "instant-free"]
 

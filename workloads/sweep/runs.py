@@ -12,8 +12,8 @@ from threadpoolctl import threadpool_limits
 
 from tiger.errors import FullError, InputError, TigerError, unknown
 from tiger.policies import load_policy
+from tiger.section import Bytes, Seconds, Section
 from tiger.site.model import Site
-from tiger.site.section import Bytes, Seconds, Section
 from tiger.site.spec import SiteSpec
 from tiger.tables.site import load_site
 from tiger.tables.toml import checked

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from tiger.errors import InputError, unknown
-from tiger.site.section import Count, Section
+from tiger.section import Count, Section
 from tiger.tables.toml import checked, find_toml, read_toml
 from workloads.report.metrics import METRICS
 

@@ -128,7 +128,7 @@ def test_a_lone_domain_takes_one_copy(policy):
     site = preset("small")
     problem = problem_of(site, like_files(5, 1000, 1), True, writable=site.failure_domain == 1)
     assert (site.failure_domain[place(policy, replace(problem, copies=1)).volumes] == 1).all()
-    with pytest.raises(FullError, match="2 copies need as many racks or nodes, and 1 take"):
+    with pytest.raises(FullError, match="2 copies need as many racks, and 1 take"):
         place(policy, problem)
 
 

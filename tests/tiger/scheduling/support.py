@@ -5,8 +5,8 @@ import numpy as np
 from tiger.scheduling.cluster import ComputeCluster, ComputeJob
 from tiger.scheduling.profiles import ALIKE, Profiles
 from tiger.site.model import Site
+from tiger.site.recirculation import rise_from_fraction
 from tiger.site.spec import SiteSpec
-from tiger.thermal.recirculation import rise_from_fraction
 from workloads.jobs.log import JobLog
 
 AIRFLOW_M3_S = 0.1

@@ -3,8 +3,8 @@ import pytest
 
 from tests.support import shared
 from tiger.errors import InputError
+from tiger.site.recirculation import fraction_from_rise
 from tiger.tables.site import PRESETS, load_site
-from tiger.thermal.recirculation import fraction_from_rise
 
 SITE = """\
 [room]

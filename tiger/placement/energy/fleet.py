@@ -123,10 +123,9 @@ def awake_w(site: Site) -> Floats:
 
 
 def kinds(site: Site) -> Ints:
-    """A number for each volume, shared by those with the same hardware."""
-    hardware = [
-        (site.spec.disks.get(g.disk or ""), g.layout, g.members, g.disks_per_enclosure)
-        for g in site.spec.nodes
-    ]
-    kind_of_group = np.array([hardware.index(one) for one in hardware])
-    return kind_of_group[site.nodes.group[site.volumes.node]]
+    """A number for each volume, shared by like hardware in enclosures of a like size."""
+    volumes = site.volumes
+    bays = np.bincount(volumes.enclosure)[volumes.enclosure]
+    keys = volumes.kind * (bays.max() + 1) + bays
+    _, first, kind = np.unique(keys, return_index=True, return_inverse=True)
+    return first.argsort().argsort()[kind]

@@ -6,7 +6,7 @@ import numpy as np
 
 from tiger.arrays import Floats
 from tiger.site.model import Site
-from tiger.thermal.recirculation import air_w_per_k
+from tiger.site.recirculation import air_w_per_k
 
 WATER_J_M3_K = 1000 * 4186.0
 

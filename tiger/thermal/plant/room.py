@@ -42,8 +42,9 @@ class Settings(NamedTuple):
 
 def recirculated_c(design: Design, node_w: Floats) -> Floats:
     """In-row coolers contain the air, so only a matrix that the site names warms an inlet."""
-    matrix = design.site.given_rise_c_per_w
-    return np.zeros_like(node_w) if matrix is None else node_w @ matrix.T
+    if design.site.given_rise_c_per_w is None:
+        return np.zeros_like(node_w)
+    return node_w @ design.site.rise_c_per_w.T
 
 
 def settings(design: Design, node_w: Floats) -> Settings:

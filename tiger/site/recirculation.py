@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tiger.arrays import Floats, Ints
+from tiger.arrays import Bools, Floats, Ints
 
 AIR_DENSITY_KG_M3 = 1.19
 AIR_HEAT_J_KG_K = 1005.0
@@ -28,6 +28,17 @@ def fraction_from_rise(rise_c_per_w: Floats, airflow_m3_s: Floats) -> Floats:
     """The inverse of `rise_from_fraction`. Measured matrices give some small negative entries."""
     k = air_w_per_k(airflow_m3_s)
     return np.asarray(np.eye(len(k)) - np.linalg.inv(rise_c_per_w + np.diag(1 / k)) / k).T
+
+
+def extend(measured: Floats, covered: Bools, estimated: Floats) -> Floats:
+    """Add nodes that a measured matrix does not cover, from an estimate for all of them.
+
+    The estimate is scaled so that it has the measurement's sum over the covered nodes.
+    """
+    block = np.ix_(covered, covered)
+    rise_c_per_w = estimated * (measured.sum() / estimated[block].sum() if covered.any() else 1)
+    rise_c_per_w[block] = measured
+    return np.asarray(rise_c_per_w)
 
 
 def estimate(row: Ints, column: Ints, height: Floats, airflow_m3_s: Floats) -> Floats:

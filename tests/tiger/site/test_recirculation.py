@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from tests.support import shared
+from tiger.site.recirculation import air_w_per_k, fraction_from_rise, rise_from_fraction
 from tiger.tables.site import load_site
-from tiger.thermal.recirculation import air_w_per_k, fraction_from_rise, rise_from_fraction
 
 # Airflows that carry 100 W/K and 200 W/K.
 AIRFLOW = np.array([100.0, 200.0]) / (1.19 * 1005)
