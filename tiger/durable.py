@@ -87,11 +87,11 @@ def sync_folder(folder: Path) -> None:
 
 
 @contextmanager
-def exclusive(folder: Path, name: str = "lock") -> Iterator[None]:
-    """Hold a folder against other processes. The kernel lets go when this one dies."""
+def exclusive(folder: Path, name: str = "lock") -> Iterator[int]:
+    """Hold a folder until the descriptor that this gives is closed, as it is at death."""
     with (folder / name).open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise ConflictError(f"{folder} is in use by another process") from None
-        yield
+        yield lock.fileno()

@@ -18,7 +18,7 @@ from tests.cluster import eventually, fsck, quick_cluster, sample_files, used_by
 from tests.master.catalogue.failover import writing
 from tests.support import free_port, program, shared, tiger, tiger_error, tiger_json
 from tiger import Client, UnavailableError
-from tiger.launcher.local import Server
+from tiger.launcher.server import Server
 from tiger.wire.messages import node_of
 
 

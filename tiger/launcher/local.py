@@ -1,73 +1,27 @@
 """A whole cluster on this machine, one process for each server."""
 
-import json
-import os
 import socket
-import subprocess
-import sys
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from tiger.client.blocking import Client
-from tiger.durable import exclusive
 from tiger.errors import TigerError
-from tiger.launcher.folder import create_folder
+from tiger.launcher.folder import create_folder, holding, holds_data, withdraw
+from tiger.launcher.server import Server
 from tiger.tables.site import load_site, site_path
 from tiger.tables.toml import toml_value
 from tiger.wire.connection import Connection
 from tiger.wire.identity import Identity
-from tiger.wire.listener import SUPERVISED, Listener
+from tiger.wire.listener import Listener
 
 Backend = Literal["model", "real"]
 
 _PROCESSES_MAX = 8
 _READY_S = 60.0
-_STOP_S = 20.0
-
-
-@dataclass
-class Server:
-    role: str
-    arguments: list[str]
-    log: Path
-    nodes: Sequence[int] = ()
-    url: str = ""
-
-    def spawn(self, *extra: str) -> None:
-        """A session of its own keeps Ctrl-C from it; the pipe ends it if its launcher dies."""
-        with self.log.open("ab") as log:
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "tiger", self.role, *self.arguments, *extra],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                env=os.environ | {SUPERVISED: "1", "OPENBLAS_NUM_THREADS": "1"},
-                start_new_session=True,
-            )
-
-    def wait_ready(self) -> None:
-        assert self.process.stdout
-        if not (line := self.process.stdout.readline()):
-            self.process.wait()
-            raise TigerError(self.last_words())
-        self.url = json.loads(line)["url"]
-
-    def last_words(self) -> str:
-        if (status := self.process.poll() or 0) < 0:
-            return f"the {self.role} was killed by signal {-status} (see {self.log})"
-        lines = self.log.read_text(errors="replace").splitlines() or ["no message"]
-        return f"the {self.role} stopped: {lines[-1].removeprefix('tiger: ')} (see {self.log})"
-
-    def reap(self) -> None:
-        try:
-            self.process.communicate(timeout=_STOP_S)
-        except subprocess.TimeoutExpired:
-            self.process.kill()
-            self.process.communicate()
 
 
 class LocalCluster:
@@ -123,11 +77,11 @@ class LocalCluster:
             raise TigerError("the site has no disks, so it cannot run as a cluster")
         self._listener.tls()
         self.folder.mkdir(parents=True, exist_ok=True)
-        self._cleanup.enter_context(exclusive(self.folder))
+        self._cleanup.enter_context(holding(self.folder))
         self._cleanup.callback(self._stop)
         (self.folder / "logs").mkdir(exist_ok=True)
         if not (self.folder / Identity.FILE).exists():
-            create_folder(self.folder, Connection(self._listener.url(0)))
+            create_folder(self.folder, Connection(self._listener.url(0)), Connection.KEPT_FILE)
         Identity.load(self.folder).at_speed(self._speed).save(self.folder)
         known = Connection.load(self.folder)
         port = self._listener.port or self._free_port(known.master_url)
@@ -137,7 +91,7 @@ class LocalCluster:
             master_url=self._listener.url(port),
             ca_file=str(ca_file.absolute()) if ca_file else None,
         )
-        self.connection.save(self.folder)
+        self.connection.save(self.folder, Connection.KEPT_FILE)
         self._launch(port, known.s3_url)
 
     def _launch(self, port: int, s3_url: str | None) -> None:
@@ -145,7 +99,7 @@ class LocalCluster:
         create = ["--create"] if "master" in self._roles else []
         if "master" in self._roles:
             # A cluster that has ever had a datanode must never start with an empty catalogue.
-            fresh = [] if any((self.folder / "nodes").glob("*")) else create
+            fresh = [] if holds_data(self.folder) else create
             self._spawn("master", self._site_arguments, f"--port={port}", *fresh).wait_ready()
         nodes = sorted(set(self.site.volumes.node.tolist()))
         share = -(-len(nodes) // self._processes)  # neighbours, so that a process spans few racks
@@ -204,9 +158,11 @@ class LocalCluster:
         ]
         s3_url = next((server.url for server in self.servers if server.role == "gateway"), None)
         self.connection = replace(self.connection, s3_url=s3_url, processes=processes)
-        self.connection.save(self.folder)
+        for name in (Connection.KEPT_FILE, Connection.FILE):
+            self.connection.save(self.folder, name)
 
     def _stop(self) -> None:
+        withdraw(self.folder)
         for server in self.servers:
             server.process.terminate()
         for server in self.servers:

@@ -1,6 +1,7 @@
 """`cluster.json`: how to reach a cluster. Servers read it for the masters and the certificate."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -23,6 +24,8 @@ _KEYS = {
 @dataclass(frozen=True)
 class Connection:
     FILE: ClassVar[str] = "cluster.json"
+    KEPT_FILE: ClassVar[str] = "connection.json"
+    """Stands in for it while a local cluster is not ready."""
 
     master_url: str
     access_key: str = ""
@@ -44,11 +47,12 @@ class Connection:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        path = folder / cls.FILE
-        try:
-            keys = read_document(path, _KEYS, required={"master_url"})
-        except FileNotFoundError:
-            raise InputError(f"{path} does not exist; `tiger cluster` makes it") from None
+        for name in (cls.FILE, cls.KEPT_FILE):
+            with suppress(FileNotFoundError):
+                keys = read_document(folder / name, _KEYS, required={"master_url"})
+                break
+        else:
+            raise InputError(f"{folder / cls.FILE} does not exist; `tiger cluster` makes it")
         return cls(
             master_url=keys["master_url"],
             access_key=keys.get("access_key", ""),
@@ -59,7 +63,7 @@ class Connection:
             processes=keys.get("processes", []),
         )
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, name: str = FILE) -> None:
         keys = {
             "master_url": self.master_url,
             "access_key": self.access_key,
@@ -69,7 +73,7 @@ class Connection:
             "ca_file": self.ca_file,
             "processes": self.processes,
         }
-        write_document(folder / self.FILE, keys)
+        write_document(folder / name, keys)
 
     @property
     def master_urls(self) -> list[str]:

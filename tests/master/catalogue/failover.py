@@ -9,7 +9,7 @@ from dataclasses import replace
 from tests.cluster import sample_files
 from tests.support import free_port, tiger
 from tiger import Client, LocalCluster, TigerError
-from tiger.launcher.local import Server
+from tiger.launcher.server import Server
 
 
 def _cluster(folder, settings):
