@@ -7,8 +7,8 @@ from pydantic import Field
 from master.catalogue.records import Blob, File, Replica
 from master.catalogue.view import PAST_EVERY_NAME, View
 from master.state import State
-from monitor import reads
-from monitor.reads import READY, UNREADABLE, WAKING
+from monitor.control import reads
+from monitor.control.reads import READY, UNREADABLE, WAKING
 from tiger.errors import NotFoundError, TigerError
 from tiger.wire.limits import BATCH_MAX, HIDDEN, check_batch
 from tiger.wire.messages import Entry

@@ -9,8 +9,8 @@ from math import inf
 import numpy as np
 
 from master.catalogue.records import Blob, Replica
-from monitor.estimator import VolumeLoad, decay
-from monitor.reads import ASLEEP, CROWDED, READY, UNREADABLE, WAKING
+from monitor.control.estimator import VolumeLoad, decay
+from monitor.control.reads import ASLEEP, CROWDED, READY, UNREADABLE, WAKING
 from tiger import disk
 from tiger.arrays import Bools, Floats
 from tiger.errors import ConflictError, InputError
@@ -60,7 +60,7 @@ class Fleet:
         self.arrivals = 0
         """Counts volumes that came online, or were emptied, as a replaced disk is."""
         self.standing: dict[int, int] = {}
-        """How each online place stands for a read, as `monitor.reads` ranks it."""
+        """How each online place stands for a read, as `monitor.control.reads` ranks it."""
         self._landed_bytes = np.zeros((2, count))  # written since the last two heartbeats
         self._down_since_s = np.full(count, asyncio.get_running_loop().time())
         self._active_s, self._busy_s = np.zeros((2, count))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monitor.estimator import AccessMonitor, grown
+from monitor.control.estimator import AccessMonitor, grown
 from tiger.arrays import Floats, Ints
 from tiger.wire.messages import Activity
 

@@ -7,7 +7,7 @@ from typing import Any
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from monitor.triggers import Trigger
+from monitor.control.triggers import Trigger
 
 # name: (path in the status, help). A name that ends in _total is a counter.
 _CLUSTER = {

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 from master.catalogue.edit import Edit
 from master.catalogue.records import Blob, Replica
 from master.state import State
-from monitor.reads import UNREADABLE
+from monitor.control.reads import UNREADABLE
 from tiger.errors import TigerError
 from tiger.wire.messages import Copy, Source, describe
 from tiger.wire.transport import TIMEOUT_S

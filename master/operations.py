@@ -14,7 +14,7 @@ from master.snapshots import Snapshots
 from master.state import State
 from master.steering import Steering
 from master.survey import Survey
-from monitor.triggers import Trigger
+from monitor.control.triggers import Trigger
 from tiger.errors import ConflictError, InputError, TigerError
 from tiger.policies import policy_names
 from tiger.progress import Progress

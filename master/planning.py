@@ -8,9 +8,10 @@ from sqlalchemy import select
 from master.catalogue import engine
 from master.catalogue.records import BLOBS
 from master.heat import Rates
-from monitor.decision import Decision, Request, decide
+from monitor.control.decision import Decision, Request, decide
 from tiger.arrays import Floats, Ints
 from tiger.placement.problem import NOWHERE, Conditions, Files
+from tiger.policies import load_policy
 from tiger.site.model import Site
 from tiger.wire.codec import unpack
 from tiger.wire.messages import file_key
@@ -56,7 +57,7 @@ def replan(address: str, request: Request, places: list[int], rates: Rates) -> O
     files = _files(problem.site, units, rates)
     conditions = _without(files, problem.conditions)
     decision = decide(
-        replace(request, problem=replace(problem, files=files, conditions=conditions))
+        replace(request, problem=replace(problem, files=files, conditions=conditions)), load_policy
     )
     move, moved = units.expand(decision.moves.file)
     moves = replace(

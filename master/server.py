@@ -30,10 +30,11 @@ from master.steering import Steering
 from master.survey import Survey
 from master.worker import Worker
 from master.writing import Writing
-from monitor.controller import Controller
+from monitor.control.controller import Controller
 from monitor.sensors.poller import InletPoller
 from tiger.clock import Clock
 from tiger.errors import ConflictError, TigerError
+from tiger.policies import load_policy
 from tiger.site.model import Site
 from tiger.wire.auth import Gate
 from tiger.wire.messages import Directives, Heartbeat
@@ -68,7 +69,7 @@ class Master:
         # A policy chosen by command holds until the site file names another.
         chosen, over = settings.get("policy", (None, None))
         controller = Controller(
-            site, chosen if over == site.spec.placement.policy else None, now_s=now_s
+            site, load_policy, chosen if over == site.spec.placement.policy else None, now_s=now_s
         )
         heat = Heat(site.spec.migration.half_life_s, now_s)
         self.state = state = State(

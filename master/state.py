@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from master.catalogue.store import Catalogue
 from master.fleet import Fleet
 from master.heat import Heat
-from monitor.controller import Controller
+from monitor.control.controller import Controller
 from tiger.arrays import Floats
 from tiger.clock import Clock
 from tiger.errors import ConflictError, TigerError, UnavailableError

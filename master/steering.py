@@ -16,8 +16,8 @@ from master.planning import Outcome, replan
 from master.repair import Repair
 from master.state import State
 from master.worker import Worker
-from monitor.decision import Decision, Request
-from monitor.triggers import Trigger
+from monitor.control.decision import Decision, Request
+from monitor.control.triggers import Trigger
 from tiger.arrays import Ints
 from tiger.errors import InputError, unknown
 from tiger.placement.problem import NOWHERE, Files, Plan

@@ -3,10 +3,14 @@
 A temperature of NaN is unknown. It never enters a record, so it cannot clear a hot one.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from tiger.arrays import Bools, Floats, Ints
 from tiger.site.model import Site
+from tiger.site.reindex import Reindex
 from tiger.site.sensors import Protection
 
 _ABOVE_REDLINE_C = 4.0
@@ -35,7 +39,13 @@ class Availability:
     @classmethod
     def of_volumes(cls, site: Site) -> "Availability":
         rule = site.spec.protection
-        return cls(site.disk_max_c[site.volumes.node], rule, rule.disk_hysteresis_c)
+        return cls(site.volumes.temperature_max_c, rule, rule.disk_hysteresis_c)
+
+    def inherit(self, old: "Availability", carry: Callable[..., Any]) -> "Availability":
+        """Take on the readings of an earlier epoch, through a method of `Reindex`."""
+        self.available = carry(old.available, True)
+        self._over, self._count = carry(old._over), carry(old._count)
+        return self
 
     @property
     def reliability(self) -> Floats:
@@ -80,6 +90,12 @@ class HeatWatch:
         self.nodes = Availability.of_nodes(site)
         self.volumes = Availability.of_volumes(site)
         self._last_measured_c = np.full(len(site.nodes), np.nan)
+
+    def carry_over(self, reindex: Reindex) -> None:
+        self._site = site = reindex.new
+        self.nodes = Availability.of_nodes(site).inherit(self.nodes, reindex.nodes)
+        self.volumes = Availability.of_volumes(site).inherit(self.volumes, reindex.volumes)
+        self._last_measured_c = reindex.nodes(self._last_measured_c, np.nan)
 
     @property
     def hot_volumes(self) -> Bools:

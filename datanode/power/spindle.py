@@ -11,7 +11,7 @@ from contextlib import AbstractAsyncContextManager, contextmanager
 from math import inf
 from typing import Any
 
-from monitor.estimator import decay
+from monitor.control.estimator import decay
 from tiger import disk
 from tiger.clock import SteadyClock
 from tiger.site.spec import SiteSpec

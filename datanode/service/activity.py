@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monitor.estimator import decay
+from monitor.control.estimator import decay
 from tiger.arrays import Floats, Ints
 from tiger.wire.messages import Activity
 

@@ -1,4 +1,4 @@
-"""What a policy is given, and what it answers. Volumes are ids into `site.volumes`."""
+"""What a policy is given, and what it answers. Volumes are positions in `site.volumes`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -108,3 +108,5 @@ class Plan:
 
 
 Policy = Callable[[Problem], Plan]
+PolicyLoader = Callable[[str, Site], Policy]
+"""Finds a policy by name. That may read files, so code that only decides is handed one."""

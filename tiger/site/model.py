@@ -97,9 +97,8 @@ class Site:
     @cached_property
     def disk_max_c(self) -> Floats:
         """For each node, the lowest limit of its disks; infinite where it has none."""
-        volumes, limit_c = self.volumes, np.full(len(self.nodes), np.inf)
-        kind_max_c = np.array([kind.disk.temperature_max_c for kind in volumes.kinds])
-        np.minimum.at(limit_c, volumes.node, kind_max_c[volumes.kind])
+        limit_c = np.full(len(self.nodes), np.inf)
+        np.minimum.at(limit_c, self.volumes.node, self.volumes.temperature_max_c)
         return limit_c
 
     def per_node(self, key: str) -> Floats:

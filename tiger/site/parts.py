@@ -68,6 +68,7 @@ class Volumes:
     members: Ints
     capacity_bytes: Ints
     spins: Bools
+    temperature_max_c: Floats
     specs: Floats
     """One row a volume, with the columns of `VolumeSpec`."""
 
@@ -129,6 +130,7 @@ def storage_of(
         members=np.array([hardware.members for hardware in kinds], np.int64)[kind],
         capacity_bytes=np.array([hardware.capacity_bytes for hardware in kinds], np.int64)[kind],
         spins=np.array([hardware.disk.spins for hardware in kinds], bool)[kind],
+        temperature_max_c=np.array([hardware.disk.temperature_max_c for hardware in kinds])[kind],
         specs=specs.reshape(-1, len(VolumeSpec._fields)).take(kind, axis=0),
     )
 

@@ -10,7 +10,7 @@ from numba import njit
 from numba.extending import register_jitable
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
-from monitor import reads
+from monitor.control import reads
 from tiger import disk
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -5,14 +5,15 @@ from math import inf
 
 import numpy as np
 
-from monitor.controller import Controller
-from monitor.decision import bearable, decide, read_utilization
-from monitor.estimator import AccessMonitor, VolumeLoad
-from monitor.triggers import Trigger
+from monitor.control.controller import Controller
+from monitor.control.decision import bearable, decide, read_utilization
+from monitor.control.estimator import AccessMonitor, VolumeLoad
+from monitor.control.triggers import Trigger
 from tiger.arrays import Bools, Floats, Ints
 from tiger.disk import Schedule
 from tiger.errors import FullError
 from tiger.placement.problem import NOWHERE, Conditions, Files
+from tiger.policies import load_policy
 from tiger.site.model import Site
 from tiger.units import DAY_S
 from workloads.simulator import volumes
@@ -47,7 +48,9 @@ class Driver:
 
     def lay_out(self, policy: str, files: Ints, exact: bool = False) -> None:
         """Place these files afresh, at no cost. Rates are `exact` if all are hints."""
-        controller = Controller(self.site, policy, now_s=self.now_s, seed=self.options.seed)
+        controller = Controller(
+            self.site, load_policy, policy, now_s=self.now_s, seed=self.options.seed
+        )
         controller.watching_since_s = self._start_s
         conditions = replace(self._healthy, now_s=self.now_s)
         unplaced = replace(self._files(files), volumes=None, moved_s=None)
@@ -131,7 +134,8 @@ class Driver:
         energy_j = self.state.disks.joules.sum(axis=1)
         conditions = replace(self._conditions(nothing, nothing), energy_j=energy_j)
         try:
-            decision = decide(self.controller.request(trigger, self._files(stored), conditions))
+            request = self.controller.request(trigger, self._files(stored), conditions)
+            decision = decide(request, load_policy)
         except FullError as error:
             self.refused(error)
             return

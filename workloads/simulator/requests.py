@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from monitor import reads
+from monitor.control import reads
 from tiger import disk
 from tiger.arrays import Floats, Ints
 from tiger.placement.problem import NOWHERE

@@ -2,7 +2,7 @@
 
 from math import inf
 
-from monitor import reads
+from monitor.control import reads
 from tiger import disk
 from tiger.arrays import Bools, Floats
 from tiger.disk import ACTIVE, ASLEEP, IDLE, Schedule, VolumeSpec

@@ -18,18 +18,23 @@ class Trigger(StrEnum):
     POLICY = "policy"
 
 
+BY_OPERATOR = Trigger.MANUAL, Trigger.POLICY
+
+
 class Triggers:
     def __init__(self, settings: Migration, now_s: float) -> None:
         self.settings = settings
-        self.policy_changed = False
+        self.pending: Trigger | None = None
+        """A replan that is owed, whatever the time."""
         self.planned_s = self.tried_s = now_s
         self.moving_until_s = now_s
         self.requests_since_trial = 0.0
         self._load_gap_s = _LOAD_GAP_S
 
     def due(self, now_s: float, file_count: int, overloaded: bool) -> Trigger | None:
-        if self.policy_changed:
-            return Trigger.POLICY
+        self._rewind(now_s)
+        if self.pending:
+            return self.pending
         if 0 < self.settings.period_s <= now_s - self.planned_s:
             return Trigger.PERIOD
         if not self.settings.trial_period_s or now_s < self.moving_until_s:
@@ -38,18 +43,31 @@ class Triggers:
             return Trigger.LOAD
         return Trigger.SHARE if self._trial_is_due(now_s, file_count) else None
 
-    def started(self, trigger: Trigger, now_s: float) -> None:
-        """Planning has begun. If it fails, the next try waits for the next trigger."""
-        self.policy_changed = False
+    def started(self, trigger: Trigger, now_s: float) -> Trigger:
+        """Planning has begun. If it fails, the next try waits for the next trigger.
+
+        Returns the trigger to plan by. An operator's order that came in since `due` goes first,
+        since a trial or a damped plan would not carry it out.
+        """
+        if self.pending and self.pending in BY_OPERATOR and trigger not in BY_OPERATOR:
+            trigger = self.pending
+        self._rewind(now_s)
+        self.pending = None
         self.tried_s, self.requests_since_trial = now_s, 0.0
         if trigger is not Trigger.SHARE:
             self.planned_s = now_s
         # An overload that plans do not cure must not keep the planner busy.
         self._load_gap_s = 2 * self._load_gap_s if trigger is Trigger.LOAD else _LOAD_GAP_S
+        return trigger
 
     def adopted(self, now_s: float, move_bytes: float) -> None:
         self.planned_s = now_s
         self.moving_until_s = now_s + move_bytes / self.settings.bandwidth_bytes_s
+
+    def _rewind(self, now_s: float) -> None:
+        """After the clock has stepped back, count from now, and not from a time yet to come."""
+        self.moving_until_s -= max(self.planned_s, self.tried_s, now_s) - now_s
+        self.planned_s, self.tried_s = min(self.planned_s, now_s), min(self.tried_s, now_s)
 
     def _trial_is_due(self, now_s: float, file_count: int) -> bool:
         """A trial costs time for every file, so it waits until it could find something.

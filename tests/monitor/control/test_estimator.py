@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from monitor.estimator import (
+from monitor.control.estimator import (
     NEW_RATE_MIN_PER_S,
     AccessMonitor,
     VolumeLoad,

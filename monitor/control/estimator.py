@@ -12,6 +12,7 @@ import numpy as np
 
 from tiger.arrays import Floats, Ints
 from tiger.placement.problem import Files
+from tiger.site.reindex import Reindex
 from tiger.units import DAY_S, HOUR_S
 
 Values = TypeVar("Values", float, Floats)
@@ -27,8 +28,8 @@ _BURST_HALF_LIFE_S = 60.0
 
 
 def decay(elapsed_s: Values, half_life_s: float) -> Values:
-    """The weight left to something that happened `elapsed_s` ago."""
-    weight: Values = 0.5 ** (elapsed_s / half_life_s)
+    """The weight left to something that happened `elapsed_s` ago; all, if that is negative."""
+    weight: Values = 0.5 ** (elapsed_s * (elapsed_s > 0) / half_life_s)
     return weight
 
 
@@ -58,13 +59,14 @@ class AccessMonitor:
         self._born_s, self._guess_per_s, self._guess_s = np.zeros((3, 0))
         self._recent: Ints = np.zeros(0, np.int64)
         self._new_rate_per_s, self._new_rate_until_s = NEW_RATE_MIN_PER_S, -inf
+        self._latest_s = -inf
 
     def add(self, files: Ints, now_s: float, hint_per_s: Floats | None = None) -> None:
         """Start watching files that are already stored. A hint is a rate, or NaN for none."""
         self._reserve(int(files.max(initial=-1)) + 1)
         hint_per_s = np.full(len(files), np.nan) if hint_per_s is None else hint_per_s
         self.totals[files] = (0, 0, 0, now_s)
-        self._born_s[files] = now_s
+        self._born_s[files], self._latest_s = now_s, max(self._latest_s, now_s)
         hinted = ~np.isnan(hint_per_s)
         self._guess_per_s[files] = np.where(hinted, hint_per_s, NEW_RATE_MIN_PER_S)
         self._guess_s[files] = np.where(hinted, _HINT_S, _FLOOR_S)
@@ -81,8 +83,11 @@ class AccessMonitor:
         self, files: Ints, now_s: float, reads: Floats, writes: Floats, busy_s: Floats
     ) -> None:
         """Fold in activity since the last report. A file may appear more than once."""
+        if now_s < self._latest_s:
+            self._rewind(now_s)
+        self._latest_s = now_s
         totals = self.totals.take(files, axis=0)
-        totals *= decay(np.maximum(now_s - totals[:, UPDATED_S], 0), self.half_life_s)[:, None]
+        totals *= decay(now_s - totals[:, UPDATED_S], self.half_life_s)[:, None]
         totals[:, UPDATED_S] = now_s
         self.totals[files] = totals
         for column, amount in ((READS, reads), (WRITES, writes), (BUSY_S, busy_s)):
@@ -102,7 +107,7 @@ class AccessMonitor:
 
     def new_rate_per_s(self, now_s: float) -> float:
         """What to expect of a file with no hint: the mean of recent new files, with a floor."""
-        if now_s >= self._new_rate_until_s:
+        if not self._new_rate_until_s - 2 * _GUESS_S < now_s < self._new_rate_until_s:
             reads, writes, watched_s = self._observed(self._recent, now_s)
             mean_per_s = (reads.sum() + writes.sum()) / (watched_s.sum() + _GUESS_S)
             self._new_rate_per_s = max(float(mean_per_s), NEW_RATE_MIN_PER_S)
@@ -119,9 +124,17 @@ class AccessMonitor:
     def _observed(self, files: Ints, now_s: float) -> tuple[Floats, Floats, Floats]:
         """Reads, writes and time watched, all decayed to now."""
         totals = self.totals.take(files, axis=0)
-        weight = decay(np.maximum(now_s - totals[:, UPDATED_S], 0), self.half_life_s)
-        watched_s = exposure_s(np.maximum(now_s - self._born_s[files], 0), self.half_life_s)
+        weight = decay(now_s - totals[:, UPDATED_S], self.half_life_s)
+        until_s = np.maximum(now_s, totals[:, UPDATED_S])
+        watched_s = exposure_s(until_s - self._born_s[files], self.half_life_s)
         return totals[:, READS] * weight, totals[:, WRITES] * weight, watched_s
+
+    def _rewind(self, now_s: float) -> None:
+        """The clock has stepped back. Totals from the future keep the time that they cover."""
+        future = np.flatnonzero(self.totals[:, UPDATED_S] > now_s)
+        watched_s = self.totals[future, UPDATED_S] - self._born_s[future]
+        self._born_s[future] = now_s - np.maximum(watched_s, _GUESS_S)
+        self.totals[future, UPDATED_S] = now_s
 
     def _reserve(self, count: int) -> None:
         self.totals = grown(self.totals, count)
@@ -138,8 +151,13 @@ class VolumeLoad:
         self._recent_s, self._busy_s = np.zeros((2, count)), np.zeros(count)
         self._began_s = self._updated_s = now_s
 
+    def carry_over(self, reindex: Reindex) -> None:
+        self._recent_s = reindex.volumes(self._recent_s.T).T
+        self._busy_s = reindex.volumes(self._busy_s)
+
     def update(self, busy_s: Floats, now_s: float) -> Floats:
         """Take each volume's running total of busy seconds."""
+        self._began_s -= max(self._updated_s - now_s, 0)
         gap_s, watched_s = max(now_s - self._updated_s, 1e-6), max(now_s - self._began_s, 1.0)
         rate = np.maximum(busy_s - self._busy_s, 0) / gap_s
         self._busy_s, self._updated_s = busy_s.copy(), now_s

@@ -5,33 +5,40 @@ It reads no clock and holds nothing for each file. A driver loops:
     controller.observe(...)                  as reads are reported
     controller.place(...)                    for each batch of writes
     if trigger := controller.due(...):
-        decision = decide(controller.request(trigger, files, conditions))     in any process
+        decision = decide(controller.request(trigger, files, conditions), load)   in any process
         if controller.adopt(decision, now_s): apply its read orders, and start its moves
     controller.moved(count)                  as they finish
+    controller.carry_over(reindex)           when the topology has changed
 
-and holds `keep_awake` spinning, and answers reads by the rules in `monitor.reads`.
+and holds `keep_awake` spinning, and answers reads by the rules in `monitor.control.reads`.
 """
 
 from dataclasses import replace
 
 import numpy as np
 
-from monitor.decision import Decision, Request
-from monitor.estimator import exposure_s
-from monitor.relief import Relief
-from monitor.triggers import Trigger, Triggers
+from monitor.control.decision import Decision, Request
+from monitor.control.estimator import exposure_s
+from monitor.control.relief import Relief
+from monitor.control.triggers import Trigger, Triggers
 from tiger.arrays import Bools, Floats, Ints
-from tiger.placement.problem import Conditions, Files, Plan, Problem
-from tiger.policies import load_policy
+from tiger.placement.problem import Conditions, Files, Plan, PolicyLoader, Problem
 from tiger.site.model import Site
+from tiger.site.reindex import Reindex
 from tiger.units import DAY_S
 
 
 class Controller:
     def __init__(
-        self, site: Site, policy: str | None = None, *, now_s: float = 0.0, seed: int = 0
+        self,
+        site: Site,
+        load_policy: PolicyLoader,
+        policy: str | None = None,
+        *,
+        now_s: float = 0.0,
+        seed: int = 0,
     ) -> None:
-        self.site, self.seed = site, seed
+        self.site, self.seed, self._load_policy = site, seed, load_policy
         self.policy = policy or site.spec.placement.policy
         self.watching_since_s = now_s
         """When the `AccessMonitor` began, which tells a policy how far to trust its rates."""
@@ -68,8 +75,19 @@ class Controller:
 
     def switch(self, policy: str) -> None:
         """Use another policy from now on. A replan falls due at once."""
-        self.plan, self.policy = load_policy(policy, self.site), policy
-        self.triggers.policy_changed = True
+        self.plan, self.policy = self._load_policy(policy, self.site), policy
+        self.triggers.pending = Trigger.POLICY
+
+    def carry_over(self, reindex: Reindex) -> None:
+        """Go on with the present plan in a new epoch. New volumes follow the idle timer."""
+        self.site = reindex.new
+        self.planned_awake = reindex.volumes(self.planned_awake)
+        if self.open is not None:
+            self.open = reindex.volumes(self.open)
+        if self._last_move is not None:
+            self._last_move = reindex.volumes(self._last_move, -1)
+        if self._relief:
+            self._relief.carry_over(reindex)
 
     def place(self, files: Files, conditions: Conditions, copies: int | None = None) -> Ints:
         """Choose volumes for a batch from `AccessMonitor.new_files`, around what is stored."""
@@ -84,6 +102,7 @@ class Controller:
     def observe(self, now_s: float, copies: Ints, requests: Floats, read_busy_s: Floats) -> None:
         """Take one report. Each row is a file that was used: its volumes in read order, its
         requests since the last report, and the seconds that disks spent reading it."""
+        self.watching_since_s = min(self.watching_since_s, now_s)
         self.triggers.requests_since_trial += float(requests.sum())
         if self._relief:
             stored = copies[:, 0] >= 0
@@ -100,7 +119,7 @@ class Controller:
     def preview(self, trigger: Trigger, files: Files, conditions: Conditions) -> Request:
         """A request that changes nothing here, for a dry run."""
         budget_bytes = min(conditions.move_budget_bytes, self.move_budget_bytes(conditions.now_s))
-        watched_s = max(conditions.now_s - self.watching_since_s, 0.0)
+        watched_s = conditions.now_s - self.watching_since_s
         conditions = replace(
             conditions,
             open=self.open,
@@ -112,13 +131,18 @@ class Controller:
         return Request(problem, self.policy, trigger, self._planned_load)
 
     def request(self, trigger: Trigger, files: Files, conditions: Conditions) -> Request:
-        """Begin a replan of every file. Pass the result to `monitor.decision.decide`."""
-        self.triggers.started(trigger, conditions.now_s)
-        return self.preview(trigger, files, conditions)
+        """Begin a replan of every file. Pass the result to `monitor.control.decision.decide`."""
+        return self.preview(self.triggers.started(trigger, conditions.now_s), files, conditions)
 
     def adopt(self, decision: Decision, now_s: float) -> bool:
-        """Whether to carry the decision out. If so, its moves replace any that have not begun."""
+        """Whether to carry the decision out. If so, its moves replace any that have not begun.
+
+        One made for another epoch names the wrong volumes, so its replan falls due again.
+        """
         if not decision.accepted or decision.policy != self.policy:
+            return False
+        if decision.epoch != self.site.epoch:
+            self.triggers.pending = self.triggers.pending or decision.trigger
             return False
         self.triggers.adopted(now_s, decision.move_bytes)
         self._spent_bytes = self._spent_today_bytes(now_s) + decision.move_bytes

@@ -1,6 +1,14 @@
 import pytest
 
-from monitor.reads import ASLEEP, CROWDED, READY, UNREADABLE, WAKING, choose_copy, soonest_copy
+from monitor.control.reads import (
+    ASLEEP,
+    CROWDED,
+    READY,
+    UNREADABLE,
+    WAKING,
+    choose_copy,
+    soonest_copy,
+)
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,12 @@ from multiprocessing import get_context
 import numpy as np
 import pytest
 
-from monitor.controller import Controller
-from monitor.decision import decide
-from monitor.triggers import Trigger
+from monitor.control.controller import Controller
+from monitor.control.decision import decide
+from monitor.control.triggers import Trigger
 from tiger.errors import InputError
 from tiger.placement.problem import NOWHERE, Conditions, Files, Plan
+from tiger.policies import load_policy
 from tiger.tables.site import load_site
 from tiger.units import DAY_S, HOUR_S
 
@@ -28,12 +29,12 @@ def at(site, now_s):
 def scattered(site, seed=0):
     """Files of 1 MB with Zipf rates, placed at random."""
     files = Files(np.full(COUNT, 10**6), 5 / np.arange(1.0, COUNT + 1))
-    volumes = Controller(site, "random", seed=seed).place(files, at(site, 0))
+    volumes = Controller(site, load_policy, "random", seed=seed).place(files, at(site, 0))
     return replace(files, volumes=volumes, moved_s=np.full(COUNT, -np.inf))
 
 
 def replan(controller, trigger, files, now_s):
-    return decide(controller.request(trigger, files, at(controller.site, now_s)))
+    return decide(controller.request(trigger, files, at(controller.site, now_s)), load_policy)
 
 
 def layouts(files, decision):
@@ -55,9 +56,9 @@ def use(controller, now_s, requests, copies=(0, 8), busy_s=0.0):
 @pytest.mark.parametrize("copies", [1, 2, 3])
 def test_moves_reach_the_plan_and_never_bring_copies_together(policy, copies):
     site = load_site("small", {"service.copies": copies})
-    files, controller = scattered(site), Controller(site, policy)
+    files, controller = scattered(site), Controller(site, load_policy, policy)
     request = controller.request(Trigger.MANUAL, files, at(site, 0))
-    decision = decide(request)
+    decision = decide(request, load_policy)
     assert len(decision.moves) > COUNT / 2
     for volumes in layouts(files, decision):
         assert (np.diff(np.sort(site.failure_domain[volumes]), axis=1) > 0).all()
@@ -68,7 +69,7 @@ def test_a_missing_copy_is_left_to_repair():
     site = small()
     files = scattered(site)
     files.volumes[::2, 1] = NOWHERE
-    decision = replan(Controller(site, "sortpart"), Trigger.MANUAL, files, 0)
+    decision = replan(Controller(site, load_policy, "sortpart"), Trigger.MANUAL, files, 0)
     *_, volumes = layouts(files, decision)
     assert ((volumes == NOWHERE) == (files.volumes == NOWHERE)).all()
 
@@ -78,31 +79,35 @@ def test_one_file_too_hot_for_any_volume_stops_no_plan(policy):
     site = small()
     files = scattered(site)
     files.rate_per_s[0] = 1_000
-    decision = replan(Controller(site, policy), Trigger.MANUAL, files, HOUR_S)
+    decision = replan(Controller(site, load_policy, policy), Trigger.MANUAL, files, HOUR_S)
     assert decision.load > 16
 
 
 def test_a_decision_can_be_made_in_another_process():
     site = small()
-    request = Controller(site, "tiger").request(Trigger.MANUAL, scattered(site), at(site, 0))
+    request = Controller(site, load_policy, "tiger").request(
+        Trigger.MANUAL, scattered(site), at(site, 0)
+    )
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        remote = pool.submit(decide, request).result()
-    assert pickle.dumps(remote.moves.target) == pickle.dumps(decide(request).moves.target)
+        remote = pool.submit(decide, request, load_policy).result()
+    assert pickle.dumps(remote.moves.target) == pickle.dumps(
+        decide(request, load_policy).moves.target
+    )
 
 
 def test_the_period_triggers_a_replan():
     site = small(period_s="2h")
-    controller = Controller(site, "tiger", now_s=100)
+    controller = Controller(site, load_policy, "tiger", now_s=100)
     assert controller.due(99 + 2 * HOUR_S, COUNT) is None
     assert controller.due(100 + 2 * HOUR_S, COUNT) is Trigger.PERIOD
     controller.request(Trigger.PERIOD, scattered(site), at(site, 100 + 2 * HOUR_S))
     assert controller.due(200 + 2 * HOUR_S, COUNT) is None
-    assert Controller(small(period_s=0), "tiger").due(9 * DAY_S, COUNT) is None
+    assert Controller(small(period_s=0), load_policy, "tiger").due(9 * DAY_S, COUNT) is None
 
 
 def test_a_trial_is_carried_out_only_if_it_moves_enough_files():
     site = small()
-    files, controller = scattered(site), Controller(site, "sortpart")
+    files, controller = scattered(site), Controller(site, load_policy, "sortpart")
     assert controller.due(HOUR_S, COUNT) is None
     use(controller, HOUR_S, COUNT)
     assert controller.due(HOUR_S, COUNT) is Trigger.SHARE
@@ -119,7 +124,7 @@ def test_a_trial_is_carried_out_only_if_it_moves_enough_files():
 
 def test_a_replan_by_hand_shows_the_change_in_load():
     site = small()
-    files, controller = scattered(site), Controller(site, "tiger")
+    files, controller = scattered(site), Controller(site, load_policy, "tiger")
     first = replan(controller, Trigger.MANUAL, files, 0)
     assert first.load_change is None
     assert first.load == pytest.approx(files.rate_per_s.sum() * 0.016)
@@ -130,7 +135,7 @@ def test_a_replan_by_hand_shows_the_change_in_load():
 
 def test_the_daily_budget_goes_to_the_busiest_files_and_comes_back_next_day():
     site = small(bytes_per_day="10MB")
-    files, controller = scattered(site), Controller(site, "sortpart")
+    files, controller = scattered(site), Controller(site, load_policy, "sortpart")
     decision = replan(controller, Trigger.MANUAL, files, 0)
     assert decision.move_bytes == 10**7
     assert decision.moves.file.max() < 10
@@ -144,14 +149,14 @@ def test_a_file_that_moved_lately_stays():
     site = small()
     files = scattered(site)
     files.moved_s[:100] = HOUR_S
-    controller = Controller(site, "sortpart")
+    controller = Controller(site, load_policy, "sortpart")
     assert replan(controller, Trigger.PERIOD, files, DAY_S).moves.file.min() >= 100
     assert replan(controller, Trigger.PERIOD, files, DAY_S + HOUR_S).moves.file.min() < 100
 
 
 def test_switching_policy_replans_and_drops_a_decision_in_flight():
     site = small()
-    controller = Controller(site, "random")
+    controller = Controller(site, load_policy, "random")
     stale = replan(controller, Trigger.MANUAL, scattered(site), 0)
     with pytest.raises(InputError, match="did you mean 'tiger'"):
         controller.switch("tigre")
@@ -162,7 +167,7 @@ def test_switching_policy_replans_and_drops_a_decision_in_flight():
 
 
 def holding_volume_0(site):
-    controller, held = Controller(site, "random"), np.arange(len(site.volumes)) == 0
+    controller, held = Controller(site, load_policy, "random"), np.arange(len(site.volumes)) == 0
     controller.assume(Plan(np.zeros((0, 2), int), True, held), 0.1 * held, 0)
     return controller
 
@@ -197,7 +202,7 @@ def test_a_preferred_copy_stays_awake_until_it_has_moved(tmp_path):
         "    return Plan(np.tile([23, 8], (len(problem.files), 1)), True, np.arange(24) == 23)\n"
     )
     files = Files(np.array([10]), np.array([1.0]), volumes=np.array([[0, 8]]))
-    controller = Controller(small(), str(tmp_path / "last.py"))
+    controller = Controller(small(), load_policy, str(tmp_path / "last.py"))
     assert controller.adopt(replan(controller, Trigger.MANUAL, files, 0), 0)
     assert np.flatnonzero(controller.keep_awake).tolist() == [0, 23]
     controller.moved(1)

@@ -4,11 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from monitor.triggers import Trigger
+from monitor.control.triggers import BY_OPERATOR, Trigger
 from tiger.arrays import Bools, Floats, Ints
 from tiger.placement.layout import domains
-from tiger.placement.problem import NOWHERE, Plan, Problem
-from tiger.policies import load_policy
+from tiger.placement.problem import NOWHERE, Plan, PolicyLoader, Problem
 from tiger.units import format_bytes
 
 _BEARABLE_SHARE = 0.99
@@ -23,6 +22,10 @@ class Request:
     trigger: Trigger
     planned_load: float | None
     """The `load` of the last decision that was adopted."""
+
+    @property
+    def epoch(self) -> int:
+        return self.problem.site.epoch
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +50,8 @@ class Moves:
 
 @dataclass(frozen=True, eq=False)
 class Decision:
+    epoch: int
+    """Of the topology whose positions name the volumes here."""
     policy: str
     trigger: Trigger
     accepted: bool
@@ -79,11 +84,9 @@ class Decision:
         return int(self.moves.size_bytes.sum())
 
 
-def decide(request: Request) -> Decision:
-    problem, files = request.problem, request.problem.files
-    if request.trigger in (Trigger.MANUAL, Trigger.POLICY):
-        # The minimum stay damps the triggers; it does not stand in an operator's way.
-        problem = replace(problem, files=replace(files, moved_s=None))
+def decide(request: Request, load_policy: PolicyLoader) -> Decision:
+    files = replace(request.problem.files, moved_s=_moved_s(request))
+    problem = replace(request.problem, files=files)
     assert files.volumes is not None
     plan = load_policy(request.policy, problem.site)(bearable(problem))
     changed, order, target = _pair(problem, files.volumes, plan.volumes)
@@ -100,6 +103,7 @@ def decide(request: Request) -> Decision:
     load = float(utilization.sum())
     settings = problem.site.spec.migration
     return Decision(
+        epoch=request.epoch,
         policy=request.policy,
         trigger=request.trigger,
         accepted=request.trigger is not Trigger.SHARE or share > settings.trigger_share,
@@ -117,6 +121,20 @@ def decide(request: Request) -> Decision:
         reasons=(*plan.reasons, *refusals),
         fallback=plan.fallback,
     )
+
+
+def _moved_s(request: Request) -> Floats | None:
+    """The minimum stay damps the triggers; it does not stand in an operator's way.
+
+    A move dated far in the future, by a clock that has since stepped back, holds nothing.
+    """
+    problem, moved_s = request.problem, request.problem.files.moved_s
+    if moved_s is None or request.trigger in BY_OPERATOR:
+        return None
+    now_s, stay_s = problem.conditions.now_s, problem.site.spec.migration.stay_min_s
+    if moved_s.max(initial=now_s) <= now_s:
+        return moved_s
+    return np.where(moved_s > now_s + stay_s, -np.inf, np.minimum(moved_s, now_s))
 
 
 def bearable(problem: Problem) -> Problem:

@@ -4,10 +4,11 @@ from math import inf
 
 import numpy as np
 
-from monitor.estimator import decay, rate_per_s
+from monitor.control.estimator import decay, rate_per_s
 from tiger.arrays import Bools, Floats, Ints
 from tiger.placement.problem import NOWHERE
 from tiger.site.model import Site
+from tiger.site.reindex import Reindex
 
 _HALF_LIFE_S = 300.0
 _WAKE_GAP_S = 60.0
@@ -19,9 +20,7 @@ class Relief:
 
     def __init__(self, site: Site, planned_utilization: Floats, now_s: float) -> None:
         service, count = site.spec.service, len(site.volumes)
-        # A queue's response time goes as 1 / (1 - utilisation).
-        slow = 1 - (1 - planned_utilization) / service.max_slowdown
-        self.limit = np.minimum(slow, service.max_utilization)
+        self.limit = _limit(site, planned_utilization)
         self._utilization_max = service.max_utilization
         self.crowded: Bools = np.zeros(count, bool)
         self._relieves = np.full(count, NOWHERE)
@@ -35,14 +34,25 @@ class Relief:
     def woken(self) -> Bools:
         return np.asarray(self._relieves != NOWHERE)
 
+    def carry_over(self, reindex: Reindex) -> None:
+        self.limit = reindex.volumes(self.limit, _limit(reindex.new, np.zeros(1)))
+        self.crowded = reindex.volumes(self.crowded)
+        self._relieves = reindex.volume_positions(reindex.volumes(self._relieves, NOWHERE))
+        self._demand_s = reindex.volumes(self._demand_s)
+        self._carried_s = reindex.volumes(self._carried_s)
+        self._woke_s = reindex.volumes(self._woke_s, -inf)
+
     def overloaded(self, now_s: float) -> bool:
         """Whether a volume is over `max_utilization` even with the help of other copies."""
-        busiest_s = self._carried_s.max() * decay(max(now_s - self._updated_s, 0.0), _HALF_LIFE_S)
+        busiest_s = self._carried_s.max() * decay(now_s - self._updated_s, _HALF_LIFE_S)
         return bool(self._utilization(busiest_s, now_s) > self._utilization_max)
 
     def observe(self, now_s: float, copies: Ints, busy_s: Floats, planned_awake: Bools) -> None:
         preferred, count = copies[:, 0], len(self.limit)
-        weight = decay(max(now_s - self._updated_s, 0.0), _HALF_LIFE_S)
+        weight = decay(now_s - self._updated_s, _HALF_LIFE_S)
+        if (stepped_back_s := self._updated_s - now_s) > 0:
+            self._began_s -= stepped_back_s
+            self._woke_s -= stepped_back_s
         self._updated_s = now_s
         self._demand_s = self._demand_s * weight + np.bincount(preferred, busy_s, count)
         demand = self._utilization(self._demand_s, now_s)
@@ -70,4 +80,10 @@ class Relief:
         self._woke_s[volumes] = now_s
 
     def _utilization(self, busy_s: Floats, now_s: float) -> Floats:
-        return busy_s * rate_per_s(1.0, now_s - self._began_s, _HALF_LIFE_S)
+        return busy_s * rate_per_s(1.0, max(now_s, self._updated_s) - self._began_s, _HALF_LIFE_S)
+
+
+def _limit(site: Site, planned_utilization: Floats) -> Floats:
+    """A queue's response time goes as 1 / (1 - utilisation)."""
+    service = site.spec.service
+    return np.minimum(1 - (1 - planned_utilization) / service.max_slowdown, service.max_utilization)

@@ -1,0 +1,1 @@
+"""Observations in, actions out: what the master and the simulator both decide with."""
