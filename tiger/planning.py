@@ -1,5 +1,6 @@
 """Places a list of files offline, and says what the plan costs."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -88,11 +89,13 @@ def plan(
     policy: str | Policy | None = None,
     *,
     seed: int = 0,
+    columns: Mapping[str, str] | None = None,
 ) -> Planned:
     """Place files on an empty cluster.
 
     `files` is the path of a FILES table, or a dict or data frame with `size_bytes`, `rate_per_s`
     and optionally `name`. `policy` is a name or a function; the default is the site's.
+    `columns` maps those names to the table's own headings.
     """
     site = site if isinstance(site, Site) else load_site(site)
     if callable(policy):
@@ -102,7 +105,7 @@ def plan(
         name = policy or site.spec.placement.policy
         place = load_policy(name, site)
     if isinstance(files, str | Path):
-        files = _read_files(files)
+        files = _read_files(files, columns)
     names = _names(files["name"]) if "name" in files else None
     problem = Problem(site, _checked(files), Conditions.empty(site), site.spec.copies, seed)
     return Planned(name, problem, place(problem), names)
@@ -112,16 +115,13 @@ def _names(column: Any) -> pl.Series:
     return column if isinstance(column, pl.Series) else pl.Series([str(name) for name in column])
 
 
-def _read_files(path: str | Path) -> pl.DataFrame:
-    table = read_table(path, _COLUMNS, numbered=True)
+def _read_files(path: str | Path, mapping: Mapping[str, str] | None) -> pl.DataFrame:
+    table = read_table(path, _COLUMNS, mapping=mapping, numbered=True)
     # Comparing hashes first is several times faster than comparing names.
     hashes = np.sort(table["name"].hash().to_numpy())
     if (hashes[1:] == hashes[:-1]).any():
         for name, row in table.filter(~table["name"].is_first_distinct())["name", ROW].iter_rows():
             raise InputError(f"{path}: row {row}: the name {name!r} is there twice")
-    sizes = table["size_bytes"]
-    if "total" in table["name"][-1].lower() and 0 < sizes[-1] == sizes[:-1].sum():
-        raise InputError(f"{path}: row {table[ROW][-1]} is the total of the others; remove it")
     return table
 
 

@@ -4,6 +4,7 @@ A long log has a row for each node and time. A wide one has a row for each time,
 `HOST_power_w` and `HOST_inlet_c` for each node.
 """
 
+from collections.abc import Mapping
 from math import inf
 from pathlib import Path
 
@@ -14,8 +15,9 @@ from monitor.calibration.fit import Log
 from monitor.sensors.readout import AIR_MAX_C
 from tiger.arrays import Floats
 from tiger.errors import InputError, unknown
-from tiger.tables.columns import GAPS, TIME_HEADINGS
-from tiger.tables.table import Date, Number, Text, read_headings, read_table
+from tiger.tables.columns import GAPS
+from tiger.tables.dates import TIME_HEADINGS
+from tiger.tables.table import Date, Number, Text, columns_in, read_table
 
 _TIME = Date("time_s", aliases=TIME_HEADINGS)
 _NODE = Text("node", aliases=("host",))
@@ -28,12 +30,19 @@ def _reading(name: str, *aliases: str, required: bool = True) -> Number:
 
 
 _SUPPLY = _reading("supply_c", required=False)
+_LONG = (_TIME, _NODE, _reading("power_w"), _reading("inlet_c"), _SUPPLY)
 
 
-def read_log(path: Path, hosts: list[str], supply_c: float | None, step_s: float | None) -> Log:
+def read_log(
+    path: Path,
+    hosts: list[str],
+    supply_c: float | None,
+    step_s: float | None,
+    columns: Mapping[str, str] | None = None,
+) -> Log:
     """Readings averaged over steps. `supply_c` stands in where the log has no such column."""
-    headings = {heading.casefold() for heading in read_headings(path, [_TIME])}
-    rows = _long(path, hosts) if headings & {"node", "host"} else _wide(path, hosts)
+    is_long = {"node", "host"} & {*(columns or ()), *columns_in(path, _LONG)}
+    rows = (_long if is_long else _wide)(path, hosts, columns)
     if "supply_c" not in rows.columns:
         if supply_c is None:
             raise InputError(f"{path}: has no supply_c column; if it was fixed, give --supply-c")
@@ -53,8 +62,8 @@ def read_log(path: Path, hosts: list[str], supply_c: float | None, step_s: float
     return Log(power_w[whole], rise_c[whole])
 
 
-def _long(path: Path, hosts: list[str]) -> pl.DataFrame:
-    rows = read_table(path, [_TIME, _NODE, _reading("power_w"), _reading("inlet_c"), _SUPPLY])
+def _long(path: Path, hosts: list[str], mapping: Mapping[str, str] | None) -> pl.DataFrame:
+    rows = read_table(path, _LONG, mapping=mapping)
     names = rows["node"].str.strip_chars().str.to_lowercase()
     nodes = {str(node): node for node in range(len(hosts))}
     nodes |= {host.lower(): node for node, host in enumerate(hosts)}
@@ -63,11 +72,10 @@ def _long(path: Path, hosts: list[str]) -> pl.DataFrame:
     return rows.with_columns(names.replace_strict(nodes, return_dtype=pl.Int32))
 
 
-def _wide(path: Path, hosts: list[str]) -> pl.DataFrame:
+def _wide(path: Path, hosts: list[str], mapping: Mapping[str, str] | None) -> pl.DataFrame:
     names = ("power_w", "inlet_c")
-    table = read_table(
-        path, [_TIME, _SUPPLY, *(_reading(f"{h}_{n}") for h in hosts for n in names)]
-    )
+    readings = [_reading(f"{host}_{name}") for host in hosts for name in names]
+    table = read_table(path, [_TIME, _SUPPLY, *readings], mapping=mapping)
     shared = [name for name in ("time_s", "supply_c") if name in table.columns]
     return pl.concat(
         table.select(

@@ -13,6 +13,8 @@ from tiger.cli.options import (
     JsonFlag,
     SetOption,
     SiteArgument,
+    column_mappings,
+    column_option,
     duration_option,
     output_option,
     overrides,
@@ -32,6 +34,7 @@ def calibrate(
     step: Annotated[
         float | None, duration_option(help="Average over this long, to let the air settle.")
     ] = None,
+    column: Annotated[list[str] | None, column_option("log")] = None,
     settings: SetOption = None,
     json: JsonFlag = False,
 ) -> None:
@@ -49,7 +52,7 @@ def calibrate(
         supply_c = setting
     try:
         with progress("Fitting"):
-            readings = read_log(log, hosts, supply_c, step)
+            readings = read_log(log, hosts, supply_c, step, *column_mappings(column, "log"))
             result = fit.calibrate(readings, hosts, room.rise_c_per_w)
     except fit.UndeterminedError as error:
         if json:

@@ -1,7 +1,7 @@
 """Reads logged readings, a table for each host, onto one grid of equal steps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +9,12 @@ import polars as pl
 
 from tiger.arrays import Bools, Floats, Ints
 from tiger.errors import InputError
-from tiger.tables.columns import GAPS, TIME_HEADINGS
+from tiger.tables.columns import GAPS
+from tiger.tables.dates import TIME_HEADINGS
+from tiger.tables.headings import split_note
 from tiger.tables.table import ROW, Column, Date, Number, read_table
 from tiger.tables.text import COMPRESSIONS
+from tiger.tables.units import find_unit, split_name
 
 TRAINING_SHARE = 0.7
 ROWS_MIN = 20
@@ -62,10 +65,11 @@ def read_logs(
 def _read(path: Path, temperature: str, loads: Sequence[str], time: str | None) -> pl.DataFrame:
     aliases = () if time else ("time_s", *TIME_HEADINGS)
     columns: list[Column] = [Date("time", at=time, aliases=aliases, required=bool(time))]
-    columns += [
-        Number(f"value {at}", at=name, minimum=-np.inf, nullable=True, missing=GAPS)
-        for at, name in enumerate([temperature, *loads])
-    ]
+    readings = [Number("reading_c", at=temperature)]
+    for at, load in enumerate(loads):
+        unit = find_unit(split_note(load)[1] or load.rpartition("_")[2]) or split_name(load)[1]
+        readings.append(Number(f"load {at}", at=load, unit=unit, any_unit=True))
+    columns += [replace(r, minimum=-np.inf, nullable=True, missing=GAPS) for r in readings]
     table = read_table(path, columns, numbered=True)
     if "time" not in table:
         table = table.with_row_index("time")

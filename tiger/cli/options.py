@@ -38,6 +38,29 @@ ReportOption = Annotated[Path | None, output_option("Write an offline page of ch
 SeriesOption = Annotated[Path | None, output_option("Write watts and temperatures over time.")]
 
 
+def column_option(*tables: str) -> Any:
+    """`--column`, for a command that reads these tables. See `column_mappings`."""
+    others = f" Put {' or '.join(f'`{t}.`' for t in tables[1:])} before NAME for that table."
+    return typer.Option(
+        "--column",
+        metavar="NAME=HEADING",
+        help=f"Where the {tables[0]} table has a column: its heading, or its position from 1."
+        + others * (len(tables) > 1),
+    )
+
+
+def column_mappings(settings: list[str] | None, *tables: str) -> list[dict[str, str]]:
+    """A mapping for each table. `TABLE.NAME=HEADING` chooses the table; the first needs no name."""
+    mappings: dict[str, dict[str, str]] = {table: {} for table in tables}
+    for setting in settings or []:
+        name, _, heading = map(str.strip, setting.partition("="))
+        if not name or not heading:
+            raise InputError(f"--column {setting}: expected NAME=HEADING")
+        table = next((table for table in tables if name.startswith(f"{table}.")), tables[0])
+        mappings[table][name.removeprefix(f"{table}.")] = heading
+    return list(mappings.values())
+
+
 def duration_option(*flags: str, help: str) -> Any:
     """An option in seconds that reads `90s` or `1d`. Give its default as such text, or a number."""
     return typer.Option(*flags, parser=_explained(parse_duration_s), metavar="DURATION", help=help)

@@ -12,6 +12,8 @@ from tiger.cli.options import (
     SeedOption,
     SetOption,
     SiteArgument,
+    column_mappings,
+    column_option,
     output_option,
     overrides,
 )
@@ -35,6 +37,7 @@ def plan(
         ),
     ] = None,
     out: Annotated[Path | None, output_option("Write name, node and volume.", "PLAN")] = None,
+    column: Annotated[list[str] | None, column_option("files")] = None,
     seed: SeedOption = 0,
     settings: SetOption = None,
     json: JsonFlag = False,
@@ -44,7 +47,8 @@ def plan(
     Example: tiger plan paper files.csv --policy min-energy --out plan.csv
     """
     with progress("Planning") as advance:
-        planned = planning.plan(load_site(site, overrides(settings)), files, policy, seed=seed)
+        room, (columns,) = load_site(site, overrides(settings)), column_mappings(column, "files")
+        planned = planning.plan(room, files, policy, seed=seed, columns=columns)
         advance(0.6)
         with ThreadPoolExecutor() as background:
             scoring = background.submit(planned.summary)

@@ -1,62 +1,23 @@
 """The kinds of column in a table, and how each reads its cells as people type them."""
 
 import math
-import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar
 
 import polars as pl
 
+from tiger.tables.dialect import Dialect
+from tiger.tables.units import Unit, find_unit, split_name
+
 # A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
 FORMULA = r"'*[=+\-@\t\r]"
-GAPS = ("-", "na", "NA", "n/a", "N/A", "#N/A", "nan", "NaN", "null")
+GAPS = ("-", "na", "NA", "n/a", "N/A", "#N/A", "nan", "NaN", "null", "undefined")
 """How loggers and spreadsheets write a reading that is missing."""
-TIME_HEADINGS = ("time", "timestamp", "date", "datetime")
-
-_SPREADSHEET_DAYS_1970 = 25_569
-_CLOCKS = [
-    " %H:%M:%S%.f",
-    " %H:%M:%S%.f%#z",
-    " %H:%M",
-    " %H:%M%#z",
-    " %I:%M:%S %p",
-    " %I:%M %p",
-    "",
-]
-_CALENDARS = {
-    r"\d{4}-": ["%Y-%m-%d"],
-    r"\d{4}/": ["%Y/%m/%d"],
-    r"\d\d?\.\d\d?\.\d{4}": ["%d.%m.%Y"],
-    r"\d\d?/\d\d?/\d{4}": ["%d/%m/%Y", "%m/%d/%Y"],
-    r"\d\d?-\d\d?-\d{4}": ["%d-%m-%Y", "%m-%d-%Y"],
-    r"\d\d?/\pL+/\d{4}": ["%d/%B/%Y"],
-    r"\d\d?-\pL+-\d{4}": ["%d-%B-%Y"],
-    r"\d\d? \pL+ \d{4}": ["%d %B %Y"],
-    r"\pL+ \d\d?, \d{4}": ["%B %d, %Y"],
-}
+_WITH_UNIT = r"^\s*([-+\u2212]?[\d.,' \xa0]*\d(?:[eE][-+]?\d+)?)\s*([\pL%°℃℉/]\D*(?:3/[hs])?)$"
 
 Faults = Iterator[tuple[str, pl.Series]]
 """Reasons to refuse cells, each with a mask of the cells that it applies to."""
-
-
-@dataclass
-class Habits:
-    """How one file spells things. Its first rows settle this for the rest."""
-
-    decimal: str = "."
-    decimal_is_certain: bool = False
-    padded: bool = False
-    escaped: bool = True
-    day_first: bool | None = None
-
-    def learn_decimal(self, cells: list[str]) -> None:
-        for mark, other in (".,", ",."):
-            clear = rf"[-+]?(\d+(\{other}\d{{3}})+\{mark}\d+|[1-9]\d{{0,2}}(\{other}\d{{3}}){{2,}}"
-            clear += rf"|(0|\d{{4,}})\{mark}\d+|\d+\{mark}(\d\d?|\d{{4,}}))([eE][-+]?\d+)?"
-            if any(map(re.compile(clear).fullmatch, cells)):
-                self.decimal, self.decimal_is_certain = mark, True
-                return
 
 
 @dataclass(frozen=True)
@@ -76,11 +37,15 @@ class Column:
     clean_type: ClassVar[type[pl.DataType]] = pl.String
     expected: ClassVar[str] = "text"
 
-    def parse(self, cells: pl.Series, habits: Habits) -> pl.Series:
+    @property
+    def heading(self) -> str:
+        return self.at if isinstance(self.at, str) else self.name
+
+    def parse(self, cells: pl.Series, dialect: Dialect) -> pl.Series:
         """The values, with null for a cell that does not read."""
         raise NotImplementedError
 
-    def faults(self, cells: pl.Series, values: pl.Series, habits: Habits) -> Faults:
+    def faults(self, cells: pl.Series, values: pl.Series, dialect: Dialect) -> Faults:
         if values.has_nulls():
             empty = cells.cast(pl.String).str.strip_chars().fill_null("").is_in(["", *self.missing])
             if not self.nullable:
@@ -90,13 +55,11 @@ class Column:
 
 @dataclass(frozen=True)
 class Text(Column):
-    def parse(self, cells: pl.Series, habits: Habits) -> pl.Series:
+    def parse(self, cells: pl.Series, dialect: Dialect) -> pl.Series:
         text = cells.cast(pl.String)
-        if habits.padded:
+        if dialect.padded:
             text = text.str.strip_chars()
-        if habits.padded and text.str.starts_with('"').any():
-            text = text.str.replace(r'^"(.*)"$', "$1")
-        if habits.escaped and text.str.starts_with("'").any():
+        if dialect.escaped and text.str.starts_with("'").any():
             text = text.str.replace(f"^'({FORMULA})", "$1")
         empty = text.is_in(["", *self.missing]) if self.missing else text == ""
         return text.set(empty, None) if empty.any() else text
@@ -114,8 +77,8 @@ class Word(Column):
     def expected(self) -> str:  # type: ignore[override]
         return "one of " + ", ".join(self.codes)
 
-    def parse(self, cells: pl.Series, habits: Habits) -> pl.Series:
-        return _by_distinct(cells, self._codes_of)
+    def parse(self, cells: pl.Series, dialect: Dialect) -> pl.Series:
+        return by_distinct(cells, self._codes_of)
 
     def _codes_of(self, words: pl.Series) -> pl.Series:
         codes = {word.lower(): code for word, code in self.codes.items()}
@@ -127,32 +90,81 @@ class Word(Column):
 
 @dataclass(frozen=True)
 class Number(Column):
-    """A finite float. Pass `minimum=-math.inf` where negative values make sense."""
+    """A finite float. Pass `minimum=-math.inf` where negative values make sense.
+
+    Numbers that come with a unit are converted to the one that ends `name`, or to `unit`.
+    """
 
     minimum: float = 0.0
     maximum: float = math.inf
+    unit: Unit | None = None
+    any_unit: bool = False
+    """Whether a column with no unit of its own takes any one quantity, in its base unit."""
+    bare_unit: Unit | None = None
+    """The unit of a cell that names none, where the heading or the user has said."""
 
     clean_type: ClassVar[type[pl.DataType]] = pl.Float64
     expected: ClassVar[str] = "a number"
 
-    def parse(self, cells: pl.Series, habits: Habits) -> pl.Series:
-        if not cells.dtype.is_numeric():
-            cells = _floats(cells.cast(pl.String), habits)
-        values = cells.cast(pl.Float64, strict=False)
+    @property
+    def own_unit(self) -> Unit | None:
+        return self.unit or split_name(self.name)[1]
+
+    def parse(self, cells: pl.Series, dialect: Dialect) -> pl.Series:
+        if cells.dtype.is_numeric():
+            values = self._converted(cells.cast(pl.Float64, strict=False), self.bare_unit)
+        else:
+            text = cells.cast(pl.String)
+            values = self._converted(_floats(text, dialect), self.bare_unit)
+            if values.null_count() > text.null_count() and (self.own_unit or self.any_unit):
+                values = self._with_units(text, values, dialect)
         unread = ~values.is_finite()
         return values.set(unread, None) if unread.any() else values
 
-    def faults(self, cells: pl.Series, values: pl.Series, habits: Habits) -> Faults:
-        yield from super().faults(cells, values, habits)
+    def _converted(self, values: pl.Series, unit: Unit | None) -> pl.Series:
+        scale, offset = unit.to(self.own_unit or Unit(unit.quantity)) if unit else (1, 0)
+        return values if (scale, offset) == (1, 0) else values * scale + offset
+
+    def _with_units(self, text: pl.Series, bare: pl.Series, dialect: Dialect) -> pl.Series:
+        """Add the cells such as `1.2 kW` to the values of those that are bare numbers."""
+        digits, symbols = text.str.extract_groups(_WITH_UNIT).struct.unnest()
+        if symbols.is_null().all():
+            return bare
+        stated = self.own_unit or self.bare_unit
+        units = {
+            symbol: find_unit(symbol, stated and stated.quantity) or Unit(symbol.strip())
+            for symbol in symbols.drop_nulls().unique(maintain_order=True)
+        }
+        usual = symbols.filter(symbols.is_not_null() | bare.is_not_null()).mode().sort()[0]
+        if not stated and usual is None:
+            return bare
+        quantity = stated.quantity if stated else units[usual].quantity
+        values = bare if stated else bare.clear(len(bare))
+        numbers = _floats(digits, dialect)
+        for symbol, unit in units.items():
+            if unit.quantity == quantity:
+                converted = self._converted(numbers, unit).round_sig_figs(15)
+                values = converted.zip_with(symbols.eq_missing(symbol), values)
+        return values
+
+    def faults(self, cells: pl.Series, values: pl.Series, dialect: Dialect) -> Faults:
+        if values.has_nulls() and cells.dtype == pl.String and (self.own_unit or self.any_unit):
+            quantity = self.own_unit.quantity if self.own_unit else "the other cells' quantity"
+            has_unit = cells.str.contains(_WITH_UNIT) & values.is_null()
+            yield f"is in no known unit of {quantity}", has_unit
+        yield from super().faults(cells, values, dialect)
         yield (
             "is negative" if self.minimum == 0 else f"is below {self.minimum:g}",
             (values < self.minimum),
         )
         if self.maximum < math.inf:
             yield f"is above {self.maximum:g}", values > self.maximum
-        if cells.dtype == pl.String and values.dtype.is_float() and not habits.decimal_is_certain:
-            group = "," if habits.decimal == "." else r"\."
-            doubtful = cells.str.contains(rf"^\s*[-+]?[1-9]\d{{0,2}}{group}\d{{3}}\s*$")
+        if cells.dtype == pl.String and not dialect.decimal_is_certain:
+            group = "," if dialect.decimal == "." else r"\."
+            # A bare whole number can only have a mark for thousands.
+            is_whole = values.dtype.is_integer() and self.bare_unit in (None, self.own_unit)
+            rest = r"\s*[^\d\s.,B][^\d]*" if is_whole else r"([^\d.,]\D*)?"
+            doubtful = cells.str.contains(rf"^\s*[-+]?[1-9]\d{{0,2}}{group}\d{{3}}{rest}$")
             yield "may mark thousands or decimals; save it with no thousands mark", doubtful
 
 
@@ -161,72 +173,31 @@ class Integer(Number):
     clean_type: ClassVar[type[pl.DataType]] = pl.Int64
     expected: ClassVar[str] = "a whole number"
 
-    def parse(self, cells: pl.Series, habits: Habits) -> pl.Series:
+    def parse(self, cells: pl.Series, dialect: Dialect) -> pl.Series:
+        if self.bare_unit not in (None, self.own_unit):
+            return super().parse(cells, dialect).round().cast(pl.Int64, strict=False)
         if cells.dtype.is_integer():
             return cells.cast(pl.Int64, strict=False)
-        exact = cells.cast(pl.String).cast(pl.Int64, strict=False)
+        text = cells.cast(pl.String)
+        exact = text.cast(pl.Int64, strict=False)
         if exact.null_count() == cells.null_count():
             return exact
-        floats = super().parse(cells, habits)
-        return exact.fill_null(floats.set(floats % 1 != 0, None).cast(pl.Int64, strict=False))
+        floats = super().parse(cells, dialect)
+        # `1.2 KiB` was rounded before it was written.
+        broken = (floats % 1 != 0) & ~text.str.contains(r"\pL\s*$")
+        return exact.fill_null(floats.set(broken, None).round().cast(pl.Int64, strict=False))
 
 
-@dataclass(frozen=True)
-class Date(Number):
-    """A date and time, read as seconds since 1970. One with no zone counts as UTC."""
-
-    unit_s: float | None = None
-    """What a bare number counts. By default it is Unix time, or a spreadsheet's day number."""
-
-    @property
-    def clean_type(self) -> type[pl.DataType]:  # type: ignore[override]
-        return pl.String if self.unit_s is None else pl.Float64
-
-    @property
-    def expected(self) -> str:  # type: ignore[override]
-        return "a date" if self.unit_s is None else "a number or a date"
-
-    def parse(self, cells: pl.Series, habits: Habits) -> pl.Series:
-        if cells.dtype in (pl.Datetime, pl.Date):
-            return cells.dt.epoch("us") / 1e6
-        if cells.dtype == pl.String and cells.head(10).str.contains(":").any():
-            return _by_distinct(cells, lambda distinct: self._parse(distinct, habits))
-        return self._parse(cells, habits)
-
-    def _parse(self, cells: pl.Series, habits: Habits) -> pl.Series:
-        seconds = super().parse(cells, habits)
-        if self.unit_s is not None:
-            seconds *= self.unit_s
-        elif seconds.is_between(_SPREADSHEET_DAYS_1970, 3 * _SPREADSHEET_DAYS_1970).all():
-            seconds = ((seconds - _SPREADSHEET_DAYS_1970) * 86_400).round(3)
-        if seconds.null_count() == cells.null_count():
-            return seconds
-        text = cells.cast(pl.String).str.strip_chars().str.replace(r"\s*(Z|UTC|GMT)$", "")
-        text = text.str.replace(r"(\d)T(\d)|([/-]\d{4}):(\d)", "$1$3 $2$4")
-        for pattern, calendars in _CALENDARS.items():
-            if seconds.has_nulls() and text.str.contains(f"^{pattern}").any():
-                readings = [_seconds(text, calendar) for calendar in calendars]
-                seconds = seconds.fill_null(_one_reading(readings, habits))
-        return seconds
-
-    def faults(self, cells: pl.Series, values: pl.Series, habits: Habits) -> Faults:
-        if habits.day_first is None and values.has_nulls():
-            either = cells.cast(pl.String).str.contains(r"^\s*(0?\d|1[0-2])[/-](0?\d|1[0-2])[/-]")
-            reason = "may have the day or the month first; write it as YYYY-MM-DD"
-            yield reason, either & values.is_null()
-        yield from super().faults(cells, values, habits)
-
-
-def _by_distinct(cells: pl.Series, parse: Callable[[pl.Series], pl.Series]) -> pl.Series:
+def by_distinct(cells: pl.Series, parse: Callable[[pl.Series], pl.Series]) -> pl.Series:
     """Parse each different cell once."""
     text = cells.cast(pl.String)
     distinct = text.unique().drop_nulls()
     return parse(distinct).gather(text.cast(pl.Enum(distinct)).to_physical())
 
 
-def _floats(text: pl.Series, habits: Habits) -> pl.Series:
+def _floats(text: pl.Series, dialect: Dialect) -> pl.Series:
     """Most cells need only a cast; the rest are tidied first."""
-    if habits.decimal == ".":
+    if dialect.decimal == ".":
         values = text.cast(pl.Float64, strict=False)
         untidy = values.is_null() & text.is_not_null()
     else:
@@ -234,35 +205,16 @@ def _floats(text: pl.Series, habits: Habits) -> pl.Series:
         untidy = values.is_null() | text.str.contains(".", literal=True)
     if not untidy.any():
         return values
-    tidy = _plain_digits(text.filter(untidy), habits).cast(pl.Float64, strict=False)
+    tidy = _plain_digits(text.filter(untidy), dialect).cast(pl.Float64, strict=False)
     return values.scatter(untidy.arg_true(), tidy)
 
 
-def _plain_digits(text: pl.Series, habits: Habits) -> pl.Series:
+def _plain_digits(text: pl.Series, dialect: Dialect) -> pl.Series:
     """Drop padding and thousands marks, and make the decimal mark a point."""
-    group = "," if habits.decimal == "." else "."
+    group = "," if dialect.decimal == "." else "."
     cell = pl.first().str.normalize("NFKC").str.strip_chars(' \t"').str.replace("\u2212", "-")
-    grouped = cell.str.contains(rf"^[-+]?[1-9]\d{{0,2}}([{group} ']\d{{3}})+([{habits.decimal}]|$)")
+    grouped = cell.str.contains(
+        rf"^[-+]?[1-9]\d{{0,2}}([{group} ']\d{{3}})+([{dialect.decimal}]|$)"
+    )
     bare = pl.when(grouped).then(cell.str.replace_all(f"[{group} ']", "")).otherwise(cell)
-    return text.to_frame().select(bare.str.replace(habits.decimal, ".", literal=True)).to_series()
-
-
-def _seconds(text: pl.Series, calendar: str) -> pl.Series:
-    seconds = pl.Series(dtype=pl.Float64).extend_constant(None, len(text))
-    for clock in _CLOCKS:
-        if seconds.has_nulls():
-            times = text.str.to_datetime(calendar + clock, time_unit="us", strict=False)
-            seconds = seconds.fill_null(times.dt.epoch("us") / 1e6)
-    return seconds
-
-
-def _one_reading(readings: list[pl.Series], habits: Habits) -> pl.Series:
-    """Choose between day first and month first, where only one of them reads every date."""
-    if len(readings) == 1:
-        return readings[0]
-    day_first, month_first = readings
-    if habits.day_first is None and day_first.null_count() != month_first.null_count():
-        habits.day_first = day_first.null_count() < month_first.null_count()
-    if habits.day_first is None:
-        return day_first.set(day_first.ne_missing(month_first), None)
-    return day_first if habits.day_first else month_first
+    return text.to_frame().select(bare.str.replace(dialect.decimal, ".", literal=True)).to_series()

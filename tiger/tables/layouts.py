@@ -1,26 +1,40 @@
-"""Where the columns of a text table stand, and how its lines split into cells."""
+"""How the lines of a text table split into cells."""
 
-import csv
-import io
 import re
-import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 import polars as pl
 
-from tiger.errors import InputError
-from tiger.tables.columns import Column, Habits, Number
+from tiger.tables.columns import GAPS, Column, Number
+from tiger.tables.dialect import (
+    NUMBER,
+    SEPARATORS,
+    VALUE,
+    Dialect,
+    count_titles,
+    find_header,
+    find_separator,
+    is_blank,
+    split_line,
+)
+from tiger.tables.headings import Headings, Places
+from tiger.tables.quotes import Quotes
+from tiger.tables.units import is_unit
 
 SURPLUS = "surplus fields"
 """The cell after a row's last column. Anything in it means that the row has split wrongly."""
-_TITLE_LINES_MAX = 100
+_ROWS_SAMPLED = 1_000
 
 
 @dataclass(frozen=True)
 class Header:
     """A CSV file whose header names its columns. The separator and any title are found."""
+
+    notes: bool = False
+    """Whether to leave out a legend, or a table of other columns, that follows an empty line."""
 
 
 @dataclass(frozen=True)
@@ -28,9 +42,10 @@ class Fields:
     """Lines with no header, whose columns are known by position (`at`)."""
 
     separators: str = ",;\t"
-    """Of these, the one that the file uses most. A space means any run of blanks."""
+    """Those to choose from. A space means any run of blanks."""
     comment: str | None = None
-    skip_lines: int = 0
+    skip_lines: int | None = 0
+    """None skips any titles."""
 
 
 @dataclass(frozen=True)
@@ -41,132 +56,156 @@ class Pattern:
     comment: str | None = None
 
 
-Layout = Header | Fields | Pattern
+TextFormat = Header | Fields | Pattern
+BY_POSITION = Fields(SEPARATORS, skip_lines=None)
 
 
-def key(heading: str) -> str:
-    """What is left of a heading without letter case, spaces and punctuation."""
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", heading).casefold())
+@dataclass(frozen=True)
+class FoundHeader:
+    line: int
+    first_row: int
+    separator: str
+    headings: Headings
 
 
-def locate(columns: Sequence[Column], headings: Sequence[str]) -> dict[str, int]:
-    """The position of each column that the headings name."""
-    keys = [key(heading) for heading in headings]
-    positions = {}
-    for column in columns:
-        wanted = [str(column.at or column.name), *column.aliases]
-        exact = [at for at, heading in enumerate(headings) if heading == wanted[0]]
-        loose = [[at for at, k in enumerate(keys) if k == key(name)] for name in wanted]
-        found = next(filter(None, [exact, *loose]), [])
-        if len(found) > 1:
-            raise InputError(f"has {len(found)} columns named {headings[found[0]]!r}")
-        if found:
-            positions[column.name] = found[0]
-    return positions
+def read_header(lines: list[str], columns: Sequence[Column]) -> FoundHeader:
+    """The header that names the most of `columns`, with any row of units or rule under it."""
+
+    def count_named(cells: list[str]) -> int:
+        headings = Headings([cell for cell in cells if cell in exact or not NUMBER.fullmatch(cell)])
+        return sum(map(headings.has, columns)) if headings.texts else 0
+
+    exact = {column.heading for column in columns}
+    line, separator = find_header(lines, count_named)
+    texts, units, first_row = split_line(lines[line], separator), [], line + 1
+    for at in [at for at in range(line + 1, len(lines))[:6] if not is_blank(lines[at])][:2]:
+        cells = split_line(lines[at], separator)
+        if separator == " " and texts[0] in ("#", "#Fields:") and len(cells) < len(texts):
+            del texts[0]
+        if _are_units(cells):
+            units = cells
+        elif not re.fullmatch(r"[-=+:|\s]*---[-=+:|\s]*", lines[at][:1_000]):
+            break
+        first_row = at + 1
+    return FoundHeader(line, first_row, separator, Headings(texts, units))
 
 
-def require(columns: Sequence[Column], headings: Sequence[str]) -> dict[str, int]:
-    positions = locate(columns, headings)
-    if absent := [str(c.at or c.name) for c in columns if c.required and c.name not in positions]:
-        seen = ", ".join(repr(heading[:40]) for heading in headings[:30])
-        raise InputError(f"has no column {', '.join(absent)}; its header has {seen}")
-    return positions
-
-
-def split_line(line: str, separator: str) -> list[str]:
-    if separator == " ":
-        return line.split()
-    with suppress(csv.Error):
-        return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    return []
-
-
-def find_header(lines: list[str], columns: Sequence[Column]) -> tuple[int, str]:
-    """The line and separator that name the most columns; failing that, that give the most cells."""
-
-    def merit(choice: tuple[int, str]) -> tuple[int, int]:
-        cells = split_line(lines[choice[0]], choice[1])
-        named = len(wanted.intersection(map(key, cells)))
-        words = sum(bool(re.match(r"[^\W\d]", cell)) for cell in cells)
-        return named, words if choice[1] != " " else 0
-
-    wanted = {key(name) for c in columns for name in (str(c.at or c.name), *c.aliases)}
-    first = [at for at, line in enumerate(lines[:_TITLE_LINES_MAX]) if line.strip()] or [0]
-    return max(((at, separator) for at in first for separator in ",;\t| "), key=merit)
+def _are_units(cells: list[str]) -> bool:
+    return all(is_unit(cell) for cell in cells if VALUE.match(cell)) and any(map(is_unit, cells))
 
 
 class Splitter:
     """Cuts blocks of one file into cells: a row for each line, and a column for each one wanted."""
 
-    def __init__(self, lines: list[str], columns: Sequence[Column], layout: Layout) -> None:
-        self.layout, self.habits = layout, Habits()
-        self.separator, self.skip_lines, self.quoted = " ", 0, True
-        self.positions = {column.name: 0 for column in columns}
+    def __init__(self, lines: list[str], columns: Sequence[Column], layout: TextFormat) -> None:
+        self.layout, self.dialect = layout, Dialect()
+        self.separator, self.skip_lines = " ", 0
+        self.places = Places(list(columns), {column.name: 0 for column in columns})
+        self._quotes: Quotes | None = None
+        self._header, self._above_rows, self._in_other_table = "", set[str](), False
         if isinstance(layout, Header):
             self._from_header(lines, columns)
         elif isinstance(layout, Fields):
             self._from_fields(lines, columns, layout)
-        self.columns = [column for column in columns if column.name in self.positions]
         if not isinstance(layout, Pattern):
-            self._learn_habits(lines[self.skip_lines :][:1_000])
+            self._learn_dialect(lines[self.skip_lines :][:_ROWS_SAMPLED])
 
     def _from_header(self, lines: list[str], columns: Sequence[Column]) -> None:
-        at, self.separator = find_header(lines, columns)
-        headings = split_line(lines[at], self.separator)
-        self.positions = require(columns, headings) | {SURPLUS: len(headings)}
-        self.skip_lines = at + 1
-        self.habits.padded = f"{self.separator} " in lines[at]
+        header = read_header(lines, columns)
+        self.places = header.headings.places(columns)
+        self.places.positions[SURPLUS] = len(header.headings.texts)
+        self.separator, self.skip_lines = header.separator, header.first_row
+        self._header, self._above_rows = lines[header.line], set(lines[: header.first_row])
+        self.dialect.padded = f"{self.separator} " in self._header
 
     def _from_fields(self, lines: list[str], columns: Sequence[Column], layout: Fields) -> None:
-        self.skip_lines = layout.skip_lines
-        rows = [line for line in lines[self.skip_lines :] if line[:1] != layout.comment][:100]
-        self.separator = max(layout.separators, key="".join(rows).count)
-        self.positions = {c.name: int(at if c.at is None else c.at) for at, c in enumerate(columns)}
-        self.quoted = any(row.startswith('"') for row in rows)
-        self.habits.padded = True
+        rows = [line for line in lines[layout.skip_lines :] if line[:1] != layout.comment]
+        self.separator = find_separator(rows, layout.separators)
+        self.skip_lines = layout.skip_lines or 0
+        if layout.skip_lines is None:
+            self.skip_lines = count_titles([split_line(line, self.separator) for line in lines])
+        self.places.positions = {
+            column.name: int(at if column.at is None else column.at)
+            for at, column in enumerate(columns)
+        }
+        self.dialect.padded = True
 
-    def _learn_habits(self, lines: list[str]) -> None:
-        numeric = {self.positions[c.name] for c in self.columns if isinstance(c, Number)}
-        rows = (split_line(line, self.separator) for line in lines)
-        self.habits.decimal = "," if self.separator == ";" else "."
-        self.habits.learn_decimal(
-            [cell.strip() for row in rows for at, cell in enumerate(row) if at in numeric]
+    def _learn_dialect(self, lines: list[str]) -> None:
+        positions = self.places.positions
+        self._numeric = {positions[c.name] for c in self.places.columns if isinstance(c, Number)}
+        rows = [split_line(line, self.separator) for line in lines]
+        cells = (cell for row in rows for at, cell in enumerate(row) if at in self._numeric)
+        self.dialect.learn_decimal(cells, self.separator)
+        if self.separator != " ":
+            widths = Counter(len(row) for row in rows if row).most_common(1) or [(0, 0)]
+            width = positions.get(SURPLUS, widths[0][0])
+            quotes = Quotes(self.separator, self.dialect.padded, width, self._is_row)
+            is_text = not self._header.startswith('"') and quotes.are_text(lines)
+            self._quotes = None if is_text else quotes
+
+    def _is_row(self, cells: list[str]) -> bool:
+        needed = (self.places.positions[c.name] for c in self.places.columns if c.required)
+        numbers = [cell for at, cell in enumerate(cells) if at in self._numeric]
+        unread = (cell for cell in numbers if not VALUE.match(cell))
+        return (
+            len(cells) > max(needed, default=0)
+            and all(cell.strip() in ("", "Unknown", "None", *GAPS) for cell in unread)
+            and (not numbers or any(map(VALUE.match, numbers)))
         )
 
     def cells(self, block: bytes) -> pl.DataFrame:
         """Clean blocks come back typed, at polars' full speed; the rest come back as text."""
+        if isinstance(self.layout, Header):
+            block = self._only_rows(block, self.layout.notes)
         if isinstance(self.layout, Pattern) or self.separator == " ":
-            return self._by_line(block)
+            return self.places.joined(self._by_line(block))
         if comment := getattr(self.layout, "comment", None):
             block = re.sub(rb"(?m)^%s.*" % re.escape(comment.encode()), b"", block)
-        if self.habits.decimal == "." and not (self.separator != "," and b"," in block):
+        if self._quotes:
+            block = self._quotes.made_regular(block)
+        if self.dialect.decimal == "." and not (self.separator != "," and b"," in block):
             with suppress(pl.exceptions.ComputeError):
-                return self._by_polars(block, {c.name: c.clean_type for c in self.columns})
-        with suppress(pl.exceptions.ComputeError):
-            return self._by_polars(block, {})
-        return self._by_csv_module(block)
+                return self._by_polars(block, {c.name: c.clean_type for c in self.places.columns})
+        return self._by_polars(block, {})
+
+    def _only_rows(self, block: bytes, notes: bool) -> bytes:
+        """Empty the headers of files that were joined to the first, and any notes."""
+        if not notes and self._header.encode() not in block:
+            return block
+        lines, after_gap = block.decode().split("\n"), False
+        for at, line in enumerate(lines):
+            line = line.strip("\ufeff\r")
+            if line in self._above_rows or is_blank(line):
+                self._in_other_table &= line != self._header
+                lines[at], after_gap = "", True
+            elif self._in_other_table or (notes and after_gap and self._is_note(line)):
+                lines[at] = ""
+            else:
+                after_gap = False
+        return "\n".join(lines).encode()
+
+    def _is_note(self, line: str) -> bool:
+        cells = split_line(line, self.separator)
+        if not re.match(r'"?[^\W\d]', line) or self._is_row(cells):
+            return False
+        first, *others = map(Headings(cells).has, self.places.columns)
+        self._in_other_table = first and not any(others)
+        return self._in_other_table or (" " in cells[0] and not any(cells[2:]))
 
     def _by_polars(self, block: bytes, types: dict[str, type[pl.DataType]]) -> pl.DataFrame:
-        schema = {str(at): pl.String for at in range(max(self.positions.values()) + 1)}
+        positions = self.places.positions
+        schema = {str(at): pl.String for at in range(max(positions.values()) + 1)}
         # A header of our own fixes the width, and keeps a first cell from passing for a zip mark.
         header = self.separator.join(schema).encode() + b"\n"
         table = pl.scan_csv(
             header + block,
             separator=self.separator,
-            quote_char='"' if self.quoted else None,
-            schema=schema | {str(self.positions[name]): kind for name, kind in types.items()},
+            quote_char='"' if self._quotes else None,
+            schema=schema | {str(positions[name]): kind for name, kind in types.items()},
             truncate_ragged_lines=True,
         )
-        return table.select(pl.nth(at).alias(name) for name, at in self.positions.items()).collect()
-
-    def _by_csv_module(self, block: bytes) -> pl.DataFrame:
-        """Slow, but it accepts a stray quote, as in `3.5" disk`."""
-        text = io.StringIO(block.decode(), newline="")
-        rows = list(csv.reader(text, delimiter=self.separator, skipinitialspace=self.habits.padded))
-        return pl.DataFrame(
-            pl.Series(name, [row[at] if at < len(row) else None for row in rows], pl.String)
-            for name, at in self.positions.items()
-        )
+        cells = table.select(pl.nth(at).alias(name) for name, at in positions.items()).collect()
+        return self.places.joined(cells)
 
     def _by_line(self, block: bytes) -> pl.DataFrame:
         lines = pl.scan_lines(b"\n" + block).slice(1).select(pl.first().str.strip_chars())
@@ -175,10 +214,11 @@ class Splitter:
             lines = lines.select(pl.when(~line.str.starts_with(comment)).then(line))
         if isinstance(self.layout, Pattern):
             groups = lines.select(line, line.str.extract_groups(self.layout.regex).alias("cell"))
-            cells = [pl.col("cell").struct[name] for name in self.positions]
+            cells = [pl.col("cell").struct[name] for name in self.places.positions]
             unmatched = pl.when(pl.all_horizontal(cell.is_null() for cell in cells)).then(line)
             return groups.select(*cells, unmatched.alias(SURPLUS)).collect()
         fields = lines.select(line.str.replace_all(r"\s\s+|\t", " ").str.split(" "))
         return fields.select(
-            line.list.get(at, null_on_oob=True).alias(name) for name, at in self.positions.items()
+            line.list.get(at, null_on_oob=True).str.replace(r'^"(.*)"$', "$1").alias(name)
+            for name, at in self.places.positions.items()
         ).collect()

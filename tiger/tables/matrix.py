@@ -1,7 +1,6 @@
 """A recirculation matrix as a file: text, CSV, `.npy` or MatrixMarket."""
 
 import io
-import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,10 +9,9 @@ import numpy as np
 from tiger.arrays import Floats
 from tiger.errors import InputError
 from tiger.tables import text
-from tiger.tables.layouts import split_line
+from tiger.tables.dialect import NUMBER, Dialect, count_titles, find_separator, is_blank, split_line
 
 _ROUNDING = 1e-12
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 
 
 def read_matrix(path: Path, hosts: list[str], minimum: float = 0.0) -> Floats:
@@ -58,11 +56,11 @@ def _read(path: Path, hosts: list[str]) -> Floats:
 
 
 def _from_text(content: str, hosts: list[str]) -> Floats:
-    rows, header = _rows(content, len(hosts))
+    rows, header, dialect = _rows(content, len(hosts))
     if not rows:
         raise InputError("has no rows of numbers")
     first = next(iter(rows.values()))
-    named = not any(_NUMBER.fullmatch(cells[0]) for cells in rows.values())
+    named = not any(NUMBER.fullmatch(cells[0]) for cells in rows.values())
     labelled = named or len(first) == len(rows) + 1 == len(hosts) + 1
     labels = [cells.pop(0).rstrip(":") for cells in rows.values()] if labelled else []
     for line, cells in rows.items():
@@ -71,50 +69,51 @@ def _from_text(content: str, hosts: list[str]) -> Floats:
                 f"line {line} has {len(cells)} numbers, but the first has {len(first)}"
             )
     _check_shape((len(rows), len(first)), len(hosts))
-    matrix = np.array([_numbers(cells, line) for line, cells in rows.items()])
+    matrix = np.array([_numbers(cells, line, dialect.decimal) for line, cells in rows.items()])
     column_labels = header[-len(hosts) :]
     if _names(column_labels) != _names(labels or hosts):
         column_labels = labels
     return matrix[np.ix_(_order(labels or column_labels, hosts), _order(column_labels, hosts))]
 
 
-def _rows(content: str, node_count: int) -> tuple[dict[int, list[str]], list[str]]:
+def _rows(content: str, node_count: int) -> tuple[dict[int, list[str]], list[str], Dialect]:
     """The cells of each line of numbers, by line number; and those of the line above them."""
     lines = {
-        number: line
+        number: line.rstrip(" \t,;")
         for number, line in enumerate(content.splitlines(), 1)
-        if line.strip(' \t,;"') and not line.lstrip().startswith(("#", "%"))
+        if not is_blank(line) and not line.lstrip().startswith(("#", "%"))
     }
-    last = next(reversed(lines.values()), "").strip()
-    spaced = re.search(r"\w\s+[-+.\d]", last)
-    separator = ";" if ";" in last else "," if "," in last and not spaced else " "
-    rows = {number: _cells(line, separator) for number, line in lines.items()}
-    header: list[str] = []
-    for number, cells in list(rows.items()):
-        counting = cells[-node_count:] in (_count(0, node_count), _count(1, node_count))
-        is_heading = counting and len(rows) == node_count + 1
-        is_data = len(cells) >= node_count and all(map(_NUMBER.fullmatch, cells[1:] or cells))
-        is_title = len(rows) > node_count and not is_data
-        if not (is_heading or is_title) and any(map(_NUMBER.fullmatch, cells[-2:])):
-            break
-        header = rows.pop(number)
-    return rows, header
+    separator = find_separator(list(lines.values()))
+    rows = [[cell.strip(' \t"') for cell in split_line(line, separator)] for line in lines.values()]
+    start = count_titles(rows)
+    # A header of numbers or addresses looks like a row, but is one too many.
+    while len(rows) - start > node_count and _is_header(rows[start], node_count):
+        start += 1
+    dialect = Dialect()
+    dialect.learn_decimal((cell for row in rows[start:][:100] for cell in row[-100:]), separator)
+    return (
+        dict(list(zip(lines, rows, strict=True))[start:]),
+        rows[start - 1] if start else [],
+        dialect,
+    )
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    return [cell.strip(' \t"') for cell in split_line(line.rstrip(" \t,;"), separator)]
+def _is_header(cells: list[str], node_count: int) -> bool:
+    is_counting = cells[-node_count:] in (_count(0, node_count), _count(1, node_count))
+    return is_counting or len(cells) < node_count or not all(map(NUMBER.fullmatch, cells[1:]))
 
 
 def _count(first: int, length: int) -> list[str]:
     return [str(number) for number in range(first, first + length)]
 
 
-def _numbers(cells: list[str], line: int) -> Floats:
+def _numbers(cells: list[str], line: int, decimal: str) -> Floats:
+    plain = [cell.replace(decimal, ".") for cell in cells]
     with suppress(ValueError):
-        values = np.array([cell.replace(",", ".") for cell in cells], np.float64)
+        values = np.array(plain, np.float64)
         if np.isfinite(values).all():
             return values
-    at = next((at for at, cell in enumerate(cells) if not _NUMBER.fullmatch(cell)), 0)
+    at = next((at for at, cell in enumerate(plain) if "," in cell or not NUMBER.fullmatch(cell)), 0)
     raise InputError(f"line {line}, column {at + 1}: {cells[at][:40]!r} is not a number")
 
 

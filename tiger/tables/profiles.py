@@ -1,5 +1,6 @@
 """Reads the table of job profiles. `example` names the one that is shipped."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import polars as pl
@@ -13,10 +14,12 @@ from tiger.tables.table import ROW, Number, Text, read_table
 EXAMPLE = "example"
 
 
-def read_profiles(path: str | Path = EXAMPLE) -> Profiles:
+def read_profiles(path: str | Path = EXAMPLE, columns: Mapping[str, str] | None = None) -> Profiles:
     path = resolved(path, "job-profiles.csv")
     figures = [Number("run_s", minimum=1e-3), *map(Number, ("cpu_w", "memory_w", "rise_c"))]
-    table = read_table(path, [Text("kind"), Text("machine"), *figures], numbered=True)
+    table = read_table(
+        path, [Text("kind"), Text("machine"), *figures], mapping=columns, numbered=True
+    )
     refuse_repeats(path, table, "kind", "machine")
     kinds, machines = (table.select(key).unique(maintain_order=True) for key in ("kind", "machine"))
     if len(kinds) * len(machines) > len(table):
@@ -31,11 +34,13 @@ def read_profiles(path: str | Path = EXAMPLE) -> Profiles:
     return Profiles(*names, *(table[f.name].to_numpy().reshape(len(kinds), -1) for f in figures))
 
 
-def profiles_for(site: Site, path: str | Path | None) -> Profiles:
+def profiles_for(
+    site: Site, path: str | Path | None, columns: Mapping[str, str] | None = None
+) -> Profiles:
     """Those of the file; failing that the example if the site names machines, or else one kind."""
     if path is None and not any(group.machine for group in site.spec.nodes):
         return ALIKE
-    return read_profiles(path or EXAMPLE)
+    return read_profiles(path or EXAMPLE, columns)
 
 
 def resolved(path: str | Path, example: str) -> Path:

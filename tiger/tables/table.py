@@ -1,6 +1,6 @@
 """The one reader and writer of tables: CSV, optionally compressed, or Parquet."""
 
-import csv
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,17 +13,19 @@ import polars as pl
 from tiger.errors import InputError
 from tiger.progress import Progress, unwatched
 from tiger.tables import text
-from tiger.tables.columns import FORMULA, Column, Date, Habits, Integer, Number, Text, Word
+from tiger.tables.columns import FORMULA, Column, Integer, Number, Text, Word
+from tiger.tables.dates import Date
+from tiger.tables.dialect import Dialect
+from tiger.tables.headings import Headings, Places, mapped
 from tiger.tables.layouts import (
+    BY_POSITION,
     SURPLUS,
     Fields,
     Header,
-    Layout,
     Pattern,
     Splitter,
-    find_header,
-    require,
-    split_line,
+    TextFormat,
+    read_header,
 )
 
 __all__ = [
@@ -33,13 +35,13 @@ __all__ = [
     "Fields",
     "Header",
     "Integer",
-    "Layout",
     "Number",
     "Pattern",
     "Text",
+    "TextFormat",
     "Word",
+    "columns_in",
     "read_batches",
-    "read_headings",
     "read_table",
     "write_table",
 ]
@@ -47,26 +49,33 @@ __all__ = [
 ROW = "row"
 """The column that `numbered` adds: each row's place in the file, as a spreadsheet counts it."""
 _HEADER = Header()
+_TOTAL = r"(?i)^\W*(grand |sub)?(totals?|sum)\b[^./]*$"
 _PARQUET_BATCH_ROWS = 1 << 19
 
 
 def read_table(
     path: str | Path,
     columns: Sequence[Column],
-    layout: Layout = _HEADER,
+    layout: TextFormat = _HEADER,
     *,
+    mapping: Mapping[str, str] | None = None,
     skipped: Counter[str] | None = None,
     numbered: bool = False,
 ) -> pl.DataFrame:
-    """Read a whole table. See `read_batches`."""
-    return pl.concat(read_batches(path, columns, layout, skipped=skipped, numbered=numbered))
+    """Read a whole table, and refuse a row of totals at its end. See `read_batches`."""
+    batches = read_batches(path, columns, layout, mapping=mapping, skipped=skipped, numbered=True)
+    table = pl.concat(batches)
+    if _ends_with_totals(table.drop(ROW)):
+        raise InputError(f"{path}: row {table[ROW][-1]} is the total of the others; remove it")
+    return table if numbered else table.drop(ROW)
 
 
 def read_batches(
     path: str | Path,
     columns: Sequence[Column],
-    layout: Layout = _HEADER,
+    layout: TextFormat = _HEADER,
     *,
+    mapping: Mapping[str, str] | None = None,
     skipped: Counter[str] | None = None,
     numbered: bool = False,
     progress: Progress = unwatched,
@@ -75,16 +84,23 @@ def read_batches(
 
     A bad row raises `InputError` with its place. Pass `skipped` to leave such rows out instead,
     and count them there by reason. A table with no good row is refused either way.
+
+    `mapping` gives the user's own heading for a column, or its position from 1.
     """
     path, row_count = Path(path), 0
     with _explained(path):
+        if mapping:
+            columns = mapped(columns, mapping)
+            layout = BY_POSITION if isinstance(columns[0].at, int) else layout
         if text.is_parquet(path):
-            parts, habits = _parquet_cells(path, columns, progress), Habits(escaped=False)
+            places = Headings(list(pl.read_parquet_schema(path))).places(columns)
+            parts, dialect = _parquet_cells(path, places, progress), Dialect(escaped=False)
         else:
             splitter = Splitter(text.head(path), columns, layout)
-            parts, habits = _text_cells(path, splitter, skipped, progress), splitter.habits
+            places, dialect = splitter.places, splitter.dialect
+            parts = _text_cells(path, splitter, skipped, progress)
         for cells in parts:
-            batch = _checked(cells, columns, layout, habits, skipped)
+            batch = _checked(cells, places.columns, layout, dialect, skipped)
             row_count += len(batch)
             if len(batch):
                 yield batch if numbered else batch.drop(ROW)
@@ -93,15 +109,15 @@ def read_batches(
             raise InputError(f"has no rows that can be read{reasons}" if reasons else "has no rows")
 
 
-def read_headings(path: str | Path, known: Sequence[Column] = ()) -> list[str]:
-    """The names in a table's header. Columns `known` to be there help to tell it from a title."""
+def columns_in(path: str | Path, columns: Sequence[Column]) -> set[str]:
+    """The names of those columns that a table's header has."""
     path = Path(path)
     with _explained(path):
         if text.is_parquet(path):
-            return list(pl.read_parquet_schema(path))
-        lines = text.head(path)
-        at, separator = find_header(lines, known)
-        return [heading.strip() for heading in split_line(lines[at], separator)]
+            headings = Headings(list(pl.read_parquet_schema(path)))
+        else:
+            headings = read_header(text.head(path), columns).headings
+    return {column.name for column in columns if headings.has(column)}
 
 
 def write_table(
@@ -135,20 +151,33 @@ def _as_text(frame: pl.DataFrame) -> pl.DataFrame:
 def _explained(path: Path) -> Iterator[None]:
     try:
         yield
-    except (InputError, csv.Error, pl.exceptions.PolarsError) as error:
+    except (InputError, pl.exceptions.PolarsError) as error:
         message = str(error).splitlines()[0].removeprefix(f"{path}: ")
         raise InputError(f"{path}: {message}") from None
 
 
-def _parquet_cells(
-    path: Path, columns: Sequence[Column], progress: Progress
-) -> Iterator[pl.DataFrame]:
+def _ends_with_totals(table: pl.DataFrame) -> bool:
+    """A label and one sum show it, or else sums in every column of a few."""
+    last, others = table.tail(1), table.head(-1)
+    labels = last.select(pl.col(pl.String).str.contains(_TOTAL))
+    is_labelled = any(label.any() for label in labels)
+    numbers = [column for column in last if column.dtype.is_numeric() and column[0]]
+    if not is_labelled and (len(numbers) < 2 or len(others) < 3):
+        return False
+    are_sums = (
+        math.isclose(column[0], others[column.name].cast(pl.Float64).sum(), rel_tol=1e-6)
+        for column in numbers
+    )
+    return any(are_sums) if is_labelled else all(are_sums)
+
+
+def _parquet_cells(path: Path, places: Places, progress: Progress) -> Iterator[pl.DataFrame]:
     table = pl.scan_parquet(path, glob=False)
-    positions = require(columns, table.collect_schema().names())
-    table = table.select(pl.nth(at).alias(name) for name, at in positions.items())
+    table = table.select(pl.nth(at).alias(name) for name, at in places.positions.items())
     row_count = table.select(pl.len()).collect().item()
     for start in range(0, row_count, _PARQUET_BATCH_ROWS):
-        yield table.slice(start, _PARQUET_BATCH_ROWS).collect().with_row_index(ROW, start + 1)
+        cells = places.joined(table.slice(start, _PARQUET_BATCH_ROWS).collect())
+        yield cells.with_row_index(ROW, start + 1)
         progress(start / row_count)
 
 
@@ -184,8 +213,8 @@ def _without_blank_rows(cells: pl.DataFrame) -> pl.DataFrame:
 def _checked(
     cells: pl.DataFrame,
     columns: Sequence[Column],
-    layout: Layout,
-    habits: Habits,
+    layout: TextFormat,
+    dialect: Dialect,
     skipped: Counter[str] | None,
 ) -> pl.DataFrame:
     """Parse each column, and refuse or drop the rows with a fault."""
@@ -194,11 +223,9 @@ def _checked(
         surplus = "does not fit the format" if isinstance(layout, Pattern) else "has extra fields"
         faults.append((f"the line {surplus}", cells[SURPLUS].str.strip_chars() != "", SURPLUS))
     for column in columns:
-        if column.name in cells:
-            values.append(column.parse(cells[column.name], habits).alias(column.name))
-            heading = column.at if isinstance(column.at, str) else column.name
-            for reason, mask in column.faults(cells[column.name], values[-1], habits):
-                faults.append((f"{heading} {reason}", mask, column.name))
+        values.append(column.parse(cells[column.name], dialect).alias(column.name))
+        for reason, mask in column.faults(cells[column.name], values[-1], dialect):
+            faults.append((f"{column.heading} {reason}", mask, column.name))
     faults = [(reason, mask.fill_null(False), name) for reason, mask, name in faults if mask.any()]
     table = pl.DataFrame(values)
     if not faults:

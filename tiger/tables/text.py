@@ -71,6 +71,8 @@ def head(path: Path) -> list[str]:
     """The first lines, from which a format or a header can be recognised. Parquet has none."""
     if is_parquet(path):
         return []
+    if path.suffix.lower() in (".json", ".xls", ".xlsx", ".zip"):
+        raise InputError(f"{path}: a {path.suffix} file cannot be read; save or download it as CSV")
     with closing(blocks(path, _HEAD_BYTES)) as reader:
         block = next(reader, b"")
     if b"\0" in block[:8]:

@@ -7,6 +7,11 @@ from tiger.arrays import Floats
 SEA_LEVEL_PA = 101_325.0
 
 
+def standard_pressure_pa(elevation_m: float) -> float:
+    """In the standard atmosphere."""
+    return float(SEA_LEVEL_PA * (1 - 2.25577e-5 * elevation_m) ** 5.2559)
+
+
 def saturation_pa(temperature_c: Floats) -> Floats:
     """The pressure of saturated vapour over water, by the Magnus formula."""
     return np.asarray(610.94 * np.exp(17.625 * temperature_c / (temperature_c + 243.04)))

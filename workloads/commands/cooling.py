@@ -12,6 +12,8 @@ from tiger.cli.options import (
     SeriesOption,
     SetOption,
     SiteArgument,
+    column_mappings,
+    column_option,
     overrides,
 )
 from tiger.cli.output import print_json, print_table, progress
@@ -51,6 +53,7 @@ def cooling(
     policy: Annotated[
         str | None, typer.Option(metavar="P", help="Which policy's rows of --load.")
     ] = None,
+    column: Annotated[list[str] | None, column_option("weather", "load")] = None,
     report: ReportOption = None,
     series: SeriesOption = None,
     settings: SetOption = None,
@@ -64,9 +67,10 @@ def cooling(
         raise InputError("give only one of --utilization, --it-kw and --load")
     if policy and not load:
         raise InputError("--policy chooses rows of --load, which is not given")
-    room, hours = load_site(site, overrides(settings)), read_weather(weather)
+    of_weather, of_load = column_mappings(column, "weather", "load")
+    room, hours = load_site(site, overrides(settings)), read_weather(weather, of_weather)
     if load:
-        node_w, source = read_load(load, room, hours, policy), f"{load} {policy or ''}"
+        node_w, source = read_load(load, room, hours, policy, of_load), f"{load} {policy or ''}"
     elif it_kw is not None:
         node_w, source = spread(room, np.array(1_000 * it_kw)), f"a steady {it_kw:g} kW"
     else:

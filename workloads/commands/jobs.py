@@ -12,6 +12,8 @@ from tiger.cli.options import (
     SeriesOption,
     SetOption,
     SiteArgument,
+    column_mappings,
+    column_option,
     duration_option,
     output_option,
     overrides,
@@ -53,6 +55,7 @@ def jobs(
     ] = None,
     profiles: Annotated[str | None, _file("Job profiles, or `example`.")] = None,
     kinds: Annotated[Path | None, _file("The `kind` of each `job`; others are drawn.")] = None,
+    column: Annotated[list[str] | None, column_option("log", "kinds", "profiles")] = None,
     seed: SeedOption = 0,
     out: Annotated[Path | None, output_option("Write each job's start and end.")] = None,
     series: SeriesOption = None,
@@ -77,8 +80,10 @@ def jobs(
         load_scheduler(name)
     flags = {"jobs.backfill": backfill, "jobs.order": order}
     room = load_site(site, {key: on for key, on in flags.items() if on} | overrides(settings))
-    table = profiles_for(room, profiles)
-    fitted = read_job_log(log, kinds).fitted(room, scale, processors, time_scale, utilization)
+    of_log, of_kinds, of_profiles = column_mappings(column, "log", "kinds", "profiles")
+    table = profiles_for(room, profiles, of_profiles)
+    logged = read_job_log(log, kinds, columns=of_log, kinds_columns=of_kinds)
+    fitted = logged.fitted(room, scale, processors, time_scale, utilization)
     results = {}
     for name in names:
         with progress(name) as advance:

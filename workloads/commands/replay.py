@@ -14,6 +14,7 @@ from tiger.errors import FullError, TigerError
 from tiger.units import HOUR_S, KWH_J
 from tiger.wire.connection import Connection
 from workloads.commands.tracing import (
+    ColumnOption,
     FilesOption,
     SizeScaleOption,
     TimeScaleOption,
@@ -28,6 +29,7 @@ from workloads.traces.trace import Trace
 def replay(
     trace: TraceArgument,
     files: FilesOption = None,
+    column: ColumnOption = None,
     time_scale: TimeScaleOption = 1.0,
     size_scale: SizeScaleOption = 1.0,
     shrink: Annotated[
@@ -42,7 +44,7 @@ def replay(
     Example: tiger replay trace.csv --shrink 0.001 --cluster cluster
     """
     connection = Connection.find(cluster)
-    requests = read_with_progress(trace, files)
+    requests = read_with_progress(trace, files, column)
     scaled = requests.scaled(time=time_scale, size=size_scale)
     result = asyncio.run(_run(connection, scaled, prefix, shrink))
     if json:

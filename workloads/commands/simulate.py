@@ -21,6 +21,7 @@ from tiger.policies import load_policy
 from tiger.tables.site import load_site
 from tiger.tables.toml import checked
 from workloads.commands.tracing import (
+    ColumnOption,
     FilesOption,
     TraceArgument,
     print_skipped,
@@ -38,6 +39,7 @@ def simulate(
         typer.Option(metavar="P...", help="Names, or FILE.py.  [default: the site's]"),
     ] = None,
     files: FilesOption = None,
+    column: ColumnOption = None,
     warmup: Annotated[
         float, duration_option(help="Watch this long, unscored, then lay the files out for free.")
     ] = 0.0,
@@ -78,7 +80,7 @@ def simulate(
     chosen = {"seed": seed, "warmup_s": warmup, "start_from": start_from, "sleep": sleep}
     chosen |= {"sleep_share": sleep_share, "replan": replan, "interval_s": interval}
     options = checked(Options, chosen)
-    requests = read_with_progress(trace, files)
+    requests = read_with_progress(trace, files, column)
     results = {}
     for name in names:
         with progress(name) as advance:

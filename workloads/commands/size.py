@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from tiger.cli.options import JsonFlag, duration_option
+from tiger.cli.options import JsonFlag, column_mappings, column_option, duration_option
 from tiger.cli.output import print_json, print_table, progress
 from tiger.errors import InputError, unknown
 from tiger.units import HOUR_S, KWH_J
@@ -30,6 +30,7 @@ def size(
         list[str] | None, typer.Option(metavar="MACHINE=N", help="Machines already there.")
     ] = None,
     gap: Annotated[float, typer.Option(min=1e-6, max=1, help="Stop this near the optimum.")] = 0.01,
+    column: Annotated[list[str] | None, column_option("machines", "profiles")] = None,
     json: JsonFlag = False,
 ) -> None:
     """Choose the machines that run a set of tasks on the least energy.
@@ -39,7 +40,8 @@ def size(
     from workloads.jobs.sizing import size_fleet
     from workloads.jobs.tables import read_machines, read_profiles
 
-    table, given = read_machines(machines), _counts("--own", own or [])
+    of_machines, of_profiles = column_mappings(column, "machines", "profiles")
+    table, given = read_machines(machines, of_machines), _counts("--own", own or [])
     for name in given.keys() - table.names:
         raise InputError(f"--own: {unknown('machine', name, table.names)}")
     table = replace(table, owned=np.array(list(map(given.get, table.names, table.owned))))
@@ -49,7 +51,7 @@ def size(
     with progress("Choosing") as advance:
         limited = {name: inf if limit is None else limit for name, limit in limits.items()}
         sizing = size_fleet(
-            table, read_profiles(profiles), work, gap=gap, progress=advance, **limited
+            table, read_profiles(profiles, of_profiles), work, gap=gap, progress=advance, **limited
         )
     if json:
         print_json(sizing.summary())

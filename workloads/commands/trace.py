@@ -19,6 +19,7 @@ from tiger.errors import InputError
 from tiger.tables.table import write_table
 from tiger.units import TIME_UNITS_S, format_bytes
 from workloads.commands.tracing import (
+    ColumnOption,
     FilesOption,
     SizeScaleOption,
     TimeScaleOption,
@@ -36,14 +37,6 @@ trace = typer.Typer(
 _FilesOut = Annotated[Path | None, output_option("Write the files, with their rates.", "FILES")]
 _Format = Annotated[
     str | None, typer.Option(help=f"If it is not recognised: {', '.join(READERS)}.")
-]
-_Columns = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="NAME=HEADING",
-        help="Where a table has time_s, op, name, size_bytes or offset_bytes. "
-        "With no header, give positions from 1.",
-    ),
 ]
 _TimeUnit = Annotated[str | None, typer.Option(help="What a table's times count: s, ms, us, ns.")]
 _Extent = Annotated[int, size_option(help="The part of a block device that counts as one file.")]
@@ -121,7 +114,7 @@ def convert(
     out: Annotated[Path, output_option("A .csv, .csv.gz or .parquet file.", "TRACE")],
     files_out: _FilesOut = None,
     format: _Format = None,
-    column: _Columns = None,
+    column: ColumnOption = None,
     time_unit: _TimeUnit = None,
     extent: _Extent = EXTENT_BYTES,
     skip_bad: _SkipBad = False,
@@ -146,7 +139,7 @@ def stats(
     source: TraceArgument,
     files: FilesOption = None,
     format: _Format = None,
-    column: _Columns = None,
+    column: ColumnOption = None,
     time_unit: _TimeUnit = None,
     extent: _Extent = EXTENT_BYTES,
     skip_bad: _SkipBad = False,
@@ -170,17 +163,11 @@ def _read(
 ) -> Trace:
     if time_unit and time_unit not in TIME_UNITS_S:
         raise InputError(f"--time-unit {time_unit}: expected one of {', '.join(TIME_UNITS_S)}")
-    mapping = {}
-    for column in columns or []:
-        name, _, heading = column.partition("=")
-        if not heading:
-            raise InputError(f"--column {column}: expected NAME=HEADING")
-        mapping[name.strip()] = heading.strip()
     return read_with_progress(
         source,
         files,
+        columns,
         format=format,
-        columns=mapping,
         time_unit_s=TIME_UNITS_S[time_unit] if time_unit else None,
         extent_bytes=extent_bytes,
         skip_bad=skip_bad,

@@ -1,5 +1,6 @@
 """The heat of a year: node watts with a row for each hour of the weather."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -8,17 +9,17 @@ import polars as pl
 from tiger.arrays import Floats
 from tiger.errors import InputError, unknown
 from tiger.site.model import Site
-from tiger.tables.columns import TIME_HEADINGS
+from tiger.tables.dates import TIME_HEADINGS
 from tiger.tables.table import ROW, Date, Number, Text, read_table
+from tiger.tables.units import Unit
 from tiger.units import HOUR_S
 from workloads.cooling.weather import Weather
 
 _UNIX_TIME_MIN_S = 1e9
 _COLUMNS = (
-    Number("time_s", required=False),
+    Date("time_s", unit_s=1.0, required=False),
     Date("time", aliases=TIME_HEADINGS, required=False),
     Number("it_w", aliases=("power_w",), required=False),
-    Number("it_kw", aliases=("power_kw",), required=False),
     Number("length_s", required=False),
     Text("policy", required=False),
 )
@@ -38,10 +39,17 @@ def spread(site: Site, it_w: Floats) -> Floats:
     return np.asarray(np.stack([to_base_w, it_w - to_base_w], axis=-1) @ shares)
 
 
-def read_load(path: Path, site: Site, weather: Weather, policy: str | None = None) -> Floats:
+def read_load(
+    path: Path,
+    site: Site,
+    weather: Weather,
+    policy: str | None = None,
+    columns: Mapping[str, str] | None = None,
+) -> Floats:
     """A power series, repeated to fill the weather's hours. Dated rows keep their time of year."""
-    hosts = [Number(f"node {host}", at=host, required=False) for host in site.spec.hosts]
-    rows = _of_policy(path, read_table(path, [*_COLUMNS, *hosts], numbered=True), policy)
+    hosts = [Number(f"node {h}", at=h, unit=Unit("power"), required=False) for h in site.spec.hosts]
+    rows = read_table(path, [*_COLUMNS, *hosts], mapping=columns, numbered=True)
+    rows = _of_policy(path, rows, policy)
     clock = next((name for name in ("time_s", "time") if name in rows), None)
     if clock is None:
         raise InputError(f"{path}: has no column time_s or time")
@@ -53,15 +61,13 @@ def read_load(path: Path, site: Site, weather: Weather, policy: str | None = Non
     absent = [str(column.at) for column in hosts if column.name not in rows]
     if absent and len(absent) < len(hosts):
         raise InputError(f"{path}: has columns for some of this site's nodes, but not {absent[0]}")
-    if "it_kw" in rows and "it_w" not in rows:
-        rows = rows.with_columns(it_w=pl.col("it_kw") * 1_000)
     if not absent:
         node_w = rows.select(column.name for column in hosts).to_numpy()
         if "it_w" in rows and not np.isclose(node_w.sum(), float(rows["it_w"].sum()), rtol=0.01):
             raise InputError(f"{path}: its nodes do not add up to it_w; is it from another site?")
         return hourly(edges_s, node_w, hours)
     if "it_w" not in rows:
-        raise InputError(f"{path}: has no column it_w or it_kw, and none for each node")
+        raise InputError(f"{path}: has no column it_w, and none for each node; see --column")
     return spread(site, hourly(edges_s, rows.select("it_w").to_numpy(), hours)[:, 0])
 
 

@@ -1,5 +1,6 @@
 """Reads the table of machines. `example` names the one that is shipped."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,18 +32,18 @@ class Machines:
     owned: Ints
 
 
-def read_machines(path: str | Path = EXAMPLE) -> Machines:
+def read_machines(path: str | Path = EXAMPLE, columns: Mapping[str, str] | None = None) -> Machines:
     path = resolved(path, "machines.csv")
-    columns = [Text("machine"), Integer("cores", minimum=1, maximum=10_000)]
-    columns += map(Number, ("idle_w", "airflow_m3_h", "price", "size_u"))
+    wanted = [Text("machine"), Integer("cores", minimum=1, maximum=10_000)]
+    wanted += map(Number, ("idle_w", "airflow_m3_h", "price", "size_u"))
     counts = {"stock": _STOCK, "owned": 0}
-    columns += [Integer(n, required=False, nullable=True, maximum=_MACHINES_MAX) for n in counts]
-    table = read_table(path, columns, numbered=True)
+    wanted += [Integer(n, required=False, nullable=True, maximum=_MACHINES_MAX) for n in counts]
+    table = read_table(path, wanted, mapping=columns, numbered=True)
     refuse_repeats(path, table, "machine")
     stock, owned = (
         table[name].fill_null(usual).to_numpy() if name in table else np.full(len(table), usual)
         for name, usual in counts.items()
     )
-    cores, idle_w, airflow_m3_h, price, size_u = (table[c.name].to_numpy() for c in columns[1:6])
+    cores, idle_w, airflow_m3_h, price, size_u = (table[c.name].to_numpy() for c in wanted[1:6])
     names = tuple(table["machine"])
     return Machines(names, cores, idle_w, airflow_m3_h / HOUR_S, price, size_u, stock, owned)

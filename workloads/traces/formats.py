@@ -8,10 +8,9 @@ from pathlib import Path
 
 import polars as pl
 
-from tiger.errors import InputError, unknown
+from tiger.errors import InputError
 from tiger.progress import Progress
 from tiger.tables import text
-from tiger.tables.layouts import key
 from tiger.tables.table import (
     ROW,
     Column,
@@ -19,13 +18,15 @@ from tiger.tables.table import (
     Fields,
     Header,
     Integer,
-    Layout,
+    Number,
     Pattern,
     Text,
+    TextFormat,
     Word,
+    columns_in,
     read_batches,
-    read_headings,
 )
+from tiger.tables.units import Unit
 from workloads.traces.trace import DELETE, OPS, READ, WRITE
 
 EXTENT_BYTES = 64 << 10
@@ -47,13 +48,17 @@ _OBJECT_OPS = {
     **dict.fromkeys(("REST.DELETE.OBJECT", "BATCH.DELETE.OBJECT", "S3.EXPIRE.OBJECT"), DELETE),
 }
 
+# Apache and nginx escape a request's quotes. Either may put the virtual host before the client.
 _CLF = (
-    r'^\S+ \S+ \S+ \[(?P<time_s>[^\]\s]+ [-+]\d{4})\] "(?P<op>[A-Z]+) (?P<name>[^ ?"]+)[^"]*" '
-    r"(?P<status>\d{3}) (?P<size_bytes>\d+|-)(?: |$)"
+    r"^(?P<before>\S+ +\S+ +\S+ (?:.*? )??)\[(?P<time_s>\d[^\]]+)\] +"
+    r'"(?P<op>[A-Z]+) (?P<name>(?:[^"\\]|\\.)+)" +(?P<status>\d{3}) +(?P<size_bytes>\d+|-)(?:\s|$)'
 )
+_VIRTUAL_HOST = r"(?:^| )([\w.-]*[A-Za-z_][\w.-]*|[\w.-]+:\d+) +[^-\s]\S* +\S+ +\S+ +$"
+# S3 does not escape them, so its request ends only where the status and the sizes follow.
 _S3 = (
-    r"^\S+ (?P<bucket>\S+) \[(?P<time_s>[^\]]+)\] \S+ \S+ \S+ (?P<op>[A-Z0-9]+\.\S+) (?P<key>\S+) "
-    r'(?:"[^"]*"|-) (?P<status>\d{3}|-) \S+ (?P<sent>\d+|-) (?P<whole_bytes>\d+|-)(?: |$)'
+    r"^\S+ +(?P<bucket>\S+) +\[(?P<time_s>[^\]]+)\] .*? (?P<op>[A-Z][A-Z0-9]+\.[A-Z]\S+) +"
+    r'(?P<key>\S+) +(?:".*?"|-) +(?P<status>\d{3}|-) +\S+ +(?P<sent>\d+|-) +'
+    r"(?P<whole_bytes>\d+|-)(?: |$)"
 )
 _BLKPARSE = (
     r"^ *(?P<disk>\d+,\d+) +\d+ +\d+ +(?P<time_s>\d+\.\d+) +\d+ +(?P<event>\S+) +(?P<flags>\S+)"
@@ -65,7 +70,7 @@ _op, _size = pl.col("op"), pl.col("size_bytes")
 
 
 @dataclass(frozen=True)
-class Source:
+class TraceFile:
     """A trace file, how to read it, and the count of rows left out so far."""
 
     path: Path
@@ -76,10 +81,18 @@ class Source:
     progress: Progress
     skipped: Counter[str] = field(default_factory=Counter)
 
-    def rows(self, columns: Sequence[Column], layout: Layout, *, strict: bool = False) -> Frames:
+    def rows(
+        self, columns: Sequence[Column], layout: TextFormat, *, strict: bool = False
+    ) -> Frames:
         skipped = None if strict else self.skipped
         return read_batches(
-            self.path, columns, layout, skipped=skipped, numbered=strict, progress=self.progress
+            self.path,
+            columns,
+            layout,
+            mapping=self.columns,
+            skipped=skipped,
+            numbered=strict,
+            progress=self.progress,
         )
 
     def keep(self, frame: pl.DataFrame, wanted: pl.Expr, or_else: str) -> pl.DataFrame:
@@ -101,10 +114,9 @@ class Source:
         )
 
 
-def _table(source: Source) -> Frames:
+def _table(source: TraceFile) -> Frames:
     """Our own format, or any table through a column mapping."""
-    columns, layout = _table_columns(source)
-    for frame in source.rows(columns, layout, strict=not source.skip_bad):
+    for frame in source.rows(_table_columns(source), Header(), strict=not source.skip_bad):
         if "op" not in frame:
             frame = frame.with_columns(op=pl.lit(READ, pl.Int8))
         frame = source.known_ops(frame)
@@ -121,29 +133,21 @@ def _table(source: Source) -> Frames:
         yield frame
 
 
-def _table_columns(source: Source) -> tuple[list[Column], Layout]:
+def _table_columns(source: TraceFile) -> list[Column]:
     given = source.columns
-    for name in given.keys() - {*_OWN_COLUMNS, "offset_bytes"}:
-        raise InputError(unknown("column", name, [*_OWN_COLUMNS, "offset_bytes"]))
-    headless = bool(given) and all(re.fullmatch(r"[1-9]\d{0,2}", place) for place in given.values())
-    at: dict[str, str | int] = {name: int(p) - 1 if headless else p for name, p in given.items()}
-    blocks = "offset_bytes" in at
-    op = Word("op", _WORDS | _SYNONYMS, _OTHER, at=at.get("op"), required="op" in at)
-    columns: list[Column] = [
-        Date("time_s", unit_s=source.time_unit_s or 1.0, at=at.get("time_s")),
-        op if given else Word("op", _WORDS),
-        Text("name", at=at.get("name"), required="name" in at or not blocks),
-        Integer("size_bytes", at=at.get("size_bytes"), nullable=True),
-        *([Integer("offset_bytes", at=at["offset_bytes"])] if blocks else []),
+    blocks = any(name.startswith("offset") for name in given)
+    unit = Unit("time", source.time_unit_s) if source.time_unit_s else None
+    op = Word("op", _WORDS | _SYNONYMS, _OTHER, required=False) if given else Word("op", _WORDS)
+    return [
+        Date("time_s", unit_s=1.0, bare_unit=unit),
+        op,
+        Text("name", required=not blocks),
+        Integer("size_bytes", nullable=True),
+        *([Integer("offset_bytes")] if blocks else []),
     ]
-    if not headless:
-        return columns, Header()
-    if absent := [column.name for column in columns if column.required and column.at is None]:
-        raise InputError(f"{source.path}: give the position of {absent[0]} too")
-    return [column for column in columns if column.at is not None], Fields(",;\t| ")
 
 
-def _msr(source: Source) -> Frames:
+def _msr(source: TraceFile) -> Frames:
     columns = [Integer("time", minimum=_FILETIME_1970), Text("host"), Integer("disk")]
     columns += [Word("op", _WORDS), Integer("offset"), Integer("size_bytes")]
     for frame in source.rows(columns, Fields()):
@@ -151,14 +155,14 @@ def _msr(source: Source) -> Frames:
         yield source.extents(frame, pl.format("{}_{}", "host", "disk"), pl.col("offset"))
 
 
-def _systor(source: Source) -> Frames:
+def _systor(source: TraceFile) -> Frames:
     columns = [Date("time_s", unit_s=1.0, at="Timestamp"), Word("op", _SYNONYMS, at="IOType")]
     columns += [Integer("LUN"), Integer("Offset"), Integer("size_bytes", at="Size")]
     for frame in source.rows(columns, Header()):
         yield source.extents(frame, pl.format("lun{}", "LUN"), pl.col("Offset"))
 
 
-def _cloudphysics(source: Source) -> Frames:
+def _cloudphysics(source: TraceFile) -> Frames:
     columns = [Integer("time"), Word("op", _SCSI_OPS, _OTHER)]
     columns += [Integer("size_bytes", at="size"), Integer("lbn")]
     unit_s = source.time_unit_s
@@ -169,11 +173,11 @@ def _cloudphysics(source: Source) -> Frames:
         yield source.extents(frame, pl.lit("disk"), pl.col("lbn") * _SECTOR_BYTES)
 
 
-def _blkparse(source: Source) -> Frames:
+def _blkparse(source: TraceFile) -> Frames:
     """A request shows as several events. We take the first kind, in its life, that was traced."""
     seen = {m["event"] for line in text.head(source.path) if (m := re.match(_BLKPARSE, line))}
     event = next((event for event in "QID" if event in seen), "C")
-    columns = [Text("disk"), Date("time_s", unit_s=1.0), Text("event"), Text("flags")]
+    columns = [Text("disk"), Number("time_s"), Text("event"), Text("flags")]
     columns += [Integer("sector", nullable=True), Integer("sectors", nullable=True)]
     has = pl.col("flags").str.contains
     no_data = pl.when(has("D") | pl.col("sector").is_null()).then(_OTHER)
@@ -185,7 +189,7 @@ def _blkparse(source: Source) -> Frames:
         yield source.extents(source.known_ops(frame), disk, pl.col("sector") * _SECTOR_BYTES)
 
 
-def _ibm(source: Source) -> Frames:
+def _ibm(source: TraceFile) -> Frames:
     columns = [Integer("time_ms"), Word("op", _OBJECT_OPS, _OTHER), Text("name")]
     columns += [Integer(name, nullable=True) for name in (WHOLE, "first", "last")]
     size = pl.coalesce(pl.col("last") - pl.col("first") + 1, WHOLE, pl.when(_op == DELETE).then(0))
@@ -197,7 +201,7 @@ def _ibm(source: Source) -> Frames:
         yield source.keep(frame, _size >= 0, "the size is missing or negative")
 
 
-def _swim(source: Source) -> Frames:
+def _swim(source: TraceFile) -> Frames:
     """A job reads its input and writes its output, both when it is submitted."""
     columns = [Text("job"), Integer("time_s"), Integer("input", at=3), Integer("output", at=5)]
     columns += [Text("input_path", at=6, nullable=True), Text("output_path", at=7, nullable=True)]
@@ -215,17 +219,19 @@ def _swim(source: Source) -> Frames:
         yield pl.concat(requests).filter(_size > 0)
 
 
-def _clf(source: Source) -> Frames:
+def _clf(source: TraceFile) -> Frames:
     """Only reads: a web server's log does not hold the size of an upload."""
     columns = [Date("time_s"), Word("op", {"GET": READ}, _OTHER), Text("name"), Integer("status")]
-    columns += [Integer("size_bytes", nullable=True, missing=("-",))]
+    columns += [Integer("size_bytes", nullable=True, missing=("-",)), Text("before")]
+    host = pl.col("before").str.extract(_VIRTUAL_HOST).str.replace(r":\d+$", "").str.to_lowercase()
+    path = pl.col("name").str.replace(r"\?.*| +HTTP/[\d.]*$", "")
     for frame in source.rows(columns, Pattern(_CLF)):
         frame = source.keep(frame, _op == READ, "the method is not GET")
         frame = source.keep(frame, pl.col("status").is_in([200, 206]), "the reply holds no file")
-        yield frame.with_columns(_size.fill_null(0))
+        yield frame.with_columns(_size.fill_null(0), name=host.fill_null("") + path)
 
 
-def _s3(source: Source) -> Frames:
+def _s3(source: TraceFile) -> Frames:
     columns = [Text("bucket"), Date("time_s"), Word("op", _OBJECT_OPS, _OTHER), Text("key")]
     columns += [Integer(name, nullable=True, missing=("-",)) for name in ("status", "sent", WHOLE)]
     size = pl.coalesce(pl.when(_op == READ).then("sent"), pl.when(_op != DELETE).then(WHOLE), 0)
@@ -235,7 +241,7 @@ def _s3(source: Source) -> Frames:
         yield frame.with_columns(name=pl.format("{}/{}", "bucket", "key"), size_bytes=size)
 
 
-READERS: dict[str, Callable[[Source], Frames]] = {
+READERS: dict[str, Callable[[TraceFile], Frames]] = {
     "tiger": _table,
     "msr": _msr,
     "systor": _systor,
@@ -246,10 +252,10 @@ READERS: dict[str, Callable[[Source], Frames]] = {
     "clf": _clf,
     "s3": _s3,
 }
-_HEADINGS = {
-    "tiger": _OWN_COLUMNS[:1],
-    "systor": ("Timestamp", "IOType", "LUN", "Offset", "Size"),
-    "cloudphysics": ("time", "op", "size", "lbn"),
+_HEADINGS: dict[str, list[Column]] = {
+    "tiger": [Number("time_s")],
+    "systor": [*map(Text, ("Timestamp", "IOType", "LUN", "Offset", "Size"))],
+    "cloudphysics": [*map(Text, ("time", "op", "size", "lbn"))],
 }
 _LINES = {
     "msr": r'(?i)^"?\d{17,18}(?:\W{1,4}[\w.-]+\W{1,4}\d+\W{1,4})(?:read|write)\b',
@@ -262,10 +268,10 @@ _LINES = {
 
 
 def recognise(path: Path) -> str:
-    known = [Text(heading) for headings in _HEADINGS.values() for heading in headings]
-    found = {key(heading) for heading in read_headings(path, known)}
-    for name, headings in _HEADINGS.items():
-        if found >= set(map(key, headings)):
+    found = columns_in(path, [column for columns in _HEADINGS.values() for column in columns])
+    # A block trace's `time (s)` would pass for our own.
+    for name, columns in reversed(_HEADINGS.items()):
+        if found >= {column.name for column in columns}:
             return name
     lines = [line[:4_000] for line in text.head(path)[:200]]
     for name, pattern in _LINES.items():
@@ -273,5 +279,5 @@ def recognise(path: Path) -> str:
             return name
     raise InputError(
         f"{path}: is in no known trace format. A table needs the columns {', '.join(_OWN_COLUMNS)};"
-        " for other names, run: tiger trace convert --column time_s=HEADING ..."
+        " for other names, give --column time_s=HEADING and so on"
     )

@@ -13,7 +13,7 @@ from tiger.errors import InputError, unknown
 from tiger.progress import Progress, unwatched
 from tiger.tables.table import ROW, Integer, Number, Text, read_table
 from tiger.units import DAY_S, YEAR_S
-from workloads.traces.formats import EXTENT_BYTES, READERS, WHOLE, Frames, Source, recognise
+from workloads.traces.formats import EXTENT_BYTES, READERS, WHOLE, Frames, TraceFile, recognise
 from workloads.traces.spool import Spool
 from workloads.traces.trace import READ, Requests, Trace
 
@@ -26,6 +26,7 @@ def read_trace(
     *,
     format: str | None = None,
     columns: Mapping[str, str] | None = None,
+    files_columns: Mapping[str, str] | None = None,
     time_unit_s: float | None = None,
     extent_bytes: int = EXTENT_BYTES,
     skip_bad: bool = False,
@@ -34,12 +35,12 @@ def read_trace(
     """Read a trace in any known format. The FILES table `files` lists files that exist already.
 
     `columns` maps `time_s`, `op`, `name`, `size_bytes` and `offset_bytes` to the headings of any
-    table, or to positions from 1 if it has no header. A bad row in a table is an error unless
-    `skip_bad`; in the other formats it is always skipped and counted.
+    table, or to positions from 1 if it has no header; `files_columns` does so for `files`. A bad
+    row in a table is an error unless `skip_bad`; in the other formats it is skipped and counted.
     """
-    source = Source(Path(path), columns or {}, time_unit_s, extent_bytes, skip_bad, progress)
+    source = TraceFile(Path(path), columns or {}, time_unit_s, extent_bytes, skip_bad, progress)
     format = _checked_format(source, format)
-    known = _Files(files)
+    known = _FileNumbers(files, files_columns)
     spool = Spool(known.requests(READERS[format](source)))
     if spool.start_s == np.inf:
         reasons = "".join(f"; in {count:,}, {why}" for why, count in source.skipped.items())
@@ -61,7 +62,7 @@ def read_trace(
     )
 
 
-def _checked_format(source: Source, format: str | None) -> str:
+def _checked_format(source: TraceFile, format: str | None) -> str:
     format = format or ("tiger" if source.columns else recognise(source.path))
     if format not in READERS:
         raise InputError(unknown("trace format", format, READERS))
@@ -76,23 +77,25 @@ def _checked_format(source: Source, format: str | None) -> str:
     return format
 
 
-class _Files:
+class _FileNumbers:
     """Numbers names from 0: first those that are listed, then the rest as they appear."""
 
-    def __init__(self, listed: str | Path | None) -> None:
+    def __init__(self, listed: str | Path | None, mapping: Mapping[str, str] | None) -> None:
         self._categories = pl.Categories.random()
         # Polars forgets the categories unless some column uses them.
         self._column = pl.Series(dtype=pl.Categorical(self._categories))
         self._whole_bytes = np.zeros(0, np.int64)
         self.hint_per_s: Floats | None = None
-        self.listed_size_bytes = self._list(listed) if listed else np.zeros(0, np.int64)
+        self.listed_size_bytes = self._list(listed, mapping) if listed else np.zeros(0, np.int64)
 
     def _ids(self, names: pl.Series) -> NDArray[np.int32]:
         return names.rechunk().cast(self._column.dtype).to_physical().to_numpy().view(np.int32)
 
-    def _list(self, path: str | Path) -> NDArray[np.int64]:
+    def _list(self, path: str | Path, mapping: Mapping[str, str] | None) -> NDArray[np.int64]:
         rate = Number("rate_per_s", required=False, nullable=True)
-        table = read_table(path, [Text("name"), Integer("size_bytes"), rate], numbered=True)
+        table = read_table(
+            path, [Text("name"), Integer("size_bytes"), rate], mapping=mapping, numbered=True
+        )
         if rate.name in table:
             self.hint_per_s = table[rate.name].to_numpy()
         repeats = np.flatnonzero(self._ids(table["name"]) != np.arange(len(table)))

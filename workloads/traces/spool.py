@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tiger.errors import InputError
-from workloads.traces.trace import DTYPES, Census, Requests, Trace
+from workloads.traces.trace import DTYPES, FileTally, Requests, Trace
 
 
 class Spool:
@@ -53,7 +53,7 @@ class Spool:
     def trace(self, listed_size_bytes: NDArray[np.int64], names: Callable[[], pl.Series]) -> Trace:
         if not self._lengths:
             raise InputError("the trace has no requests")
-        census = Census(listed_size_bytes)
+        tally = FileTally(listed_size_bytes)
         for requests in self.batches():
-            census.add(requests)
-        return Trace(*census.totals(), self.batches, names)
+            tally.add(requests)
+        return Trace(*tally.totals(), self.batches, names)

@@ -83,13 +83,13 @@ class Trace:
         `file_size_bytes` lists the first files as existing from the start, as FILES does.
         """
         requests = _checked_requests(time_s, op, file, size_bytes).in_time_order()
-        census = Census(np.asarray(file_size_bytes, np.int64))
-        census.add(requests)
-        count = len(census.size_bytes)
+        tally = FileTally(np.asarray(file_size_bytes, np.int64))
+        tally.add(requests)
+        count = len(tally.size_bytes)
         if names is not None and len(names) != count:
             raise InputError(f"the trace has {count:,} files, but {len(names):,} names")
         load_names = partial(numbered_names, count) if names is None else partial(pl.Series, names)
-        return cls(*census.totals(), requests.in_batches, load_names)
+        return cls(*tally.totals(), requests.in_batches, load_names)
 
     @property
     def names(self) -> pl.Series:
@@ -147,7 +147,7 @@ class Trace:
             yield pl.DataFrame({"time_s": time_s} | table)
 
 
-class Census:
+class FileTally:
     """Learns from requests in time order which files exist at the start, and their sizes."""
 
     def __init__(self, listed_size_bytes: NDArray[np.int64]) -> None:

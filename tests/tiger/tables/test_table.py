@@ -19,8 +19,8 @@ from tiger.tables.table import (
     Pattern,
     Text,
     Word,
+    columns_in,
     read_batches,
-    read_headings,
     read_table,
     write_table,
 )
@@ -181,7 +181,9 @@ def test_headerless_layouts(saved, any_block_size):
 
 
 def test_headings_are_found_under_a_title(saved):
-    assert read_headings(saved("Room 4\ntime;inlet;load\n1;2;3\n")) == ["time", "inlet", "load"]
+    columns = [Text("room"), Date("time"), Number("inlet_c"), Number("load")]
+    path = saved("Room 4\ntime;inlet (°F);load\n1;2;3\n")
+    assert columns_in(path, columns) == {"time", "inlet_c", "load"}
 
 
 def test_batches_are_bounded(saved, monkeypatch):

@@ -80,7 +80,7 @@ def test_kinds_come_from_the_table_or_a_file(saved):
         ("JobID|JobName|AllocCPUS|State\n1|a|2|COMPLETED\n", "no column Submit"),
         ("submit_s,run_s,cores\n0,-5,1\n", "row 2: run_s is negative"),
         (SWF.splitlines()[3], "no job that can run"),
-        ("job,submit_s,run_s,cores\na,0,5,1\nTotal,0,5,1\n", "last row is a total"),
+        ("job,submit_s,run_s,cores\na,0,5,1\nTotal,0,5,1\n", "row 3 is the total of the others"),
         ("", "is empty"),
     ],
 )
