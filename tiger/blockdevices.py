@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 SWAP = "swap"
 
+_MOUNTS = "proc/self/mountinfo"
 _SECTOR_BYTES = 512
 _NOT_DISKS = ("loop", "ram", "zram", "zd", "sr", "fd", "md", "dm-")
 
@@ -84,7 +85,11 @@ class BlockDevices:
         for name, folder in self._folders.items():
             for holder in folder.glob("holders/*"):
                 self._below[holder.name].add(name)
-        self.mounts = [self._mount(line) for line in self._lines("proc/self/mountinfo")]
+        self._mount_lines = self._lines(_MOUNTS)
+        self.mounts = [self._mount(line) for line in self._mount_lines]
+
+    def has_same_mounts(self) -> bool:
+        return self._lines(_MOUNTS) == self._mount_lines
 
     def disks(self) -> list[PhysicalDisk]:
         return self._disks_among(self._folders)
@@ -116,7 +121,11 @@ class BlockDevices:
         return self._folders.get(name)
 
     def _inside(self, path: Path) -> Path:
-        real = Path(os.path.realpath(self._root / path.absolute().relative_to("/")))
+        """With its links followed, and as the machine under `root` would name it."""
+        path = path.absolute()
+        if not path.is_relative_to(self._root):
+            path = self._root / path.relative_to("/")
+        real = Path(os.path.realpath(path))
         return "/" / real.relative_to(self._root) if real.is_relative_to(self._root) else real
 
     def _mount_over(self, path: Path) -> Mount:

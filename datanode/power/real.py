@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from math import inf
 
 from datanode.power import drives
@@ -28,15 +28,30 @@ class RealEnclosure(EnclosurePower):
         on_w: float,
         off_w: float | None,
         slots: int,
-        switch: drives.Enclosure,
+        switch: drives.EnclosureSwitch,
     ) -> None:
         super().__init__(clock, on_w, off_w, slots)
-        self.switch, self.turns = switch, asyncio.Semaphore(slots)
+        self.switch, self._queue, self._started = switch, asyncio.Lock(), asyncio.Event()
+        self._disks_starting = 0
         self.wanted = 0
         """Wakes that are waiting or under way."""
 
     def off_since_s(self) -> float:
         return self.settled_s if self.switch.is_off and self.off_w is not None else inf
+
+    @asynccontextmanager
+    async def turn(self, disks: int, disks_max: int) -> AsyncIterator[None]:
+        """Spin up inside this. An array with more than `disks_max` members starts alone."""
+        async with self._queue:
+            while self._disks_starting and self._disks_starting + disks > disks_max:
+                self._started.clear()
+                await self._started.wait()
+            self._disks_starting += disks
+        try:
+            yield
+        finally:
+            self._disks_starting -= disks
+            self._started.set()
 
     async def rest(self) -> None:
         if self.off_w is not None and not self.wanted:
@@ -118,7 +133,7 @@ class RealSpindle(Spindle):
 
     def due_in_s(self) -> float:
         """The wall time until `tend` has something to do."""
-        if not self.drive.devices or self.site.power.control == "off":
+        if self.site.power.control == "off":
             return inf
         poll_s = self._polled_s + self.site.power.poll_s - asyncio.get_running_loop().time()
         return min(poll_s, self._rest_in_s())
@@ -147,9 +162,14 @@ class RealSpindle(Spindle):
         idle_since_s = self._idle_since_s
         pause_s = max(self.site.power.idle_timeout_s, _RETRY_MIN_S * self.clock.speed)
         self._retry_s = self.clock.model_s() + pause_s
+        if not await self.drive.owns_disks():
+            return
         await flush()
         if self._idle_since_s != idle_since_s or self._timer_ends_s() == inf:
             self._retry_s = -inf
+            return
+        if wait_s := self.drive.quiet_in_s():
+            self._retry_s = self.clock.model_s() + wait_s * self.clock.speed
             return
         async with self._changing:
             if await self.drive.sleep(self._trial):
@@ -158,9 +178,12 @@ class RealSpindle(Spindle):
         if not self._users:
             await self.enclosure.rest()
 
+    def _turn(self) -> AbstractAsyncContextManager[None]:
+        return self.enclosure.turn(len(self.drive.devices), self.site.power.spin_ups_max)
+
     @asynccontextmanager
     async def _trial(self) -> AsyncIterator[None]:
-        async with self.enclosure.turns:
+        async with self._turn():
             self._started("trial")
             yield
 
@@ -169,7 +192,7 @@ class RealSpindle(Spindle):
         try:
             async with self._changing:
                 if self.schedule.sleep_s < inf or self.fault:
-                    async with self.enclosure.turns:
+                    async with self._turn():
                         await self._spin_up(cause)
         finally:
             self.enclosure.wanted -= 1

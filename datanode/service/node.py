@@ -145,15 +145,21 @@ class RunningNode:
         ]
 
     def _real_spindles(self) -> list[Spindle]:
-        drives = NodeDrives(self.site, self.number, self.folder.state_path, self._clock.wall_s)
-        enclosures = [RealEnclosure(*self._enclosure_terms(), one) for one in drives.enclosures]
+        host, folder = self.site.hosts[self.number], self.folder
+        drives = NodeDrives(self.site.spec, host, folder.state_path, self._clock.wall_s)
+        switches = map(drives.enclosure, range(self._group.enclosures))
+        enclosures = [RealEnclosure(*self._enclosure_terms(), switch) for switch in switches]
         self.enclosures = list(enclosures)
         spec, each = self.site.volumes.spec(self._volume_ids[0]), self._group.volumes_per_enclosure
+        volumes = [
+            drives.add_volume(at, at // each, folder.volume_path(at))
+            for at in range(len(self._volume_ids))
+        ]
         return [
             RealSpindle(
                 self._name(at), spec, self.site.spec, enclosures[at // each], drive, self.save
             )
-            for at, drive in enumerate(drives.volumes)
+            for at, drive in enumerate(volumes)
         ]
 
     def _name(self, volume: int) -> str:

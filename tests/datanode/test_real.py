@@ -16,7 +16,7 @@ class Drive:
     devices, why_awake, probe_wakes, last = ("/dev/fake",), "", False, Observation("awake")
 
     def __init__(self, shelf):
-        self.shelf, self.spin_up_s, self.stuck = shelf, 10, False
+        self.shelf, self.spin_up_s, self.stuck, self.quiet_s = shelf, 10, False, 0
         self.spinning, self.left_asleep, self.starting = True, False, False
 
     def temperature_c(self):
@@ -24,6 +24,12 @@ class Drive:
 
     async def observe(self):
         return Observation("awake" if self.spinning else "asleep")
+
+    async def owns_disks(self):
+        return True
+
+    def quiet_in_s(self):
+        return max(self.quiet_s - asyncio.get_running_loop().time(), 0)
 
     async def sleep(self, slot):
         self.left_asleep = True
@@ -45,8 +51,14 @@ class Drive:
 
 class Shelf:
     def __init__(self):
-        self.volumes, self.enclosures = [Drive(self) for _ in range(4)], [self]
+        self.volumes = [Drive(self) for _ in range(4)]
         self.is_off, self.most = False, 0
+
+    def enclosure(self, index):
+        return self
+
+    def add_volume(self, index, enclosure, folder):
+        return self.volumes[index]
 
     async def off(self):
         self.is_off = all(drive.left_asleep for drive in self.volumes)
@@ -120,6 +132,27 @@ async def test_wakes_are_capped_and_switch_the_enclosure_on(shelf):
     assert await rig.read(*rig.blobs) == [blob.data for blob in rig.blobs]
     assert (shelf.most, round(rig.clock.model_s() - began_s), rig.touched) == (2, 20, [])
     assert (await rig.report(3)).seconds[4] == pytest.approx(10)
+
+
+@simulated
+async def test_the_cap_counts_the_disks_that_an_array_really_has(shelf):
+    rig = await started(shelf, power__spin_ups_max=4)
+    for drive, members in zip(shelf.volumes, (6, 3, 2, 2), strict=True):
+        drive.devices *= members
+    began_s = rig.clock.model_s()
+    assert await rig.read(*rig.blobs) == [blob.data for blob in rig.blobs]
+    assert (shelf.most, round(rig.clock.model_s() - began_s)) == (2, 30)
+
+
+@simulated
+async def test_standby_waits_for_the_filesystem_and_no_longer(shelf):
+    rig = await started(shelf)
+    await rig.read(rig.blobs[0])
+    shelf.volumes[0].quiet_s = asyncio.get_running_loop().time() + 130
+    await asyncio.sleep(129)
+    assert shelf.volumes[0].spinning
+    await asyncio.sleep(3)
+    assert not shelf.volumes[0].spinning
 
 
 @simulated

@@ -1,15 +1,21 @@
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
-from tests.hardware.fakes import Shelf
+from tests.hardware.fakes import Shelf, build_library
 from tests.hardware.machines import Loops, Tree
 from tests.hardware.rig import Rig, cluster_over
 
 
+@pytest.fixture(scope="session")
+def library(tmp_path_factory):
+    return build_library(tmp_path_factory.mktemp("preload"))
+
+
 @pytest.fixture
-def shelf(tmp_path, monkeypatch):
-    return Shelf(tmp_path / "shelf", monkeypatch)
+def shelf(tmp_path, library, monkeypatch):
+    with closing(Shelf(tmp_path / "shelf", library, monkeypatch)) as made:
+        yield made
 
 
 @pytest.fixture

@@ -95,11 +95,12 @@ def test_report_05_sleep_is_no_failure_but_a_disk_that_does_not_open_is(shelf, s
     rig.wait_for_polls(disks[0], 3)
     assert (rig.alerts(), rig.repairs()) == ([], 0)
 
-    disks[0].set(quirks=["missing"])
+    disks[0].unplug()
     eventually(lambda: rig.metric("disk_observed_state", state="missing") == [1, 0])
     (alert,) = eventually(rig.alerts, 10)
     assert "node0 volume 0" in alert
     assert "missing" in alert
+    rig.datanode.process.kill()  # or it would wait for that disk as it stops
 
 
 def test_report_06_a_sleeping_disk_keeps_its_series_and_never_reads_zero(shelf, start):

@@ -30,7 +30,7 @@ def test_report_09_sas_disks_are_never_stopped_and_outlive_the_daemon(shelf, sta
     rig.datanode.process.terminate()
     rig.datanode.process.wait()
     assert sound["power"] in ("starting", "active")
-    assert not any("--stop" in t.command or "hdparm" in t.command for t in shelf.touches())
+    assert not any(t.command == "stop" or "hdparm" in t.command for t in shelf.touches())
     assert sum("--pc=3" in command for command in stubborn.commands()) == 1
 
 

@@ -1,12 +1,13 @@
 """One physical disk: the commands that suit its transport, and the trial that qualifies it."""
 
 import asyncio
-import random
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from datanode.power.drives import read_block
 from monitor.sensors import smartctl
 from monitor.sensors.smartctl import Observation
 from tiger import programs
@@ -15,7 +16,6 @@ from tiger.errors import UnavailableError
 Verdict = Literal["passed", "woken_by_probe", "ignores_standby", "stays_down"]
 
 _RETRY_S = 0.5
-_BLOCKS_PER_GIB = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -77,11 +77,7 @@ class Drive:
             raise UnavailableError(message) from None
 
     async def _read_one_block(self) -> None:
-        # Direct and at random, so that neither the page cache nor the disk's own can answer.
-        skip = f"skip={random.randrange(_BLOCKS_PER_GIB)}"
-        await self._run(
-            "dd", f"if={self.device}", "of=/dev/null", "bs=4096", "count=1", skip, "iflag=direct"
-        )
+        await self._run(sys.executable, "-IS", read_block.__file__, self.device)
 
     def _generic_device(self) -> str:
         """Closing the block device can make the kernel read it, which starts the disk again."""

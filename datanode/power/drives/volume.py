@@ -7,10 +7,11 @@ from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from typing import Any
 
 from datanode.power.drives.drive import Drive
-from datanode.power.drives.memory import DriveRecord, Memory
+from datanode.power.drives.locate import VolumeDisks
+from datanode.power.drives.records import DriveRecord, DriveRecords
+from datanode.power.drives.writes import WriteWatch
 from monitor.sensors.smartctl import UNCHECKED, Observation
 from tiger.errors import UnavailableError
-from tiger.site.power import VolumeDevices
 from tiger.site.spec import SiteSpec
 from tiger.units import DAY_S
 
@@ -28,23 +29,28 @@ log = logging.getLogger(__name__)
 class VolumeDrives:
     def __init__(
         self,
-        label: str,
-        entry: VolumeDevices | None,
+        index: int,
+        disks: VolumeDisks,
+        locate: Callable[[], VolumeDisks],
         spec: SiteSpec,
-        memory: Memory,
+        records: DriveRecords,
         clock: Callable[[], float],
     ) -> None:
-        self._label, self._entry, self._memory, self._clock = label, entry, memory, clock
+        self._index, self._locate, self._records, self._clock = index, locate, records, clock
         self._power, self._stale_s = spec.power, spec.sensors.stale_s
-        self.devices = entry.devices if entry else ()
-        timeout_s = spec.power.wake_timeout_s
-        self._drives = [Drive(path, entry.type, timeout_s) for path in self.devices if entry]
-        self._seen = dict.fromkeys(self._drives, Observation("unknown"))
-        self._load_cycles_today = dict.fromkeys(self._drives, 0)
+        self._seen: dict[Drive, Observation] = {}
+        self._load_cycles_today: dict[Drive, int] = {}
+        self._writes = WriteWatch(clock)
         self._busy = asyncio.Lock()
         self._temperature: tuple[float, float] | None = None
-        self._setback = ""
+        self._delay = ""
         self.unpowered = False
+        records.upgrade(index, disks.types)
+        self._adopt(disks)
+
+    @property
+    def devices(self) -> list[str]:
+        return [drive.device for drive in self._drives]
 
     @property
     def last(self) -> Observation:
@@ -62,7 +68,7 @@ class VolumeDrives:
 
     @property
     def left_asleep(self) -> bool:
-        return any(self._record(drive).left_asleep for drive in self._drives)
+        return self._index in self._records.stored.sleeping
 
     @property
     def probe_wakes(self) -> bool:
@@ -72,7 +78,7 @@ class VolumeDrives:
     @property
     def why_awake(self) -> str:
         """What keeps this volume from sleeping, if anything does."""
-        return self._bar() or self._setback
+        return self._obstacle() or self._delay
 
     def temperature_age_s(self) -> float | None:
         return self._clock() - self._temperature[1] if self._temperature else None
@@ -85,23 +91,35 @@ class VolumeDrives:
         """Ask each member that can be asked without waking it."""
         if self._power.control == "off" or self._busy.locked():
             return Observation("unknown")
+        self._writes.quiet_in_s(self._disks)
         async with self._busy:
             return await self._observe()
 
+    async def owns_disks(self) -> bool:
+        """Look again, since mounts and the names of devices change while a node runs."""
+        self._adopt(await asyncio.to_thread(self._locate))
+        return not self._disks.why_awake
+
+    def quiet_in_s(self) -> float:
+        """How long until its filesystem has been still for long enough to stay so."""
+        wait_s = self._writes.quiet_in_s(self._disks)
+        self._delay = "its filesystem is still writing" if wait_s else ""
+        return wait_s
+
     async def sleep(self, slot: Slot = nullcontext) -> bool:
         """Put every member in standby, or none. A trial spins the disks up inside `slot()`."""
-        if not (self._entry and self._entry.sleep):
+        if self._disks.why_awake:
             return False
         if self._power.control == "observe":
-            log.info("observe only: would put %s in standby", self._label)
+            log.info("observe only: would put volume %d in standby", self._index)
         if self._power.control != "on":
             return False
         async with self._busy:
             try:
                 return await self._sleep(slot)
             except (UnavailableError, OSError) as error:
-                self._setback = f"standby failed: {error}"
-                log.warning("%s: %s", self._label, self._setback)
+                self._delay = f"standby failed: {error}"
+                log.warning("volume %d: %s", self._index, self._delay)
         with suppress(UnavailableError):
             await self.wake()
         return False
@@ -110,17 +128,24 @@ class VolumeDrives:
         """Return once every member can be read, or raise `UnavailableError`."""
         if self.left_asleep or (self._power.control == "on" and self.last.state == "asleep"):
             async with self._busy:
+                await self.owns_disks()
                 await self._wake()
+
+    def _adopt(self, disks: VolumeDisks) -> None:
+        types = disks.types or self._records.stored.sleeping.get(self._index, {})
+        self._disks = disks
+        self._drives = [Drive(*device, self._power.wake_timeout_s) for device in types.items()]
+        self._seen = {one: self._seen.get(one, Observation("unknown")) for one in self._drives}
 
     async def _sleep(self, slot: Slot) -> bool:
         await self._observe()
-        self._setback = ""
-        if self._bar():
+        self._delay = ""
+        if self._obstacle():
             return False
         if any(self._record(drive).trial is None for drive in self._drives):
             async with slot():
                 await self._trial()
-            if self._bar():
+            if self._obstacle():
                 return False
         await self._mark_asleep(True)
         await _together(drive.standby() for drive in self._drives)
@@ -148,9 +173,11 @@ class VolumeDrives:
 
     async def _mark_asleep(self, asleep: bool) -> None:
         """Saved before a standby, so that after a crash we wake too much, never too little."""
-        for drive in self._drives:
-            self._record(drive).left_asleep = asleep
-        await self._memory.save()
+        sleeping = self._records.stored.sleeping
+        sleeping.pop(self._index, None)
+        if asleep:
+            sleeping[self._index] = {drive.device: drive.type for drive in self._drives}
+        await self._records.save()
 
     async def _observe(self) -> Observation:
         seen = await asyncio.gather(*map(self._ask, self._drives))
@@ -159,12 +186,12 @@ class VolumeDrives:
         if last.temperature_c is not None:
             self._temperature = last.temperature_c, self._clock()
         with suppress(OSError):
-            await self._memory.save()
+            await self._records.save()
         return last
 
     async def _ask(self, drive: Drive) -> Observation:
         record = self._record(drive)
-        if self.unpowered or (record.probe_wakes and record.left_asleep):
+        if self.unpowered or (record.probe_wakes and self.left_asleep):
             return Observation("asleep", detail="not asked")
         if record.probe_wakes and self._power.control != "on":
             return Observation("unknown", detail="not asked, since asking wakes it")
@@ -183,24 +210,22 @@ class VolumeDrives:
     def _note(self, drive: Drive, seen: Observation) -> None:
         record, today = self._record(drive), int(self._clock() // DAY_S)
         if seen.serial and record.serial and seen.serial != record.serial:
-            record.trial, record.load_cycles_at_dawn = None, None
+            record.trial, record.load_cycles_before_day = None, None
         record.serial = seen.serial or record.serial
         if seen.load_cycles is not None:
-            if record.day != today or record.load_cycles_at_dawn is None:
-                record.day, record.load_cycles_at_dawn = today, seen.load_cycles
-            self._load_cycles_today[drive] = seen.load_cycles - record.load_cycles_at_dawn
+            if record.day != today or record.load_cycles_before_day is None:
+                record.day, record.load_cycles_before_day = today, seen.load_cycles
+            self._load_cycles_today[drive] = seen.load_cycles - record.load_cycles_before_day
 
     def _heads_worn(self, drive: Drive) -> bool:
         today = self._record(drive).day == self._clock() // DAY_S
-        return today and self._load_cycles_today[drive] >= self._power.load_cycles_per_day
+        return today and self._load_cycles_today.get(drive, 0) >= self._power.load_cycles_per_day
 
-    def _bar(self) -> str:
+    def _obstacle(self) -> str:
         if self._power.control != "on":
             return f"power.control is {self._power.control}"
-        if self._entry is None:
-            return "it has no entry in [[power.volumes]]"
-        if not self._entry.sleep:
-            return "its entry has sleep = false"
+        if self._disks.why_awake:
+            return self._disks.why_awake
         for drive, seen in self._seen.items():
             if fault := _FAILED_TRIALS.get(self._record(drive).trial or ""):
                 return f"{drive.device} failed its sleep trial: {fault}"
@@ -212,7 +237,7 @@ class VolumeDrives:
         return ""
 
     def _record(self, drive: Drive) -> DriveRecord:
-        return self._memory.drive(drive.device)
+        return self._records.drive(drive.device)
 
 
 async def _together(steps: Iterable[Awaitable[None]]) -> None:
