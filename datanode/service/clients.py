@@ -143,6 +143,14 @@ class ClientMethods:
             else:
                 self._tasks.start((upkeep, blob), lambda: upkeep.scrubber.verify([row], "suspect"))
 
+    async def awake(self) -> list[int]:
+        """The places that could be read now."""
+        now_s = self._clock.model_s()
+        spindles = {place: upkeep.spindle for place, upkeep in self._places.items()}
+        return [
+            at for at, one in spindles.items() if one.spinning and one.schedule.ready_s <= now_s
+        ]
+
     async def prefetch(self, places: list[int]) -> None:
         check_batch(places)
         for upkeep in [self._places[place] for place in places]:

@@ -23,6 +23,7 @@ from tiger.wire.identity import Identity
 from tiger.wire.masters import Masters
 from tiger.wire.service import Service
 from tiger.wire.transport import Transport
+from tiger.wire.watching import WatchedTransport
 
 _OPENING_S = 5.0
 _CLOSING_S = 2.0
@@ -59,13 +60,14 @@ class Datanode:
         )
         clients = ClientMethods(self.places, self.reporter.reads, clock, self.tasks)
         orders, kept = (
-            MasterOrders(self.places, self.reporter, transport, clock),
+            MasterOrders(self.places, self.reporter, WatchedTransport(transport), clock),
             SnapshotStore(folders),
         )
         self.service.bind(
             {
                 "read": clients.read,
                 "download": clients.download,
+                "awake": clients.awake,
                 "suspect": clients.suspect,
                 "prefetch": clients.prefetch,
                 "write": clients.write,

@@ -14,7 +14,7 @@ from aiohttp.http import HttpProcessingError
 from master.s3 import checksums, documents
 from master.s3.call import Call, whole_number
 from master.s3.errors import S3Error, not_implemented
-from master.s3.signature import EMPTY_SHA256, UNSIGNED, Seal, require_match
+from master.s3.signer import EMPTY_SHA256, UNSIGNED, Signer, require_match
 from tiger.wire.transport import TIMEOUT_S
 
 _SIGNED_CHUNKS = "STREAMING-AWS4-HMAC-SHA256-PAYLOAD"
@@ -34,7 +34,8 @@ class Body:
     """
 
     def __init__(self, call: Call, algorithms: Iterable[str] = (), checksummed: bool = True):
-        self._call, headers, payload = call, call.headers, call.seal.payload
+        self._call, headers, payload = call, call.headers, call.signer.payload
+        self.request = call.request
         self._framed = payload in _FRAMINGS
         if not (self._framed or payload == UNSIGNED or _SHA256.fullmatch(payload)):
             if payload.startswith("STREAMING-"):
@@ -55,14 +56,14 @@ class Body:
         self.sums: dict[str, str] = {}
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        request, payload = self._call.request, self._call.seal.payload
+        request, payload = self.request, self._call.signer.payload
         if self._call.headers.get("expect", "").lower() == "100-continue" and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         signed = sha256() if len(payload) == 64 else None
         hashes, count_bytes = [*self._hashes.values(), *filter(None, [signed])], 0
         pieces = _arriving(request.content)
         if self._framed:
-            pieces = _unframed(_Cursor(pieces), self._call.seal, self._claims)
+            pieces = _unframed(_Cursor(pieces), self._call.signer, self._claims)
         async for piece in pieces:
             count_bytes += len(piece)
             if self.size_bytes is not None and count_bytes > self.size_bytes:
@@ -144,9 +145,11 @@ class _Cursor:
         return piece is not None
 
 
-async def _unframed(cursor: _Cursor, seal: Seal, claims: dict[str, str]) -> AsyncIterator[bytes]:
+async def _unframed(
+    cursor: _Cursor, signer: Signer, claims: dict[str, str]
+) -> AsyncIterator[bytes]:
     """Decode aws-chunked. Each signature covers its chunk and the signature before it."""
-    signed, previous, size_bytes = seal.payload.startswith(_SIGNED_CHUNKS), seal.signature, None
+    signed, previous, size_bytes = signer.payload.startswith(_SIGNED_CHUNKS), signer.signature, None
     while size_bytes != 0:
         if not (head := _CHUNK_HEAD.fullmatch(await cursor.line())):
             raise _incomplete("is not aws-chunked, or ended early")
@@ -159,15 +162,15 @@ async def _unframed(cursor: _Cursor, seal: Seal, claims: dict[str, str]) -> Asyn
                 hash.update(piece)
             yield piece
         if signed:
-            previous = seal.sign("-PAYLOAD", previous, EMPTY_SHA256, hash.hexdigest())
+            previous = signer.sign("-PAYLOAD", previous, EMPTY_SHA256, hash.hexdigest())
             require_match(previous, (head[2] or b"").decode())
         if size_bytes and await cursor.line() != b"\r\n":
             raise _incomplete("has a chunk of the wrong length")
     trailers = await _trailers(cursor)
-    if signed and seal.payload.endswith("-TRAILER"):
+    if signed and signer.payload.endswith("-TRAILER"):
         given = trailers.pop(_TRAILER_SIGNATURE, "")
         text = "".join(f"{name}:{value}\n" for name, value in trailers.items())
-        expected = seal.sign("-TRAILER", previous, sha256(text.encode("latin-1")).hexdigest())
+        expected = signer.sign("-TRAILER", previous, sha256(text.encode("latin-1")).hexdigest())
         require_match(expected, given)
     if trailers.keys() != {checksums.HEADER + name for name, given in claims.items() if not given}:
         raise S3Error("MalformedTrailerError", "the trailer is not the one in x-amz-trailer")

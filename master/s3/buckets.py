@@ -1,4 +1,4 @@
-"""Buckets. One exists while it has a marker, which is a hidden file, or any file lies under it."""
+"""Buckets. One exists while it has a marker (a hidden file), or a file or upload under it."""
 
 import asyncio
 import re
@@ -10,6 +10,7 @@ from master.s3.body import Body
 from master.s3.call import Call
 from master.s3.documents import OWNER, timestamp
 from master.s3.errors import S3Error, not_implemented
+from tiger.client import multipart
 from tiger.client.asynchronous import AsyncClient
 from tiger.errors import ConflictError, NotFoundError
 from tiger.wire.limits import HIDDEN
@@ -22,7 +23,7 @@ _TRUSTED_S = 1.0
 _BUCKETS_PER_PAGE = 10_000
 
 
-class Buckets:
+class BucketCalls:
     def __init__(self, client: AsyncClient) -> None:
         self._client = client
         self._recent: set[str] = set()
@@ -31,7 +32,7 @@ class Buckets:
         try:
             await self._client.stat(MARKERS + bucket)
         except NotFoundError:
-            if await self.is_empty(bucket):
+            if await self.is_empty(bucket) and not await self._has_uploads(bucket):
                 raise S3Error("NoSuchBucket", f"there is no bucket {bucket!r}") from None
 
     async def require_lately(self, bucket: str) -> None:
@@ -43,6 +44,9 @@ class Buckets:
 
     async def is_empty(self, bucket: str) -> bool:
         return not (await self._client.page(f"{bucket}/", limit=1)).entries
+
+    async def _has_uploads(self, bucket: str) -> bool:
+        return await anext(multipart.unfinished(self._client, f"{bucket}/"), None) is not None
 
     async def create(self, call: Call) -> web.StreamResponse:
         """As in S3's us-east-1, making a bucket again succeeds and changes nothing."""
@@ -102,6 +106,8 @@ class Buckets:
         while after is not None:
             _, folders, after = await self._client.page(after=after, delimiter="/")
             created_s |= {folder[:-1]: 0 for folder in folders if folder[:-1].isprintable()}
+        async for upload, _ in multipart.unfinished(self._client, ""):
+            created_s[upload.name.partition("/")[0]] = 0
         async for marker in self._client.ls(MARKERS):
             created_s[marker.name.removeprefix(MARKERS)] = marker.modified_s
         return created_s

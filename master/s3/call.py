@@ -4,18 +4,15 @@ import asyncio
 import random
 from collections.abc import Awaitable, Mapping
 from functools import lru_cache
-from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from aiohttp import web
 
 from master.s3.documents import PROLOGUE, Fields, render
 from master.s3.errors import S3Error
+from master.s3.signer import Signer
 from tiger.errors import TigerError
 from tiger.wire.limits import HIDDEN
-
-if TYPE_CHECKING:
-    from master.s3.signature import Seal
 
 XML = "application/xml"
 REPLY_DEADLINE_S = 50.0
@@ -28,7 +25,7 @@ _KEY_BYTES_MAX = 1024
 class Call:
     """`headers` has lower-case names. `name` is the file that the bucket and key stand for."""
 
-    seal: "Seal"
+    signer: Signer
 
     def __init__(self, request: web.BaseRequest) -> None:
         self.request, self.method = request, request.method

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from aiohttp import web
 from prometheus_client import CollectorRegistry, Counter
 
-from master.s3.buckets import Buckets
+from master.s3.buckets import BucketCalls
 from master.s3.call import Call
 from master.s3.errors import STATUS_OF_CODE, S3Error
 from master.s3.routes import Route, Router
@@ -23,6 +23,7 @@ from tiger.wire.connection import Connection
 from tiger.wire.identity import Identity
 from tiger.wire.limits import REQUESTS_WAITING_MAX
 from tiger.wire.listener import Listener, announce, listening
+from tiger.wire.transport import HttpTransport
 from tiger.wire.web import Monitoring
 
 log = logging.getLogger(__name__)
@@ -34,7 +35,7 @@ _REVOKED_STALE_S = 5.0
 class Gateway:
     def __init__(self, client: AsyncClient, gate: Gate, domain: str) -> None:
         self._client, self._gate, self._domain = client, gate, f".{domain}"
-        self._buckets, self._verifier = Buckets(client), Verifier(gate)
+        self._buckets, self._verifier = BucketCalls(client), Verifier(gate)
         self._router = Router(client, self._buckets)
         registry = CollectorRegistry()
         self._monitoring = Monitoring(registry, self._router.names)
@@ -89,11 +90,11 @@ class Gateway:
         if call.method not in ("GET", "PUT", "HEAD", "POST", "DELETE"):
             raise S3Error("BadRequest", f"S3 has no {call.method} here")
         call.parse(self._domain)
-        call.seal = self._verifier.verify(call)
+        call.signer = self._verifier.verify(call)
         if now_s - self._revoked_s > _REVOKED_STALE_S:  # as at the start, before the first poll
             await self._learn_revoked()
-            self._verifier.role(call.seal.access_key)
-        if call.seal.role < Role.WRITE and call.method not in ("GET", "HEAD"):
+            self._verifier.role(call.signer.access_key)
+        if call.signer.role < Role.WRITE and call.method not in ("GET", "HEAD"):
             raise S3Error("AccessDenied", "this needs the write role, not read")
         return self._router.find(call)
 
@@ -116,7 +117,9 @@ class Gateway:
 async def serve(folder: Path, listener: Listener) -> None:
     identity = Identity.load(folder)
     connection = replace(Connection.find(folder), **identity.server_credential()._asdict())
-    async with AsyncClient(connection) as client:
+    # The gateway bounds its own requests, and slow ones must not make others wait to connect.
+    transport = HttpTransport(connection.credential, connection.ca_file, connections_per_server=0)
+    async with AsyncClient(connection, transport=transport) as client:
         gateway = Gateway(client, Gate(identity.secret), urlsplit(listener.url(0)).hostname or "")
         async with listening(gateway.handle, listener) as url:
             log.info("serving S3 at %s", url)

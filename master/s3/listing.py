@@ -7,7 +7,7 @@ from urllib.parse import quote
 from aiohttp import web
 
 from master.s3.attributes import etag
-from master.s3.buckets import Buckets
+from master.s3.buckets import BucketCalls
 from master.s3.call import Call
 from master.s3.documents import OWNER, Fields, timestamp
 from master.s3.errors import S3Error
@@ -15,7 +15,7 @@ from tiger.client.asynchronous import AsyncClient, Page
 from tiger.wire.limits import BATCH_MAX
 
 
-class Terms:
+class ListingOptions:
     """What every listing of keys is asked for, and how it shows them."""
 
     def __init__(self, call: Call, most_parameter: str = "max-keys") -> None:
@@ -44,11 +44,11 @@ class Terms:
 
 
 class Listing:
-    def __init__(self, client: AsyncClient, buckets: Buckets) -> None:
+    def __init__(self, client: AsyncClient, buckets: BucketCalls) -> None:
         self._client, self._buckets = client, buckets
 
     async def objects(self, call: Call) -> web.StreamResponse:
-        terms, marker = Terms(call), call.query.get("marker", "")
+        terms, marker = ListingOptions(call), call.query.get("marker", "")
         page = await self._page(terms, marker)
         fields = _summary(terms, page) | {
             "Prefix": terms.prefix,  # botocore decodes every field of this reply but this one
@@ -61,7 +61,7 @@ class Listing:
     async def objects_v2(self, call: Call) -> web.StreamResponse:
         if call.query["list-type"] != "2":
             raise S3Error("InvalidArgument", "the only list-type is 2")
-        terms, token = Terms(call), call.query.get("continuation-token")
+        terms, token = ListingOptions(call), call.query.get("continuation-token")
         start_after = call.query.get("start-after")
         page = await self._page(terms, _untoken(token) if token else start_after or "")
         owned = call.query.get("fetch-owner", "").lower() == "true"
@@ -76,7 +76,7 @@ class Listing:
 
     async def versions(self, call: Call) -> web.StreamResponse:
         """In a bucket without versioning, each key has the one version `null`."""
-        terms, marker = Terms(call), call.query.get("key-marker", "")
+        terms, marker = ListingOptions(call), call.query.get("key-marker", "")
         version = call.query.get("version-id-marker", "")
         if version and not (marker and version == "null"):
             raise S3Error("InvalidArgument", "a version-id-marker is null, and needs a key-marker")
@@ -90,7 +90,7 @@ class Listing:
         }
         return call.document("ListVersionsResult", fields)
 
-    async def _page(self, terms: Terms, after: str) -> Page:
+    async def _page(self, terms: ListingOptions, after: str) -> Page:
         page, folder = Page([], [], None), f"{terms.bucket}/"
         if terms.most:
             page = await self._client.page(
@@ -104,12 +104,12 @@ class Listing:
         return page
 
 
-def _summary(terms: Terms, page: Page) -> dict[str, Any]:
+def _summary(terms: ListingOptions, page: Page) -> dict[str, Any]:
     fields = {"Name": terms.bucket, "MaxKeys": terms.asked}
     return fields | terms.fields(page.prefixes, page.after is not None)
 
 
-def _rows(terms: Terms, page: Page, more: Fields) -> list[Fields]:
+def _rows(terms: ListingOptions, page: Page, more: Fields) -> list[Fields]:
     return [
         {
             "Key": terms.key(entry.name),

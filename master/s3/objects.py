@@ -7,14 +7,14 @@ from aiohttp import web
 
 from master.s3 import attributes, checksums, conditions, documents
 from master.s3.body import Body
-from master.s3.buckets import Buckets
+from master.s3.buckets import BucketCalls
 from master.s3.call import Call, file_name
 from master.s3.documents import Fields
 from master.s3.errors import S3Error
 from master.s3.transfers import Transfers, require_null_version
 from tiger.client.asynchronous import AsyncClient
 from tiger.errors import NotFoundError, TigerError
-from tiger.wire.limits import BATCH_MAX
+from tiger.wire.limits import BATCH_MAX, check_name
 from tiger.wire.messages import Entry, Located
 
 DELETE_CONDITIONS = {
@@ -25,7 +25,7 @@ DELETE_CONDITIONS = {
 
 
 class Objects:
-    def __init__(self, client: AsyncClient, buckets: Buckets, transfers: Transfers) -> None:
+    def __init__(self, client: AsyncClient, buckets: BucketCalls, transfers: Transfers) -> None:
         self._client, self._buckets, self._transfers = client, buckets, transfers
 
     async def put(self, call: Call) -> web.StreamResponse:
@@ -48,7 +48,7 @@ class Objects:
         if asked := call.headers.get("x-amz-checksum-algorithm"):
             algorithms = [checksums.named(asked)]
         if source.entry.name != call.name or algorithms != had:
-            copying = self._copy(call.name, source, algorithms, metadata, if_version)
+            copying = self._copy(call, source, algorithms, metadata, if_version)
             return await call.slow_document("CopyObjectResult", copying)
         if directive == "COPY":
             raise S3Error("InvalidRequest", "a copy onto itself must replace the metadata")
@@ -57,10 +57,9 @@ class Objects:
 
     async def delete(self, call: Call) -> web.StreamResponse:
         terms = {field: call.headers.get(name) for field, name in DELETE_CONDITIONS.items()}
-        if entry := await self._deletable(call.name, terms):
-            await self._client.delete_many([entry])
-        else:
-            await self._buckets.require(call.bucket)
+        await self._buckets.require_lately(call.bucket)
+        if file := await self._deletable(call.name, terms):
+            await self._client.delete_many([file])
         return call.reply(204)
 
     async def delete_many(self, call: Call) -> web.StreamResponse:
@@ -70,7 +69,7 @@ class Objects:
             raise documents.malformed(f"it needs 1 to {BATCH_MAX} objects, each with a key")
         await self._buckets.require(call.bucket)
         found = await asyncio.gather(*(self._judge(call.bucket, terms) for terms in asked))
-        await self._client.delete_many([entry for entry in found if isinstance(entry, Entry)])
+        await self._client.delete_many([file for file in found if isinstance(file, str | Entry)])
         deleted, errors = [], []
         for terms, outcome in zip(asked, found, strict=True):
             named = {"Key": terms["Key"], "VersionId": terms.get("VersionId")}
@@ -88,7 +87,7 @@ class Objects:
 
     async def _copy(
         self,
-        name: str,
+        call: Call,
         source: Located,
         algorithms: list[str],
         metadata: dict[str, str],
@@ -98,7 +97,7 @@ class Objects:
         with conditions.racing(if_version):
             return _copied(
                 await self._transfers.copy(
-                    name, source, whole, algorithms, metadata, if_version=if_version
+                    call, call.name, source, whole, algorithms, metadata, if_version=if_version
                 )
             )
 
@@ -109,14 +108,18 @@ class Objects:
         with conditions.racing(if_version):
             return await self._client.annotate(entry, new | kept)
 
-    async def _judge(self, bucket: str, terms: dict[str, str]) -> Entry | S3Error | None:
+    async def _judge(self, bucket: str, terms: dict[str, str]) -> str | Entry | S3Error | None:
         try:
             require_null_version(terms.get("VersionId"))
             return await self._deletable(file_name(bucket, terms["Key"]), terms)
         except TigerError as error:
             return S3Error.of(error)
 
-    async def _deletable(self, name: str, terms: Mapping[str, str | None]) -> Entry | None:
+    async def _deletable(self, name: str, terms: Mapping[str, str | None]) -> str | Entry | None:
+        """With no condition, the name: even if it is free, an earlier PUT must be overtaken."""
+        if all(terms.get(field) is None for field in DELETE_CONDITIONS):
+            check_name(name)
+            return name
         try:
             entry = await self._client.stat(name)
         except NotFoundError:

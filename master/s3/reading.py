@@ -8,21 +8,21 @@ from aiohttp import web
 from master.s3 import attributes, conditions
 from master.s3.call import REPLY_DEADLINE_S, Call
 from master.s3.errors import S3Error, not_implemented
-from master.s3.transfers import Transfers
+from master.s3.slots import Slots
 from tiger.client.asynchronous import AsyncClient
 from tiger.errors import ConflictError
 from tiger.wire.blocks import BLOCK_BYTES
 from tiger.wire.messages import Located
-from tiger.wire.transport import TIMEOUT_S
 
 OVERRIDES = {f"response-{name}": header for name, header in attributes.KEPT.items()}
 
 _TRIES = 3
+_DOWNLOADS_MAX = 1024
 
 
-class Reading:
-    def __init__(self, client: AsyncClient, transfers: Transfers) -> None:
-        self._client, self._transfers = client, transfers
+class ObjectReads:
+    def __init__(self, client: AsyncClient) -> None:
+        self._client, self._slots = client, Slots(_DOWNLOADS_MAX, "large downloads")
 
     async def get(self, call: Call) -> web.StreamResponse:
         """If the object is replaced before its first byte has gone, the new one is read."""
@@ -33,7 +33,7 @@ class Reading:
                 if call.response is not None:
                     raise
             except TimeoutError:
-                raise S3Error("SlowDown", "the object's disk is still waking") from None
+                raise S3Error("SlowDown", f"no copy answered in {REPLY_DEADLINE_S:g} s") from None
         raise S3Error("SlowDown", "the object keeps being replaced")
 
     async def tagging(self, call: Call) -> web.StreamResponse:
@@ -58,17 +58,17 @@ class Reading:
         self, call: Call, located: Located, status: int, headers: dict[str, str], wanted: range
     ) -> web.StreamResponse:
         """The status waits for the first block, so that a failure can still be told as one."""
-        loop, blocks = asyncio.get_running_loop(), self._client.stream
-        async with (
-            asyncio.timeout(REPLY_DEADLINE_S) as deadline,
-            self._transfers.slot(),
-            aclosing(blocks(located, wanted.start, len(wanted))) as pieces,
-        ):
-            async for piece in pieces:
-                deadline.reschedule(loop.time() + 2 * TIMEOUT_S)
-                if call.response is None:
-                    response = await call.begin(status, headers)
-                await response.write(piece)
+        pieces = self._client.stream(located, wanted.start, len(wanted))
+        until_s = asyncio.get_running_loop().time() + REPLY_DEADLINE_S
+        with await self._client.pin(located):
+            async with self._slots.held(call.request), aclosing(pieces):
+                async with asyncio.timeout_at(until_s):
+                    first = await anext(pieces)
+                response = await call.begin(status, headers)
+                await response.write(first)
+                del first  # a slow download would hold it throughout
+                async for piece in pieces:
+                    await response.write(piece)
         return response
 
 

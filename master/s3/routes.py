@@ -6,13 +6,13 @@ from typing import NamedTuple
 from aiohttp import web
 
 from master.s3 import attributes, checksums
-from master.s3.buckets import Buckets
+from master.s3.buckets import BucketCalls
 from master.s3.call import Call
 from master.s3.errors import S3Error, not_implemented
 from master.s3.listing import Listing
 from master.s3.multipart import Multipart
 from master.s3.objects import Objects
-from master.s3.reading import OVERRIDES, Reading
+from master.s3.reading import OVERRIDES, ObjectReads
 from master.s3.transfers import COPY_SOURCE, Transfers, require_null_version
 from tiger.client.asynchronous import AsyncClient
 
@@ -61,9 +61,9 @@ class Route(NamedTuple):
 
 
 class Router:
-    def __init__(self, client: AsyncClient, buckets: Buckets) -> None:
+    def __init__(self, client: AsyncClient, buckets: BucketCalls) -> None:
         transfers = Transfers(client, buckets)
-        listing, reading = Listing(client, buckets), Reading(client, transfers)
+        listing, reading = Listing(client, buckets), ObjectReads(client)
         objects, parts = Objects(client, buckets, transfers), Multipart(client, buckets, transfers)
         self._routes: dict[str, list[Route]] = {}
         for name, handler, request in [

@@ -7,20 +7,16 @@ import time
 from base64 import b64encode
 from functools import lru_cache
 from hashlib import sha256
-from typing import NamedTuple
 from urllib.parse import quote, unquote_to_bytes
 
 from master.s3.call import Call
 from master.s3.errors import S3Error, not_implemented
+from master.s3.signer import UNSIGNED, V4, Signer, as_sent, require_match
 from tiger.errors import DeniedError
 from tiger.wire.auth import Gate, Role
 
-UNSIGNED = "UNSIGNED-PAYLOAD"
-EMPTY_SHA256 = sha256().hexdigest()
-
-_V4 = "AWS4-HMAC-SHA256"
 _V4_HEADER = re.compile(
-    rf"{_V4} +Credential=([^,]+), *SignedHeaders=([^,]+), *Signature=([0-9a-zA-Z]+)"
+    rf"{V4} +Credential=([^,]+), *SignedHeaders=([^,]+), *Signature=([0-9a-zA-Z]+)"
 )
 _V4_TERMS = ("Algorithm", "Credential", "SignedHeaders", "Signature", "Date", "Expires")
 _V4_QUERY = tuple(f"X-Amz-{name}" for name in _V4_TERMS)
@@ -34,29 +30,12 @@ _SKEW_MAX_S = 900
 _EXPIRES_MAX_S = 7 * 86400
 
 
-class Seal(NamedTuple):
-    """What a good signature vouches for, and what is needed to check the chunks that follow."""
-
-    access_key: str
-    role: Role
-    payload: str
-    """The body's SHA-256, or the name of its framing."""
-    signature: str = ""
-    key: bytes = b""
-    stamp: str = ""
-    """The time and scope, as they stand in each string to sign."""
-
-    def sign(self, kind: str, *lines: str) -> str:
-        text = "\n".join((_V4 + kind, self.stamp, *lines))
-        return hmac.digest(self.key, _sent(text), "sha256").hex()
-
-
 class Verifier:
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
         self._signing_key = lru_cache(1024)(self._derive_key)
 
-    def verify(self, call: Call) -> Seal:
+    def verify(self, call: Call) -> Signer:
         """Also takes the signature out of the query, and puts hoisted headers back."""
         if authorization := call.headers.get("authorization"):
             return self._header(call, authorization)
@@ -66,9 +45,9 @@ class Verifier:
             return self._presigned_v2(call)
         raise S3Error("AccessDenied", "every request must be signed")
 
-    def _header(self, call: Call, authorization: str) -> Seal:
+    def _header(self, call: Call, authorization: str) -> Signer:
         if not (match := _V4_HEADER.fullmatch(authorization)):
-            if authorization.startswith(f"{_V4} "):
+            if authorization.startswith(f"{V4} "):
                 raise S3Error("AuthorizationHeaderMalformed", "the Authorization is malformed")
             raise not_implemented("this kind of Authorization; use Signature Version 4")
         if (payload := call.headers.get("x-amz-content-sha256")) is None:
@@ -78,10 +57,10 @@ class Verifier:
             raise S3Error("RequestTimeTooSkewed", "the client's clock is over 15 minutes out")
         return self._check(call, match[1], match[2], match[3], date, payload)
 
-    def _presigned(self, call: Call) -> Seal:
+    def _presigned(self, call: Call) -> Signer:
         query = call.query
         algorithm, credential, signed, signature, date, expires = _given(call, _V4_QUERY)
-        if algorithm != _V4:
+        if algorithm != V4:
             raise not_implemented(f"the signing algorithm {algorithm}")
         date, signed_s = _moment(date)
         if not (expires.isdecimal() and len(expires) < 9 and int(expires) <= _EXPIRES_MAX_S):
@@ -91,29 +70,29 @@ class Verifier:
         del query["X-Amz-Signature"]
         payload = query.get("X-Amz-Content-Sha256", UNSIGNED)
         payload = call.headers.get("x-amz-content-sha256", payload)
-        seal = self._check(call, credential, signed, signature, date, payload)
+        signer = self._check(call, credential, signed, signature, date, payload)
         for name in _V4_QUERY:
             query.pop(name, None)
         # The JavaScript SDK presigns the checksum of an empty body, whatever will be sent.
         if query.get("x-amz-checksum-crc32") == "AAAAAA==":
             del query["x-amz-checksum-crc32"]
         _lower_hoisted(call, ("x-amz-",))
-        return seal
+        return signer
 
     def _check(
         self, call: Call, credential: str, signed: str, signature: str, date: str, payload: str
-    ) -> Seal:
+    ) -> Signer:
         access_key, _, scope = credential.partition("/")
         role = self.role(access_key)
         if not (scope.startswith(date[:8]) and scope.endswith("/s3/aws4_request")):
             raise S3Error("AuthorizationHeaderMalformed", "the credential's scope is wrong")
         key = self._signing_key(access_key, scope)
-        seal = Seal(access_key, role, payload, signature, key, f"{date}\n{scope}")
+        signer = Signer(access_key, role, payload, signature, key, f"{date}\n{scope}")
         request = _canonical_request(call, signed, payload)
-        require_match(seal.sign("", sha256(_sent(request)).hexdigest()), signature)
-        return seal
+        require_match(signer.sign("", sha256(as_sent(request)).hexdigest()), signature)
+        return signer
 
-    def _presigned_v2(self, call: Call) -> Seal:
+    def _presigned_v2(self, call: Call) -> Signer:
         access_key, expires, signature = _given(call, _V2_QUERY)
         role = self.role(access_key)
         if not (expires.isdecimal() and len(expires) < 20 and time.time() < int(expires)):
@@ -130,10 +109,10 @@ class Verifier:
         lines.append(f"/{quote(call.name)}".replace("//", "/", not call.bucket))
         text = "\n".join(lines) + (f"?{resources}" if resources else "")
         secret = self._gate.credential(access_key).secret_key.encode()
-        require_match(b64encode(hmac.digest(secret, _sent(text), "sha1")).decode(), signature)
+        require_match(b64encode(hmac.digest(secret, as_sent(text), "sha1")).decode(), signature)
         for name in _V2_QUERY:
             del call.query[name]
-        return Seal(access_key, role, UNSIGNED)
+        return Signer(access_key, role, UNSIGNED)
 
     def role(self, access_key: str) -> Role:
         try:
@@ -146,13 +125,8 @@ class Verifier:
     def _derive_key(self, access_key: str, scope: str) -> bytes:
         key = f"AWS4{self._gate.credential(access_key).secret_key}".encode()
         for step in scope.split("/", 3):
-            key = hmac.digest(key, _sent(step), "sha256")
+            key = hmac.digest(key, as_sent(step), "sha256")
         return key
-
-
-def require_match(expected: str, given: str) -> None:
-    if not hmac.compare_digest(expected.encode(), _sent(given)):
-        raise S3Error("SignatureDoesNotMatch", "the signature is wrong: check the secret key")
 
 
 def _canonical_request(call: Call, signed: str, payload: str) -> str:
@@ -197,7 +171,3 @@ def _lower_hoisted(call: Call, prefixes: tuple[str, ...]) -> None:
     """Presigners move some headers into the query. Those that were really sent come first."""
     for name in [name for name in call.query if name.lower().startswith(prefixes)]:
         call.headers.setdefault(name.lower(), call.query.pop(name))
-
-
-def _sent(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")

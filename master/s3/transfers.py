@@ -1,15 +1,15 @@
 """Stores a request's body, or another object's bytes, within the gateway's memory."""
 
-import asyncio
-from collections.abc import AsyncIterator, Iterable
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
+from contextlib import aclosing
 from typing import Any
 
 from master.s3 import attributes, checksums, conditions
 from master.s3.body import Body
-from master.s3.buckets import Buckets
-from master.s3.call import REPLY_DEADLINE_S, Call, decode, file_name
+from master.s3.buckets import BucketCalls
+from master.s3.call import Call, decode, file_name
 from master.s3.errors import S3Error
+from master.s3.slots import Slots
 from tiger.client.asynchronous import AsyncClient
 from tiger.errors import NotFoundError
 from tiger.wire.blocks import BLOCK_BYTES
@@ -17,28 +17,16 @@ from tiger.wire.messages import Entry, Located
 
 COPY_SOURCE = "x-amz-copy-source"
 
-_STREAMS_MAX = 128
+_UPLOADS_MAX = 512
 _UNSIZED_BYTES_MAX = 4 * 2**20
 
 
 class Transfers:
     """`options` are those of `AsyncClient.put`. Checksums join `metadata` at the last byte."""
 
-    def __init__(self, client: AsyncClient, buckets: Buckets) -> None:
+    def __init__(self, client: AsyncClient, buckets: BucketCalls) -> None:
         self._client, self._buckets = client, buckets
-        self._slots = asyncio.Semaphore(_STREAMS_MAX)
-
-    @asynccontextmanager
-    async def slot(self) -> AsyncIterator[None]:
-        """Held for a body that is longer than a block, since each buffers some megabytes."""
-        try:
-            await asyncio.wait_for(self._slots.acquire(), REPLY_DEADLINE_S)
-        except TimeoutError:
-            raise S3Error("SlowDown", f"{_STREAMS_MAX} large transfers are running") from None
-        try:
-            yield
-        finally:
-            self._slots.release()
+        self._slots = Slots(_UPLOADS_MAX, "large uploads and copies")
 
     async def receive(
         self, name: str, body: Body, metadata: dict[str, str], **options: Any
@@ -55,7 +43,7 @@ class Transfers:
 
         if body.size_bytes is not None and body.size_bytes <= BLOCK_BYTES:
             return await whole()
-        async with self.slot():
+        async with self._slots.held(body.request):
             if body.size_bytes is None:
                 return await whole(S3Error("MissingContentLength", "a long body needs a length"))
             options |= {"size_bytes": body.size_bytes, "expect_md5": body.md5}
@@ -79,6 +67,7 @@ class Transfers:
 
     async def copy(
         self,
+        call: Call,
         name: str,
         source: Located,
         wanted: range,
@@ -86,7 +75,7 @@ class Transfers:
         metadata: dict[str, str],
         **options: Any,
     ) -> Entry:
-        async def stream() -> AsyncIterator[bytes]:
+        async def stream() -> AsyncGenerator[bytes]:
             hashes = {algorithm: checksums.ALGORITHMS[algorithm]() for algorithm in algorithms}
             async with aclosing(self._client.stream(source, wanted.start, len(wanted))) as pieces:
                 async for piece in pieces:
@@ -96,10 +85,11 @@ class Transfers:
             sums = {algorithm: checksums.encoded(hash) for algorithm, hash in hashes.items()}
             metadata.update(attributes.with_sums(sums))
 
-        async with self.slot():
-            return await self._client.put(
-                name, stream(), size_bytes=len(wanted), metadata=metadata, **options
-            )
+        with await self._client.pin(source):
+            async with self._slots.held(call.request), aclosing(stream()) as pieces:
+                return await self._client.put(
+                    name, pieces, size_bytes=len(wanted), metadata=metadata, **options
+                )
 
 
 def require_null_version(version: str | None) -> None:

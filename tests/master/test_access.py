@@ -14,7 +14,7 @@ from tests.support import tiger, tiger_error, tiger_json
 from tiger import Client, ConflictError, DeniedError, InputError, UnavailableError
 from tiger.wire import limits
 from tiger.wire.auth import Credential, Gate, Role
-from tiger.wire.codec import with_errors
+from tiger.wire.codec import pack, with_errors
 from tiger.wire.identity import Identity
 from tiger.wire.listener import Listener
 from tiger.wire.methods import Method
@@ -147,12 +147,13 @@ async def test_requests_wait_their_turn_and_past_the_queue_are_refused():
     gate, release, inside = Gate("secret"), asyncio.Event(), []
     service, key = Service(gate), gate.issue(Role.READ)
 
-    async def work() -> None: ...
+    async def work():
+        inside.append(1)
+        await release.wait()
 
-    async def request():
-        async with service.admit(key, "work"):
-            inside.append(1)
-            await release.wait()
+    async def request(method="work"):
+        async with service.admit(key, method):
+            await service.handle(method, pack({}), None)
 
     service.bind({"work": work}, {"work": Method(Role.READ)})
     most = limits.REQUESTS_ACTIVE_MAX + limits.REQUESTS_WAITING_MAX
@@ -161,6 +162,7 @@ async def test_requests_wait_their_turn_and_past_the_queue_are_refused():
     assert len(inside) == limits.REQUESTS_ACTIVE_MAX
     with pytest.raises(UnavailableError, match="already has"):
         await request()
+    await request("ping")
     release.set()
     await asyncio.gather(*tasks)
     assert len(inside) == most

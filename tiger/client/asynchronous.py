@@ -12,21 +12,24 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import aclosing, suppress
+from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
+from tiger.client import arguments
 from tiger.client.link import Link, batches, checked
 from tiger.client.reader import Reader
-from tiger.client.sources import Content, content_bytes
+from tiger.client.renewal import Hold
+from tiger.client.sources import Content, own_bytes
 from tiger.client.writer import Upload, Writer
 from tiger.durable import replacing
-from tiger.errors import NotFoundError, TigerError, UnavailableError
+from tiger.errors import InputError, NotFoundError, TigerError, UnavailableError
 from tiger.progress import Progress, unwatched
 from tiger.wire.batching import Batcher
 from tiger.wire.blocks import BLOCK_BYTES
 from tiger.wire.codec import with_errors
 from tiger.wire.connection import Connection
-from tiger.wire.limits import BATCH_MAX, check_metadata, check_name
+from tiger.wire.limits import BATCH_MAX, FILE_BYTES_MAX, check_metadata, check_name
 from tiger.wire.memory import collecting_rarely, keep_buffers
 from tiger.wire.messages import Entry, Located, Wanted
 from tiger.wire.transport import HttpTransport, Transport
@@ -60,6 +63,7 @@ class AsyncClient:
         patience_s: float = PATIENCE_S,
         transport: Transport | None = None,
     ) -> None:
+        patience_s = arguments.real_number(patience_s, "patience_s", inf)
         found = cluster if isinstance(cluster, Connection) else Connection.find(cluster)
         transport = transport or HttpTransport(found.credential, found.ca_file)
         self._link = Link(transport, found.master_urls, patience_s)
@@ -99,18 +103,27 @@ class AsyncClient:
         metadata = {} if metadata is None else metadata
         check_name(name)
         check_metadata(metadata)
-        size_bytes = content_bytes(content, size_bytes)
-        wanted = Wanted(name, size_bytes, model_bytes or size_bytes, rate_per_s, near)
+        content, size_bytes = arguments.sized(content, size_bytes)
+        model_bytes = arguments.whole_number(
+            model_bytes or size_bytes, "model_bytes", size_bytes, FILE_BYTES_MAX
+        )
+        if_version = arguments.optional_number(if_version, "if_version")
+        near = None if near is None else arguments.name(near)
+        wanted = Wanted(name, size_bytes, model_bytes, arguments.rate(rate_per_s), near)
         return await self._writer.put(Upload(wanted, content, metadata, if_version, expect_md5))
 
     async def put_many(self, files: Mapping[str, bytes]) -> list[Entry]:
+        if not isinstance(files, Mapping):
+            raise InputError("put_many takes a mapping of names to bytes")
+        files = {arguments.name(name): own_bytes(data) for name, data in files.items()}
+
         def put_batch(names: list[str]) -> Awaitable[list[Entry | TigerError]]:
             sizes = [(name, len(files[name])) for name in names]
             return self._writer.put_small(
                 [Upload(Wanted(name, size, size), files[name], {}) for name, size in sizes]
             )
 
-        small = [name for name in map(_sendable, files) if len(files[name]) <= BLOCK_BYTES]
+        small = [name for name, data in files.items() if len(data) <= BLOCK_BYTES]
         stored = iter(checked(await _in_batches(put_batch, small)))
         return [
             next(stored) if len(data) <= BLOCK_BYTES else await self.put(name, data)
@@ -118,25 +131,29 @@ class AsyncClient:
         ]
 
     async def get(self, file: str | Located, offset: int = 0, length: int | None = None) -> bytes:
-        return await self._reader.read(_sendable(file), offset, length)
+        return await self._reader.read(arguments.readable(file), *arguments.span(offset, length))
 
     async def get_many(self, files: Iterable[str | Located]) -> list[bytes]:
-        return await _in_batches(self._reader.read_many, map(_sendable, files))
+        wanted = map(arguments.readable, arguments.several(files))
+        return await _in_batches(self._reader.read_many, wanted)
 
     async def stream(
         self, file: str | Located, offset: int = 0, length: int | None = None
     ) -> AsyncGenerator[bytes]:
-        """Yield a file in checked blocks, in constant memory."""
-        located = await self.locate(file) if isinstance(file, str) else file
+        """Yield one version of a file in checked blocks, in constant memory."""
+        offset, length = arguments.span(offset, length)
+        located = await self._located(file)
         async with aclosing(self._reader.stream(located, offset, length)) as pieces:
             async for piece in pieces:
                 yield piece
 
     async def download(self, file: str | Located, path: str | Path) -> Entry:
         """Save a file. `path` changes only once every byte has been checked."""
-        located = await self.locate(file) if isinstance(file, str) else file
+        located = await self._located(file)
         if located.entry.size_bytes <= BLOCK_BYTES:  # these share messages, and sync side by side
-            await asyncio.to_thread(_save, Path(path), await self.get(located))
+            with await self.pin(located):
+                data = await self.get(located)
+            await asyncio.to_thread(_save, Path(path), data)
             return located.entry
         with replacing(Path(path)) as target:
             async with aclosing(self.stream(located)) as pieces:
@@ -146,18 +163,24 @@ class AsyncClient:
 
     async def copy(self, file: str | Located, name: str) -> Entry:
         """Store a file again under another name, with its metadata. The bytes pass through here."""
-        located = await self.locate(file) if isinstance(file, str) else file
+        located = await self._located(file)
         size_bytes, metadata = located.entry.size_bytes, located.entry.metadata
-        async with aclosing(self.stream(located)) as pieces:
-            return await self.put(name, pieces, size_bytes=size_bytes, metadata=metadata)
+        with await self.pin(located):
+            async with aclosing(self.stream(located)) as pieces:
+                return await self.put(name, pieces, size_bytes=size_bytes, metadata=metadata)
 
     async def locate(self, name: str) -> Located:
-        """Pin the present version. Reading through the result skips the master."""
+        """Find the present version. Reading through the result skips the master."""
         check_name(name)
         return await self._reader.locate(name)
 
     async def locate_many(self, names: Iterable[str]) -> list[Located]:
-        return checked(await _in_batches(self._reader.locate_many, map(_sendable, names)))
+        wanted = map(arguments.name, arguments.several(names))
+        return checked(await _in_batches(self._reader.locate_many, wanted))
+
+    async def pin(self, file: Located) -> Hold:
+        """Keep a version readable, even if it is replaced or deleted, until `release`."""
+        return self._reader.pins.holding([file.parts[0].blob])
 
     async def prefetch(self, names: Iterable[str]) -> None:
         """Start waking the disks that these files will be read from."""
@@ -189,21 +212,26 @@ class AsyncClient:
                 yield entry
 
     async def delete(self, name: str) -> None:
-        begun, (exists,) = await self._link.call("begin", names=[_sendable(name)])
+        begun, (exists,) = await self._link.call("begin", names=[arguments.name(name)])
         if not exists:
             raise NotFoundError(f"there is no file {name!r}")
         await self._link.call("delete", begun=begun, files=[(name, None)])
 
     async def delete_many(self, files: Iterable[str | Entry]) -> None:
         """Delete whatever each name holds, and each entry if its name still holds those bytes."""
-        for batch in batches(files):
-            wanted = [(_sendable(one), None) if isinstance(one, str) else one[:2] for one in batch]
+        named = [
+            one[:2] if isinstance(one, Entry) else (arguments.name(one), None)
+            for one in arguments.several(files)
+        ]
+        for wanted in batches(named):
             begun, _ = await self._link.call("begin")
             await self._link.call("delete", begun=begun, files=wanted)
 
     async def annotate(self, file: Entry, metadata: Mapping[str, str]) -> Entry:
         """Replace one version's metadata, waking no disk."""
-        message = {"name": file.name, "version": file.version, "metadata": dict(metadata)}
+        check_metadata(metadata)
+        name, version, *_ = arguments.entry(file)
+        message = {"name": name, "version": version, "metadata": dict(metadata)}
         entry: Entry = await self._link.call("annotate", **message)
         return entry
 
@@ -217,7 +245,9 @@ class AsyncClient:
         if_version: int | None = None,
     ) -> Entry:
         """Join files into one, which replaces them. No byte moves."""
-        message = {"name": name, "sources": [source[:2] for source in sources], "etag": etag}
+        versions = [arguments.entry(source)[:2] for source in arguments.several(sources)]
+        message = {"name": name, "sources": versions, "etag": etag}
+        if_version = arguments.optional_number(if_version, "if_version")
         begun, _ = await self.call("begin")
         entry: Entry = await self.call(
             "compose", **message, begun=begun, metadata=metadata or {}, if_version=if_version
@@ -238,7 +268,7 @@ class AsyncClient:
         await self.run("backup")
         url = self._link.masters.url
         with replacing(Path(path), mode=0o600) as target:
-            async with self._link.transport.download(url, "saved_backup", {}) as stream:
+            async with self._link.transport.inner.download(url, "saved_backup", {}) as stream:
                 size_bytes = int.from_bytes(await stream.readexactly(8))
                 for start in range(0, size_bytes, BLOCK_BYTES):
                     target.write(await stream.readexactly(min(BLOCK_BYTES, size_bytes - start)))
@@ -256,6 +286,9 @@ class AsyncClient:
             progress(outcome)
         return outcome
 
+    async def _located(self, file: str | Located) -> Located:
+        return file if isinstance(file, Located) else await self.locate(file)
+
     async def _stat_batch(self, names: list[str]) -> list[Entry | TigerError]:
         return with_errors(await self._link.call("stat", names=names))
 
@@ -263,13 +296,6 @@ class AsyncClient:
 def _save(path: Path, data: bytes) -> None:
     with replacing(path) as target:
         target.write(data)
-
-
-def _sendable(file: T) -> T:
-    """Refuse a bad name here, before it can fail a message that it shares with others."""
-    if isinstance(file, str):
-        check_name(file)
-    return file
 
 
 async def _in_batches(run: Callable[[list[T]], Awaitable[list[R]]], items: Iterable[T]) -> list[R]:

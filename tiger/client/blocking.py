@@ -80,6 +80,7 @@ class Client:
     copy = _blocking(AsyncClient.copy)
     locate = _blocking(AsyncClient.locate)
     locate_many = _blocking(AsyncClient.locate_many)
+    pin = _blocking(AsyncClient.pin)
     prefetch = _blocking(AsyncClient.prefetch)
     stat = _blocking(AsyncClient.stat)
     page = _blocking(AsyncClient.page)

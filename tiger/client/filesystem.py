@@ -13,6 +13,7 @@ from fsspec import AbstractFileSystem
 from fsspec.spec import AbstractBufferedFile
 
 from tiger.client.blocking import Client
+from tiger.client.renewal import Hold
 from tiger.errors import ConflictError, DeniedError, FullError, NotFoundError, TigerError
 from tiger.wire.messages import Entry
 
@@ -115,11 +116,14 @@ class TigerFileSystem(AbstractFileSystem):  # type: ignore[misc]
 class TigerFile(AbstractBufferedFile):  # type: ignore[misc]
     """Reads one version throughout. Writes go to a temporary file, which is stored on closing."""
 
+    _pin: Hold | None = None
+
     def __init__(self, fs: TigerFileSystem, path: str, mode: str, **options: Any) -> None:
         self._spool: IO[bytes]
         if mode == "rb":
             with _as_os_errors(path):
                 self._located = fs.client.locate(path)
+            self._pin = fs.client.pin(self._located)
             self.details = _file(self._located.entry)
         elif mode not in ("wb", "xb"):
             raise NotImplementedError("a file is written whole, with the mode w or x")
@@ -131,6 +135,11 @@ class TigerFile(AbstractBufferedFile):  # type: ignore[misc]
             self.discard()
             self.closed = True
         self.close()
+
+    def close(self) -> None:
+        if self._pin:
+            self._pin.release()
+        super().close()
 
     def commit(self) -> None:
         with self._spool:

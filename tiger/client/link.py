@@ -1,7 +1,7 @@
 """A client's line to the cluster: which master to call, and how long to keep trying."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from tiger.errors import TigerError, UnavailableError
@@ -9,6 +9,7 @@ from tiger.wire.limits import BATCH_MAX
 from tiger.wire.masters import Masters
 from tiger.wire.messages import Source, node_of
 from tiger.wire.transport import Transport
+from tiger.wire.watching import WatchedTransport
 
 T = TypeVar("T")
 
@@ -36,7 +37,8 @@ class Patience:
 
 class Link:
     def __init__(self, transport: Transport, master_urls: Sequence[str], patience_s: float) -> None:
-        self.transport = transport
+        self.transport = WatchedTransport(transport)
+        """For datanodes. There is no other master to turn to, or else `masters` does it."""
         self.masters = Masters(transport, master_urls)
         self.patience_s = patience_s
         self.urls: dict[int, str] = {}
@@ -44,17 +46,23 @@ class Link:
         self._reached = False
 
     async def call(self, method: str, /, **message: Any) -> Any:
+        return await self.retry(lambda: self.masters.call(method, **message))
+
+    async def retry(self, call: Callable[[], Awaitable[T]]) -> T:
         """Call the master, through a restart or failover. One that was never there fails fast."""
         failover = self._reached or self.masters.has_standby
         patience = Patience(self.patience_s if failover else min(_FIRST_CONTACT_S, self.patience_s))
         while True:
             try:
-                reply = await self.masters.call(method, **message)
+                reply = await call()
             except UnavailableError as error:
                 await patience.wait(error)
             else:
                 self._reached = True
                 return reply
+
+    def knows_several_servers(self) -> bool:
+        return len(set(self.urls.values())) > 1
 
     def source(self, place: int) -> Source:
         return Source(self.urls[node_of(place)], place)

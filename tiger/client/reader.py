@@ -11,7 +11,6 @@ from tiger.client.renewal import Renewal
 from tiger.errors import (
     ConflictError,
     CorruptError,
-    InputError,
     NotFoundError,
     TigerError,
     UnavailableError,
@@ -22,6 +21,7 @@ from tiger.wire.codec import with_errors
 from tiger.wire.limits import BATCH_MAX
 from tiger.wire.messages import Located, Part, node_of
 from tiger.wire.reading import MissingError, read_frames
+from tiger.wire.watching import Copies
 
 _STREAMS_MAX = 16
 _PIN_PERIOD_S = 0.5
@@ -42,11 +42,14 @@ class Reader:
     async def locate_many(self, names: list[str]) -> list[Located | TigerError]:
         files, urls = await self._link.call("lookup", names=names)
         self._link.urls |= urls
-        return with_errors(files)
+        found: list[Located | TigerError] = with_errors(files)
+        if self._link.transport.detours:
+            for part in (part for one in found if isinstance(one, Located) for part in one.parts):
+                part.places[:] = self._link.transport.in_read_order(part.places)
+        return found
 
     async def read(self, file: str | Located, offset: int = 0, length: int | None = None) -> bytes:
         """A name reads the newest version; a `Located` reads that version or fails."""
-        _check_range(offset, length)
         patience = Patience(self._link.patience_s)
         while True:
             located = await self.locate(file) if isinstance(file, str) else file
@@ -93,7 +96,6 @@ class Reader:
         self, located: Located, offset: int = 0, length: int | None = None
     ) -> AsyncGenerator[bytes]:
         """Yield checked blocks. When no copy answers, look the file up again: it may have moved."""
-        _check_range(offset, length)
         name, size_bytes = located.entry.name, located.entry.size_bytes
         end = size_bytes if length is None else min(offset + length, size_bytes)
         patience, parts = Patience(self._link.patience_s), located.parts
@@ -152,14 +154,20 @@ class Reader:
 
     async def _read_lane(self, lane: Lane, parts: list[Part]) -> list[bytes | None]:
         """Each part's bytes from its first copy, or None where `stream` must try harder."""
+        transport, url = self._link.transport, lane[0]
         data: list[bytes | None] = []
         for batch in batches(parts, lambda part: part.size_bytes):
             frames = [None] * len(batch)
             with suppress(UnavailableError):
                 wanted = [(part.places[0], part.blob) for part in batch]
-                frames = await self._link.transport.call(lane[0], "read", {"wanted": wanted})
+                wait = transport.wait(url, others=partial(self._others, batch), blobs=len(batch))
+                frames = await transport.call(url, "read", {"wanted": wanted}, wait=wait)
             data += map(_sound_block, batch, frames)
         return data
+
+    def _others(self, parts: list[Part]) -> Copies:
+        pairs = {(part.places[0], other) for part in parts for other in part.places[1:]}
+        return [(place, self._link.source(other)) for place, other in pairs]
 
 
 def _places(parts: list[Part]) -> list[set[int]]:
@@ -172,8 +180,3 @@ def _sound_block(part: Part, frame: object) -> bytes | None:
     block = frame[: -blocks.CHECKSUM_BYTES]
     sound = blocks.checksum(part.blob, 0, block) == frame[part.size_bytes :]
     return block if sound else None
-
-
-def _check_range(offset: int, length: int | None) -> None:
-    if offset < 0 or (length is not None and length < 0):
-        raise InputError("a range cannot have a negative offset or length")

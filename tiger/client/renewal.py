@@ -1,13 +1,29 @@
 """Keeps telling the master which uploads, or which downloads, are still going on."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from itertools import count
+from collections.abc import Sequence
+from contextlib import suppress
 
 from tiger.errors import TigerError
 from tiger.wire.limits import RENEWALS_MAX
 from tiger.wire.masters import Masters
+
+
+class Hold:
+    """Lasts until `release`, which any thread may call, or to the end of a `with` block."""
+
+    def __init__(self, held: set["Hold"], blobs: Sequence[int]) -> None:
+        self._held, self.blobs = held, blobs
+        held.add(self)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def release(self) -> None:
+        self._held.discard(self)
 
 
 class Renewal:
@@ -15,20 +31,15 @@ class Renewal:
 
     def __init__(self, masters: Masters, method: str, period_s: float) -> None:
         self._masters, self._method, self.period_s = masters, method, period_s
-        self._held: dict[int, Sequence[int]] = {}
-        self._keys = count()
+        self._held: set[Hold] = set()
         self._task: asyncio.Task[None] | None = None
 
-    @contextmanager
-    def holding(self, blobs: Sequence[int]) -> Iterator[None]:
+    def holding(self, blobs: Sequence[int]) -> Hold:
         """Each is the first blob of a file."""
-        self._held[key := next(self._keys)] = blobs
+        hold = Hold(self._held, blobs)
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._run())
-        try:
-            yield
-        finally:
-            del self._held[key]
+        return hold
 
     def close(self) -> None:
         if self._task:
@@ -37,7 +48,7 @@ class Renewal:
     async def _run(self) -> None:
         while self._held:
             await asyncio.sleep(self.period_s)
-            blobs = sorted({blob for some in self._held.values() for blob in some})
+            blobs = sorted({blob for hold in self._held.copy() for blob in hold.blobs})
             for start in range(0, len(blobs), RENEWALS_MAX):
                 with suppress(TigerError):
                     await self._masters.call(

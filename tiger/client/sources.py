@@ -8,19 +8,17 @@ from tiger.errors import InputError
 
 CHUNK_BYTES = 2**20
 REWIND_BYTES = 6 * CHUNK_BYTES
-"""More than is drawn from a stream before a datanode that takes none of it is given up on."""
+"""More than is drawn from a stream before a datanode's refusal of it arrives."""
+_GATHER_S = 1.0
 
-Content = bytes | Path | AsyncIterable[bytes]
+Content = bytes | bytearray | memoryview | Path | AsyncIterable[bytes]
 
 
-def content_bytes(content: Content, stated_bytes: int | None) -> int:
-    if stated_bytes is not None:
-        return stated_bytes
-    if isinstance(content, bytes):
-        return len(content)
-    if isinstance(content, Path):
-        return content.stat().st_size
-    raise InputError("put takes bytes, a pathlib.Path, or an async stream with its size_bytes")
+def own_bytes(data: object) -> bytes:
+    """A buffer is copied, so that its next use cannot change the file."""
+    if isinstance(data, bytes | bytearray | memoryview):
+        return bytes(data)
+    raise InputError(f"a file holds bytes, not {type(data).__name__}")
 
 
 class Rewinder:
@@ -41,8 +39,8 @@ class Rewinder:
     async def _draw(self) -> bytes | None:
         self.spent = True  # and stays so if the stream raises
         if (chunk := await anext(self._stream, None)) is not None:
+            self._kept.append(chunk := own_bytes(chunk))
             self._drawn_bytes += len(chunk)
-            self._kept.append(chunk)
         self.spent = self._drawn_bytes > REWIND_BYTES
         if self.spent:
             self._kept.clear()
@@ -50,21 +48,24 @@ class Rewinder:
 
 
 class Feed:
-    """Hands out exactly the stated number of bytes, in pieces of the sizes asked for."""
+    """Hands out exactly the stated number of bytes, in pieces."""
 
     def __init__(self, name: str, content: Content) -> None:
         self._name = name
         self._chunks = _chunks(content)
         self._held = memoryview(b"")
 
-    async def take(self, count_bytes: int) -> bytes | memoryview:
-        pieces = []
-        while count_bytes:
+    async def take(self, most_bytes: int) -> bytes | memoryview:
+        """Fewer when they come slowly, so that datanodes do not take the upload for dead."""
+        now_s = asyncio.get_running_loop().time
+        pieces: list[memoryview] = []
+        until_s = now_s() + _GATHER_S
+        while most_bytes and not (pieces and now_s() > until_s):
             if not self._held and not await self._refill():
                 raise InputError(f"the bytes of {self._name!r} ended before its stated size")
-            pieces.append(self._held[:count_bytes])
-            self._held = self._held[count_bytes:]
-            count_bytes -= len(pieces[-1])
+            pieces.append(self._held[:most_bytes])
+            self._held = self._held[most_bytes:]
+            most_bytes -= len(pieces[-1])
         return pieces[0] if len(pieces) == 1 else b"".join(pieces)
 
     async def finish(self) -> None:
@@ -84,12 +85,12 @@ class Feed:
 
 
 async def _chunks(content: Content) -> AsyncGenerator[bytes]:
-    if isinstance(content, bytes):
-        yield content
+    if isinstance(content, bytes | bytearray | memoryview):
+        yield own_bytes(content)
     elif isinstance(content, Path):
         with content.open("rb") as file:
             while chunk := await asyncio.to_thread(file.read, CHUNK_BYTES):
                 yield chunk
     else:
         async for chunk in content:
-            yield chunk
+            yield own_bytes(chunk)

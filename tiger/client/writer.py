@@ -2,15 +2,16 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterable, Callable, Mapping, Sequence
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, AsyncIterable, Mapping, Sequence
+from contextlib import AsyncExitStack, aclosing, suppress
+from dataclasses import dataclass
 from hashlib import md5
 from typing import NamedTuple
 
-from tiger.client.fanout import Branch
+from tiger.client.fanout import Fanout
 from tiger.client.link import Link, Patience, batches
 from tiger.client.renewal import Renewal
-from tiger.client.sources import CHUNK_BYTES, Content, Feed, Rewinder
+from tiger.client.sources import Content, Feed, Rewinder
 from tiger.errors import DeniedError, FullError, InputError, TigerError, UnavailableError
 from tiger.wire import blocks
 from tiger.wire.batching import Batcher
@@ -29,8 +30,10 @@ from tiger.wire.messages import (
     describe,
     node_of,
 )
+from tiger.wire.reading import read_frames
 
 _SHUN_S = 10.0
+_ABANDON_S = 3.0
 _RENEWALS_A_LEASE = 5
 
 Send = tuple[Copy, bytes, Ticket]
@@ -46,6 +49,29 @@ class Upload(NamedTuple):
     metadata: Mapping[str, str]
     if_version: int | None = None
     expect_md5: str | None = None
+    result: asyncio.Future[Entry] | None = None
+    """Where it shares a batch, what its caller waits for."""
+
+    @property
+    def cancelled(self) -> bool:
+        return self.result is not None and self.result.cancelled()
+
+
+@dataclass
+class _StoredCopies:
+    """A stream's bytes, read back from the datanodes that took them."""
+
+    link: Link
+    parts: list[Part]
+
+    async def __aiter__(self) -> AsyncGenerator[bytes]:
+        for blob, size_bytes, _, places in self.parts:
+            sources = list(map(self.link.source, places))
+            wanted = range(blocks.block_count(size_bytes))
+            reading = read_frames(self.link.transport, sources, blob, size_bytes, wanted, "repair")
+            async with aclosing(reading) as frames:
+                async for frame in frames:
+                    yield frame[: -blocks.CHECKSUM_BYTES]
 
 
 class Writer:
@@ -57,29 +83,20 @@ class Writer:
         """For a place that lately failed a write: until when, and whether its whole node did."""
 
     async def put(self, upload: Upload) -> Entry:
-        if upload.wanted.size_bytes <= blocks.BLOCK_BYTES:
-            return await self._put_small(upload._replace(content=await _whole(upload)))
-        patience = Patience(self._link.patience_s)
-        if isinstance(upload.content, AsyncIterable):
-            upload = upload._replace(content=Rewinder(upload.content))
-        while True:
-            terms, (grant,) = await self._allocate([upload])
-            upload = _stamped(upload, terms.begun)
-            try:
-                if isinstance(grant, TigerError):
-                    raise grant
-                with self.leases.holding([grant.parts[0].blob]):
-                    return await self._put_large(upload, grant, terms)
-            except UnavailableError as error:
-                if isinstance(upload.content, Rewinder) and upload.content.spent:
-                    raise
-                await patience.wait(error)
+        if upload.wanted.size_bytes > blocks.BLOCK_BYTES:
+            return await self._put_large(upload)
+        content, result = await _whole(upload), asyncio.get_running_loop().create_future()
+        return await self._put_small(upload._replace(content=content, result=result), result)
 
     async def put_small(self, uploads: list[Upload]) -> list[Entry | TigerError]:
         """One batch of files that are in memory and no longer than a block."""
         results, begun = await self._try_small(uploads)
         patience = Patience(self._link.patience_s)
-        while again := [at for at, got in enumerate(results) if isinstance(got, UnavailableError)]:
+        while again := [
+            at
+            for at, got in enumerate(results)
+            if isinstance(got, UnavailableError) and not uploads[at].cancelled
+        ]:
             try:
                 await patience.wait(UnavailableError())
             except UnavailableError:
@@ -114,14 +131,13 @@ class Writer:
                 if isinstance(grant, TigerError):
                     raise grant
                 part = grant.parts[0]
-                synced = self._synced(upload, part, faults.get(part.blob, {}), terms)
+                synced = self._synced(upload, part, faults.get(part.blob, {}), terms.min_copies)
                 outcomes.append(_written(upload, part.blob, [synced], etags[part.blob]))
             except TigerError as error:
                 outcomes.append(error)
-        written = [outcome for outcome in outcomes if isinstance(outcome, Written)]
-        await self._abandon(sorted(etags.keys() - {file.blob for file in written}))
-        entries = iter(await self._commit(written))
-        return [next(entries) if isinstance(got, Written) else got for got in outcomes], terms.begun
+        results, settled = await self._commit(uploads, outcomes)
+        await self._abandon(sorted(etags.keys() - settled))
+        return results, terms.begun
 
     async def _send(
         self, url: str, sends: list[Send], faults: dict[int, dict[int, TigerError]]
@@ -130,79 +146,80 @@ class Writer:
             copies, frames, tickets = zip(*batch, strict=True)
             try:
                 message = {"copies": copies, "frames": frames, "tickets": tickets}
-                replies = await self._link.transport.call(url, "write", message)
+                wait = self._link.transport.wait(url, self._link.knows_several_servers)
+                replies = await self._link.transport.call(url, "write", message, wait=wait)
             except UnavailableError as error:
                 replies = [error] * len(batch)
             for copy, fault in zip(copies, replies, strict=True):
                 if fault:
                     faults[copy.blob][copy.place] = fault
 
-    async def _put_large(self, upload: Upload, grant: Grant, terms: Grants) -> Entry:
-        blob, ticket, digest = grant.parts[0].blob, grant.ticket, md5(usedforsecurity=False)
-        try:
-            synced, offset_bytes = [], 0
-            async with aclosing(Feed(upload.wanted.name, upload.content)) as feed:
-                for number, part in enumerate(grant.parts):
-                    if number:
-                        ticket = await self._link.call("ticket", blob=blob, part=number)
-                    label = _label(upload, terms.begun, offset_bytes, "", terms.now_s)
-                    faults = await self._stream(
-                        part, label, ticket, feed, digest.update, terms.min_copies
-                    )
-                    synced.append(self._synced(upload, part, faults, terms))
-                    offset_bytes += part.size_bytes
-                await feed.finish()
-            written = _written(upload, blob, synced, digest.hexdigest())
-        except BaseException:
-            await self._abandon([blob])
-            raise
-        (entry,) = await self._commit([written])
-        if isinstance(entry, TigerError):
-            raise entry
-        return entry
+    async def _put_large(self, upload: Upload) -> Entry:
+        """A stream that loses a copy goes on to the rest, and is then stored again from them."""
+        patience = Patience(self._link.patience_s)
+        if isinstance(upload.content, AsyncIterable):
+            upload = upload._replace(content=Rewinder(upload.content))
+        async with AsyncExitStack() as kept:
+            while True:
+                terms, (grant,) = await self._allocate([upload])
+                upload = _stamped(upload, terms.begun)
+                try:
+                    if isinstance(grant, FullError) and isinstance(upload.content, _StoredCopies):
+                        break
+                    if isinstance(grant, TigerError):
+                        raise grant
+                    async with AsyncExitStack() as lease:
+                        blob = grant.parts[0].blob
+                        lease.push_async_callback(self._abandon, [blob])
+                        hold = self.leases.holding([blob])
+                        lease.enter_context(hold)
+                        parts, written = await self._send_parts(upload, grant, terms)
+                        if min(map(len, written.synced)) < terms.min_copies:
+                            upload = upload._replace(content=_StoredCopies(self._link, parts))
+                            kept.push_async_exit(lease.pop_all())
+                            continue
+                        (entry,), _ = await self._commit([upload], [written])
+                        lease.pop_all()
+                        hold.release()
+                    if isinstance(entry, TigerError):
+                        raise entry
+                    return entry
+                except UnavailableError as error:
+                    if _is_spent(upload):
+                        raise
+                    await patience.wait(error)
+        raise UnavailableError(f"{upload.wanted.name!r} lost a copy, with no room to replace it")
 
-    async def _stream(
-        self,
-        part: Part,
-        label: Label,
-        ticket: Ticket,
-        feed: Feed,
-        digest: Callable[[bytes | memoryview], None],
-        min_copies: int,
-    ) -> dict[int, TigerError]:
-        blob, size_bytes, model_bytes, places = part
-        branches = [
-            Branch(
-                self._link.transport,
-                url,
-                Copy(place, blob, blob, size_bytes, model_bytes, label),
-                ticket,
-            )
-            for url, place in map(self._link.source, places)
-        ]
-        loop, hashing = asyncio.get_running_loop(), None
-        try:
-            for start in range(0, size_bytes, CHUNK_BYTES):
-                if sum(not branch.failed for branch in branches) < min_copies:
-                    break
-                chunk = await feed.take(min(CHUNK_BYTES, size_bytes - start))
-                if hashing:
-                    await hashing
-                hashing = loop.run_in_executor(None, digest, chunk)  # the slowest step by far
-                frames = blocks.seal(blob, chunk, start // blocks.BLOCK_BYTES)
-                for branch in branches:
-                    await branch.send(frames)
-            if hashing:
-                await hashing
-            for branch in branches:
-                await branch.send(b"")
-            return {b.place: fault for b in branches if (fault := await b.result())}
-        finally:
-            for branch in branches:
-                branch.cancel()
+    async def _send_parts(
+        self, upload: Upload, grant: Grant, terms: Grants
+    ) -> tuple[list[Part], Written]:
+        """Gives the parts with the places that synced them."""
+
+        def copies_needed() -> int:
+            return 1 if _is_spent(upload) else terms.min_copies
+
+        first, ticket, digest = grant.parts[0].blob, grant.ticket, md5(usedforsecurity=False)
+        parts, offset_bytes = [], 0
+        async with aclosing(Feed(upload.wanted.name, upload.content)) as feed:
+            for number, part in enumerate(grant.parts):
+                if number:
+                    ticket = await self._link.call("ticket", blob=first, part=number)
+                blob, size_bytes, model_bytes, places = part
+                label = _label(upload, terms.begun, offset_bytes, "", terms.now_s)
+                copies = {
+                    target: Copy(target.place, blob, blob, size_bytes, model_bytes, label)
+                    for target in map(self._link.source, places)
+                }
+                fanout = Fanout(self._link.transport, copies, ticket)
+                faults = await fanout.send(feed, digest.update, copies_needed)
+                synced = self._synced(upload, part, faults, copies_needed())
+                parts.append(part._replace(places=synced))
+                offset_bytes += size_bytes
+            await feed.finish()
+        return parts, _written(upload, first, [part.places for part in parts], digest.hexdigest())
 
     def _synced(
-        self, upload: Upload, part: Part, faults: Mapping[int, TigerError], terms: Grants
+        self, upload: Upload, part: Part, faults: Mapping[int, TigerError], needed: int
     ) -> list[int]:
         """The places that hold the part, if they are enough."""
         if not faults:
@@ -212,7 +229,7 @@ class Writer:
             if isinstance(fault, DeniedError | InputError):
                 raise fault
             self._shunned[place] = until_s, not isinstance(fault, FullError)
-        if len(part.places) - len(faults) < terms.min_copies:
+        if len(part.places) - len(faults) < needed:
             causes = "; ".join(f"{describe(place)}: {fault}" for place, fault in faults.items())
             raise UnavailableError(f"{upload.wanted.name!r} was not stored: {causes}")
         return [place for place in part.places if place not in faults]
@@ -230,21 +247,45 @@ class Writer:
         self.leases.period_s = terms.lease_s / _RENEWALS_A_LEASE
         return terms, with_errors(terms.files)
 
-    async def _commit(self, files: list[Written]) -> list[Entry | TigerError]:
-        return with_errors(await self._link.call("commit", files=files)) if files else []
+    async def _commit(
+        self, uploads: list[Upload], outcomes: list[Written | TigerError]
+    ) -> tuple[list[Entry | TigerError], set[int]]:
+        """Also gives the blobs that the master ruled on. Each try leaves out cancelled uploads."""
+
+        async def attempt() -> dict[int, Entry | TigerError]:
+            files = [
+                outcome
+                for upload, outcome in zip(uploads, outcomes, strict=True)
+                if isinstance(outcome, Written) and not upload.cancelled
+            ]
+            replies = await self._link.masters.call("commit", files=files) if files else []
+            return dict(zip([file.blob for file in files], with_errors(replies), strict=True))
+
+        found, gone = await self._link.retry(attempt), UnavailableError("the write was cancelled")
+        results = [
+            found.get(one.blob, gone) if isinstance(one, Written) else one for one in outcomes
+        ]
+        return results, set(found)
 
     async def _abandon(self, blobs: list[int]) -> None:
         """Give space back now. If the master does not hear, the leases run out by themselves."""
         if blobs:
-            with suppress(TigerError):
-                await self._link.masters.call("abandon", blobs=blobs)
+            with suppress(TigerError, TimeoutError):
+                async with asyncio.timeout(_ABANDON_S):
+                    await self._link.masters.call("abandon", blobs=blobs)
+
+
+def _is_spent(upload: Upload) -> bool:
+    return isinstance(upload.content, Rewinder) and upload.content.spent
 
 
 async def _whole(upload: Upload) -> bytes:
     if isinstance(upload.content, bytes) and len(upload.content) == upload.wanted.size_bytes:
         return upload.content
     async with aclosing(Feed(upload.wanted.name, upload.content)) as feed:
-        data = bytes(await feed.take(upload.wanted.size_bytes))
+        data = b""
+        while left_bytes := upload.wanted.size_bytes - len(data):
+            data += await feed.take(left_bytes)
         await feed.finish()
     return data
 

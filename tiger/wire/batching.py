@@ -31,8 +31,11 @@ class Batcher(Generic[Item, Result]):
         self._slow: set[object] = set()
         self._slow_lanes, self._starting = slow_lanes, False
 
-    def __call__(self, item: Item) -> asyncio.Future[Result]:
-        result: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+    def __call__(
+        self, item: Item, result: asyncio.Future[Result] | None = None
+    ) -> asyncio.Future[Result]:
+        """An item that must know whether its caller has gone brings its own `result`."""
+        result = result or asyncio.get_running_loop().create_future()
         self._waiting.append((item, result))
         self._start()
         return result

@@ -4,7 +4,7 @@ The checksum is tied to the blob and the position, so a misplaced block fails li
 The writer makes it and the reader checks it; nothing between them can change the bytes unseen.
 """
 
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64, xxh3_64_intdigest
 
 from tiger.errors import CorruptError
 
@@ -29,18 +29,41 @@ def frame_bytes(size_bytes: int, index: int) -> int:
 
 
 def checksum(blob: int, index: int, block: bytes | memoryview) -> bytes:
+    return _salted(blob, index, xxh3_64_intdigest(block))
+
+
+def _salted(blob: int, index: int, digest: int) -> bytes:
     salt = (blob * _GOLDEN_RATIO + index) % 2**64
-    return (xxh3_64_intdigest(block) ^ salt).to_bytes(CHECKSUM_BYTES, "little")
+    return (digest ^ salt).to_bytes(CHECKSUM_BYTES, "little")
+
+
+class Sealer:
+    """Frames a blob's bytes as they come, wherever they are cut."""
+
+    def __init__(self, blob: int, size_bytes: int) -> None:
+        self._blob, self._size_bytes, self.left_bytes = blob, size_bytes, size_bytes
+        self._hash = xxh3_64()
+
+    def seal(self, data: bytes | memoryview) -> bytes:
+        view = memoryview(data)
+        pieces: list[bytes | memoryview] = []
+        while view:
+            index, within_bytes = divmod(self._size_bytes - self.left_bytes, BLOCK_BYTES)
+            piece, view = view[: BLOCK_BYTES - within_bytes], view[BLOCK_BYTES - within_bytes :]
+            self._hash.update(piece)
+            self.left_bytes -= len(piece)
+            pieces.append(piece)
+            if within_bytes + len(piece) == BLOCK_BYTES or not self.left_bytes:
+                pieces.append(_salted(self._blob, index, self._hash.intdigest()))
+                self._hash.reset()
+        return b"".join(pieces)
 
 
 def seal(blob: int, data: bytes | memoryview, first_index: int = 0) -> bytes:
     """Frame whole blocks, or the blocks that end a blob."""
-    view = memoryview(data)
-    pieces: list[bytes | memoryview] = []
-    for index, start in enumerate(range(0, len(view), BLOCK_BYTES), first_index):
-        block = view[start : start + BLOCK_BYTES]
-        pieces += block, checksum(blob, index, block)
-    return b"".join(pieces)
+    sealer = Sealer(blob, first_index * BLOCK_BYTES + len(data))
+    sealer.left_bytes = len(data)
+    return sealer.seal(data)
 
 
 def unseal(blob: int, index: int, frame: bytes | memoryview) -> memoryview:

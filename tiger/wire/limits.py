@@ -11,6 +11,7 @@ MESSAGE_BYTES_MAX = 32 * 2**20
 PARTS_MAX = 10_000
 RENEWALS_MAX = 100_000
 FILE_BYTES_MAX = 2**50
+RATE_MAX_PER_S = 1e9
 REQUESTS_ACTIVE_MAX = 512
 REQUESTS_WAITING_MAX = 4096
 
@@ -24,6 +25,8 @@ def check_name(name: str) -> bytes:
         encoded = name.encode()
     except UnicodeEncodeError:
         raise InputError(f"the name {name!r} is not valid Unicode") from None
+    except AttributeError:
+        raise InputError(f"a name is text, not {type(name).__name__}") from None
     if not 0 < len(encoded) <= NAME_BYTES_MAX:
         raise InputError(
             f"a name has 1 to {NAME_BYTES_MAX} bytes; {name[:40]!r} has {len(encoded)}"
@@ -36,7 +39,7 @@ def check_name(name: str) -> bytes:
 def check_metadata(metadata: Mapping[str, str]) -> None:
     try:
         encoded = "".join([*metadata, *metadata.values()]).encode()
-    except (TypeError, UnicodeEncodeError):
+    except (AttributeError, TypeError, UnicodeEncodeError):
         raise InputError("the keys and values of a file's metadata are text") from None
     if len(encoded) > METADATA_BYTES_MAX:
         raise InputError(f"a file's metadata has at most {METADATA_BYTES_MAX} bytes")

@@ -9,8 +9,8 @@ import signal
 import socket
 import ssl
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,17 +20,17 @@ from aiohttp.http import HttpProcessingError
 
 from tiger.errors import InputError, TigerError
 from tiger.wire.blocks import FRAME_BYTES
+from tiger.wire.connections import STALL_S, Acceptor, Handler, listen
 from tiger.wire.memory import settle_server
 
 SUPERVISED = "TIGER_SUPERVISED"
 """Set for a server that must stop when its standard input closes, so that it leaves no orphan."""
 
-Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
-
 _HTTP: dict[str, Any] = {
     "access_log": None,
     "read_bufsize": 4 * FRAME_BYTES,
     "auto_decompress": False,
+    "keepalive_timeout": STALL_S,
 }
 
 
@@ -79,25 +79,42 @@ def is_loopback(host: str) -> bool:
 
 @asynccontextmanager
 async def listening(app: web.Application | Handler, listener: Listener) -> AsyncIterator[str]:
-    """Serve an application, or one handler of every request, and give its URL."""
+    """Serve an application, or one handler of every request, and give its URL.
+
+    The handler is cancelled when its client goes, so that nothing is then committed in its name.
+    """
+    tls = listener.tls()
     runner: web.AppRunner | web.ServerRunner
     if isinstance(app, web.Application):
         runner = web.AppRunner(app, shutdown_timeout=1, **_HTTP)
     else:
-        runner = web.ServerRunner(web.Server(app, **_HTTP), shutdown_timeout=1)
+        server = web.Server(app, handler_cancellation=True, **_HTTP)
+        runner = web.ServerRunner(server, shutdown_timeout=1)
     await runner.setup()
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(runner.cleanup)
+        assert runner.server
+        acceptor, sockets = Acceptor(runner.server, tls), await _bind(listener, stack)
+        for bound in sockets:
+            accepting = asyncio.create_task(acceptor.run(bound))
+            stack.push_async_callback(asyncio.wait, [accepting])
+            stack.callback(accepting.cancel)
+        yield listener.url(sockets[0].getsockname()[1])
+
+
+async def _bind(listener: Listener, stack: AsyncExitStack) -> list[socket.socket]:
+    """A listening socket for each of the host's addresses."""
     try:
-        site = web.TCPSite(
-            runner, listener.host, listener.port, ssl_context=listener.tls(), backlog=1024
-        )
-        try:
-            await site.start()
-        except OSError as error:
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-            raise TigerError(f"cannot listen on {listener.host}:{listener.port}: {cause}") from None
-        yield listener.url(runner.addresses[0][1])
-    finally:
-        await runner.cleanup()
+        async with await asyncio.get_running_loop().create_server(
+            asyncio.Protocol, listener.host, listener.port, start_serving=False
+        ) as server:
+            sockets = [stack.enter_context(bound.dup()) for bound in server.sockets]
+        for bound in sockets:
+            listen(bound)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise TigerError(f"cannot listen on {listener.host}:{listener.port}: {cause}") from None
+    return sockets
 
 
 def announce(url: str) -> None:

@@ -37,6 +37,8 @@ class Method(NamedTuple):
     reply: Any = Any
     takes_body: bool = False
     """Whether bytes follow the message, which the handler then gets last."""
+    queued: bool = True
+    """Whether it waits its turn among clients' requests. Those of servers never do."""
 
 
 def _batch(item: Any, most: int = BATCH_MAX) -> Any:
@@ -121,6 +123,7 @@ _DATANODE = {
     "download": Method(
         _READ, {"place": Id, "blob": Id, "first_block": int, "block_count": int, "cause": _CAUSE}
     ),
+    "awake": Method(_READ, reply=list[int], queued=False),
     "suspect": Method(_READ, {"place": Id, "blob": Id}),
     "prefetch": Method(_READ, {"places": _batch(Id)}),
     "write": Method(
@@ -149,7 +152,7 @@ _DATANODE = {
     "load_snapshot": Method(_SERVER),
 }
 
-METHODS = _FILES | _OPERATING | _DATANODE
+METHODS = {"ping": Method(_READ, queued=False)} | _FILES | _OPERATING | _DATANODE
 
 
 def message_decoder(method: Method) -> Decoder[Any]:

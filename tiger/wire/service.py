@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from typing import Any, BinaryIO, NamedTuple
 
 from msgspec.msgpack import Decoder
@@ -31,12 +31,22 @@ class Download(NamedTuple):
     pieces: AsyncGenerator[bytes | FileRange]
 
 
+async def _ping() -> None:
+    pass
+
+
+def _is_queued(method: Method) -> bool:
+    """Heartbeats, repair and pings must not wait behind clients."""
+    return method.queued and method.role != Role.SERVER
+
+
 class Service:
     def __init__(self, gate: Gate, refusal: str = "") -> None:
         self.gate, self.refusal = gate, refusal
         self._methods: dict[str, tuple[Method, Decoder[Any], Handler]] = {}
         self._slots = asyncio.Semaphore(REQUESTS_ACTIVE_MAX)
         self._admitted = 0
+        self.bind({"ping": _ping})
 
     @property
     def methods(self) -> list[str]:
@@ -48,29 +58,32 @@ class Service:
 
     @asynccontextmanager
     async def admit(self, credential: Credential, method: str) -> AsyncIterator[None]:
-        """Enter this before reading the message, so that strangers and queues cost no memory."""
+        """Enter this before reading the message, so that strangers cost no memory."""
         needed = self._methods[method][0].role if method in self._methods else Role.READ
         self.gate.check(credential, needed)
         if self.refusal:
             raise UnavailableError(self.refusal)
         if method not in self._methods:
             raise InputError(unknown("method", method, self._methods))
-        if needed == Role.SERVER:  # heartbeats and repair must not queue behind clients
+        if not _is_queued(self._methods[method][0]):
             yield
             return
         if self._admitted >= REQUESTS_ACTIVE_MAX + REQUESTS_WAITING_MAX:
             raise UnavailableError(f"the server already has {self._admitted} requests")
         self._admitted += 1
         try:
-            async with self._slots:
-                yield
+            yield
         finally:
             self._admitted -= 1
 
     async def handle(self, name: str, packed: bytes, body: Stream) -> Any:
+        """No slot is held while a client sends or receives, so a slow one holds up no other."""
         method, decoder, handler = self._methods[name]
         try:
             values = astuple(unpack(packed, decoder))
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
-        return await (handler(*values, body) if method.takes_body else handler(*values))
+        if method.takes_body:
+            return await handler(*values, body)
+        async with self._slots if _is_queued(method) else nullcontext():
+            return await handler(*values)

@@ -13,12 +13,13 @@ from tiger.wire.auth import Credential
 from tiger.wire.blocks import FRAME_BYTES
 from tiger.wire.codec import pack, unpack
 from tiger.wire.limits import REQUESTS_ACTIVE_MAX
-from tiger.wire.methods import unpack_reply
+from tiger.wire.methods import METHODS, unpack_reply
 
 CONTENT_TYPE = "application/msgpack"
 MESSAGE_LENGTH = "Tiger-Message-Length"
 """The header that says where the message ends, when bytes follow it."""
 TIMEOUT_S = 60.0
+_UNQUEUED = {name for name, method in METHODS.items() if not method.queued}
 
 Message = Mapping[str, Any]
 
@@ -55,14 +56,22 @@ class Transport(Protocol):
 class HttpTransport:
     """Each call is `POST /v1/METHOD`."""
 
-    def __init__(self, credential: Credential, ca_file: str | None = None) -> None:
+    def __init__(
+        self,
+        credential: Credential,
+        ca_file: str | None = None,
+        connections_per_server: int = REQUESTS_ACTIVE_MAX,
+    ) -> None:
         trust = ssl.create_default_context(cafile=ca_file) if ca_file else True
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, limit_per_host=REQUESTS_ACTIVE_MAX, ssl=trust),
-            headers={"Authorization": "Bearer " + quote(":".join(credential), safe=":")},
-            skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent"),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            read_bufsize=4 * FRAME_BYTES,
+        self._session, self._unqueued_session = (
+            aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0, limit_per_host=most, ssl=trust),
+                headers={"Authorization": "Bearer " + quote(":".join(credential), safe=":")},
+                skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent"),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                read_bufsize=FRAME_BYTES,
+            )
+            for most in (connections_per_server, 0)
         )
 
     async def call(
@@ -86,6 +95,7 @@ class HttpTransport:
 
     async def close(self) -> None:
         await self._session.close()
+        await self._unqueued_session.close()
 
     @asynccontextmanager
     async def _post(
@@ -97,8 +107,9 @@ class HttpTransport:
         timeout_s: float,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         packed = pack(message)
+        session = self._unqueued_session if method in _UNQUEUED else self._session
         try:
-            async with self._session.post(
+            async with session.post(
                 f"{url}/v1/{method}",
                 data=packed if body is None else _then(packed, body),
                 headers={MESSAGE_LENGTH: str(len(packed))},

@@ -1,7 +1,7 @@
 """Tells a frozen server from one that is only slow, as when its disk wakes: it answers no ping."""
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from math import inf
 from typing import Any
@@ -17,6 +17,11 @@ DISK_SILENCE_S = 4.0
 """A read that has waited this long gives way to a copy that is awake."""
 
 _PING_STEPS = 6
+_SEEK_S = 0.02
+_AVOID_S = 30.0
+
+Copies = Iterable[tuple[int, Source]]
+"""Pairs of a place that is being read, and another copy of the same blob."""
 
 
 class FrozenError(UnavailableError):
@@ -34,13 +39,18 @@ def always() -> bool:
 class Wait:
     """Entered around each wait for a server, which it ends with an error if that is frozen.
 
-    `may_give_up` is asked first. `others` are copies that could serve the same read.
+    `may_give_up` is asked first. A read gives `others`, and how many blobs it asks for.
     """
 
     def __init__(
-        self, watcher: "_Watcher", may_give_up: Callable[[], bool], others: Sequence[Source]
+        self,
+        watcher: "_Watcher",
+        may_give_up: Callable[[], bool],
+        others: Callable[[], Copies],
+        blobs: int,
     ) -> None:
         self._watcher, self.may_give_up, self.others = watcher, may_give_up, others
+        self.stalled_after_s = DISK_SILENCE_S + (blobs - 1) * _SEEK_S
         self._fault: TigerError | None = None
 
     def __enter__(self) -> None:
@@ -65,8 +75,8 @@ class Wait:
 class _Watcher:
     """Of one server. Its task runs only while someone waits, or has lately been turned away."""
 
-    def __init__(self, transport: Transport, url: str) -> None:
-        self._transport, self._url = transport, url
+    def __init__(self, transport: Transport, url: str, detours: dict[int, set[int]]) -> None:
+        self._transport, self._url, self._detours = transport, url, detours
         self._now_s = asyncio.get_running_loop().time
         self.began_s: dict[Wait, float] = {}
         self.task: asyncio.Task[None] | None = None
@@ -85,7 +95,7 @@ class _Watcher:
         while self.began_s or (self._frozen and self._now_s() < self._wanted_s + TIMEOUT_S):
             if not self._frozen:
                 await asyncio.sleep(SILENCE_S)
-                if not self._older_than(SILENCE_S):
+                if min(self.began_s.values(), default=inf) > self._now_s() - SILENCE_S:
                     continue
             self._frozen = not await self._answers()
             if self._frozen:
@@ -106,13 +116,24 @@ class _Watcher:
             ping.cancel()
 
     async def _end_stalled_reads(self) -> None:
-        stalled = self._older_than(DISK_SILENCE_S)
-        urls = sorted({other.url for wait in stalled for other in wait.others})
+        urls = sorted({other.url for wait in self._stalled() for _, other in wait.others()})
         replies = await asyncio.gather(*(self._ask(url, "awake", SILENCE_S) for url in urls))
         awake = {place for places in replies for place in places or ()}
-        for wait in self._older_than(DISK_SILENCE_S):
-            if any(other.place in awake for other in wait.others):
-                wait.give_up(StalledError(f"its disk gave nothing for {DISK_SILENCE_S:g} s"))
+        for wait in self._stalled():
+            for place, other in wait.others():
+                if other.place in awake:
+                    self._add_detour(place, other.place)
+                    wait.give_up(StalledError(f"its disk gave nothing for {DISK_SILENCE_S:g} s"))
+
+    def _stalled(self) -> list[Wait]:
+        now_s = self._now_s()
+        return [wait for wait, at_s in self.began_s.items() if now_s >= at_s + wait.stalled_after_s]
+
+    def _add_detour(self, place: int, awake_place: int) -> None:
+        if place not in self._detours:
+            self._detours[place] = set()
+            asyncio.get_running_loop().call_later(_AVOID_S, self._detours.pop, place)
+        self._detours[place].add(awake_place)
 
     async def _ask(self, url: str, method: str, most_s: float = TIMEOUT_S) -> Any:
         try:
@@ -120,10 +141,6 @@ class _Watcher:
                 return await self._transport.call(url, method, {})
         except (TigerError, TimeoutError):
             return None
-
-    def _older_than(self, age_s: float) -> list[Wait]:
-        latest_s = self._now_s() - age_s
-        return [wait for wait, began_s in self.began_s.items() if began_s <= latest_s]
 
     def _frozen_error(self) -> FrozenError:
         return FrozenError(f"{self._url} did not answer a ping in {PING_S:g} s")
@@ -147,13 +164,24 @@ class WatchedTransport:
     def __init__(self, inner: Transport) -> None:
         self.inner = inner
         self._watchers: dict[str, _Watcher] = {}
+        self.detours: dict[int, set[int]] = {}
+        """For each place whose disk lately stalled a read, the places that were awake instead."""
 
     def wait(
-        self, url: str, may_give_up: Callable[[], bool] = always, others: Sequence[Source] = ()
+        self,
+        url: str,
+        may_give_up: Callable[[], bool] = always,
+        others: Callable[[], Copies] = tuple,
+        blobs: int = 1,
     ) -> Wait:
         if url not in self._watchers:
-            self._watchers[url] = _Watcher(self.inner, url)
-        return Wait(self._watchers[url], may_give_up, others)
+            self._watchers[url] = _Watcher(self.inner, url, self.detours)
+        return Wait(self._watchers[url], may_give_up, others, blobs)
+
+    def in_read_order(self, places: list[int]) -> list[int]:
+        """As given, unless the first has lately stalled."""
+        awake = self.detours.get(places[0], ()) if places else ()
+        return sorted(places, key=lambda place: place not in awake)
 
     async def call(
         self,
@@ -192,3 +220,7 @@ class WatchedTransport:
             if watcher.task:
                 watcher.task.cancel()
         await self.inner.close()
+
+
+def watched(transport: Transport) -> WatchedTransport:
+    return transport if isinstance(transport, WatchedTransport) else WatchedTransport(transport)

@@ -62,7 +62,9 @@ def application(service: Service, registry: CollectorRegistry) -> web.Applicatio
         try:
             async with service.admit(_credential(request), method):
                 try:
-                    reply = await service.handle(method, await _message(request), request.content)
+                    message = await _message(request)
+                    _require_connected(request)
+                    reply = await service.handle(method, message, request.content)
                     if isinstance(reply, Download):
                         return await _send(request, reply)
                     return _reply(reply, 200)
@@ -97,6 +99,13 @@ async def _message(request: web.Request) -> bytes:
         return await request.content.readexactly(int(length))
 
 
+def _require_connected(request: web.Request) -> asyncio.Transport:
+    """A request may have waited in the socket, as behind a freeze, until its caller had gone."""
+    if request.transport is None or request.transport.is_closing():
+        raise ConnectionResetError
+    return request.transport
+
+
 def _reply(message: Any, status: int) -> web.Response:
     return web.Response(body=pack(message), status=status, content_type=CONTENT_TYPE)
 
@@ -121,9 +130,8 @@ async def _send_piece(
 ) -> None:
     if not isinstance(piece, FileRange):
         await response.write(piece)
-    elif request.transport is None or request.transport.is_closing():
-        raise ConnectionResetError
     elif piece.size_bytes:
-        sent_bytes = await asyncio.get_running_loop().sendfile(request.transport, *piece)
+        sent_bytes = await asyncio.get_running_loop().sendfile(_require_connected(request), *piece)
+        request.writer.output_size += sent_bytes
         if sent_bytes < piece.size_bytes:
             raise EOFError

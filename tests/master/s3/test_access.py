@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from master.s3.body import _Cursor, _unframed
 from master.s3.errors import S3Error
-from master.s3.signature import Seal
+from master.s3.signer import Signer
 from tests.cluster import eventually
 from tests.master.s3.rig import MIB, Signed, keys, read, refused, s3_client, send
 from tiger.wire.auth import Role
@@ -100,7 +100,7 @@ async def decoded(body, piece_bytes):
         for start in range(0, len(body), piece_bytes):
             yield body[start : start + piece_bytes]
 
-    seal, claims = Seal("", Role.WRITE, UNSIGNED_TRAILER), {"crc32": ""}
+    seal, claims = Signer("", Role.WRITE, UNSIGNED_TRAILER), {"crc32": ""}
     return b"".join([piece async for piece in _unframed(_Cursor(pieces()), seal, claims)]), claims
 
 
