@@ -11,6 +11,7 @@ from tiger.site.description import describe
 from tiger.site.parts import Enclosures, Nodes, Volumes, nodes_of, storage_of
 from tiger.site.spec import SiteSpec
 from tiger.topology.model import Topology
+from tiger.topology.places import place_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,10 +58,17 @@ class Site:
 
     @cached_property
     def failure_domain(self) -> Ints:
-        """For each volume, what no two copies may share: its rack, its node or itself."""
+        """For each volume, what no two copies may share: its rack, its node or its disk."""
         node, level = self.volumes.node, self.topology.domain_level
         if level == "volume":
-            return np.arange(len(node))
+            topology = self.topology
+            domains = {
+                place_of(owner.id, volume.index): topology.domain(owner, volume)
+                for owner in topology.live_nodes
+                for volume in owner.live_volumes
+            }
+            in_order = [domains[place] for place in self.volumes.place.tolist()]
+            return np.unique(np.array(in_order, np.int64), return_inverse=True)[1]
         return node if level == "node" else self.nodes.rack[node]
 
     @cached_property

@@ -1,7 +1,7 @@
 """What an operator does to a topology. Each gives the next epoch, or an error with the cause."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import count
 from math import isfinite
@@ -49,7 +49,7 @@ def add_node(
     slot = free_slot(topology) if slot is None else slot
     _check_host(topology, host)
     _check_slot(topology, slot)
-    fresh = tuple(replace(volume, state="active") for volume in volumes)
+    fresh = tuple(replace(volume, state="active", same_disk_as=None) for volume in volumes)
     return within_limits(
         topology.with_nodes([TopologyNode(node_id, host, slot, like.chassis, fresh)])
     )
@@ -89,6 +89,14 @@ def replace_volume(
     if hardware and hardware != volume.hardware:
         volume = replace(volume, hardware=hardware, set_by_command=True)
     return topology.with_nodes([owner.with_volumes([volume])])
+
+
+def share_disks(topology: Topology, node: int | str, groups: Iterable[Sequence[int]]) -> Topology:
+    """Each group lists the indexes of volumes on one physical disk. The rest have their own."""
+    owner = _live(topology, node)
+    first = {owner.volume(index).index: min(group) for group in groups for index in group}
+    volumes = [replace(volume, same_disk_as=first.get(volume.index)) for volume in owner.volumes]
+    return topology.with_nodes([owner.with_volumes(volumes)])
 
 
 def set_state(

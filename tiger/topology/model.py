@@ -25,6 +25,12 @@ class TopologyVolume:
     state: VolumeState = "active"
     set_by_command: bool = False
     """Whether a command gave the hardware, which the site file then leaves alone."""
+    same_disk_as: int | None = None
+    """The lowest index of the node's volumes that share its physical disk, if any do."""
+
+    @property
+    def disk_number(self) -> int:
+        return self.index if self.same_disk_as is None else self.same_disk_as
 
     @property
     def retired(self) -> bool:
@@ -109,10 +115,16 @@ class Topology:
         """Of the volumes in any of these states."""
         return [place_of(n.id, v.index) for n in self.nodes for v in n.volumes if v.state in states]
 
+    @cached_property
+    def on_one_disk(self) -> bool:
+        disks = {(n.id, v.disk_number) for n in self.live_nodes for v in n.live_volumes}
+        return len(disks) == 1
+
     def domain(self, node: TopologyNode, volume: TopologyVolume) -> int:
         """A number that volumes share if they may fail as one."""
         if self.domain_level == "volume":
-            return place_of(node.id, volume.index)
+            # On a single disk, copies in separate folders still guard against losing a folder.
+            return place_of(node.id, volume.index if self.on_one_disk else volume.disk_number)
         return node.id if self.domain_level == "node" else node.slot // self.nodes_per_rack
 
     def domains(self, *states: VolumeState) -> set[int]:

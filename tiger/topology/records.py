@@ -29,6 +29,7 @@ def node_record(node: TopologyNode) -> dict[str, Any]:
                 "enclosure": volume.enclosure,
                 "state": volume.state,
                 "set_by_command": volume.set_by_command,
+                "same_disk_as": volume.same_disk_as,
                 "layout": volume.hardware.layout,
                 "disks_per_volume": volume.hardware.members,
                 "disk": volume.hardware.disk.model_dump(),
@@ -82,6 +83,7 @@ def _volume(record: Mapping[str, Any]) -> TopologyVolume:
         _hardware(tuple(record["disk"].items()), layout, int(record["disks_per_volume"])),
         _one_of(VolumeState, record["state"]),
         bool(record["set_by_command"]),
+        None if record["same_disk_as"] is None else int(record["same_disk_as"]),
     )
 
 

@@ -103,7 +103,9 @@ def test_the_keys_of_a_record_are_a_stored_format():
     record = node_record(SMALL.node(1))
     volume = record["volumes"][0]
     assert " ".join(record) == "id host slot retired held_until_s chassis volumes"
-    assert " ".join(volume) == "index enclosure state set_by_command layout disks_per_volume disk"
+    assert " ".join(volume) == (
+        "index enclosure state set_by_command same_disk_as layout disks_per_volume disk"
+    )
     assert (record["chassis"]["base_w"], volume["disk"]["capacity_bytes"]) == (70, 2 * 10**9)
 
 
@@ -113,3 +115,16 @@ def test_the_keys_of_a_record_are_a_stored_format():
 def test_a_damaged_record_is_an_input_error(damage):
     with pytest.raises(InputError, match="the record of a node"):
         node_from_record(node_record(SMALL.node(1)) | damage)
+
+
+def test_volumes_on_one_disk_are_one_domain_unless_there_is_no_other():
+    one_node = preset("small", nodes__0__count=1)
+
+    def domains(*groups):
+        topology = changes.share_disks(one_node.topology, 0, groups)
+        assert topology_from_record(topology_record(topology)) == topology
+        return one_node.with_topology(topology).failure_domain.tolist(), topology.on_one_disk
+
+    assert domains() == ([0, 1, 2, 3], False)
+    assert domains([1, 3]) == ([0, 1, 2, 1], False)
+    assert domains([0, 1, 2, 3]) == ([0, 1, 2, 3], True)
