@@ -4,8 +4,10 @@ import hmac
 import http.client
 import re
 from base64 import b64encode
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import replace
 from hashlib import sha256
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 from zlib import crc32
 
@@ -17,13 +19,35 @@ from botocore.config import Config
 from botocore.credentials import Credentials
 from botocore.exceptions import ClientError
 
+from master.s3.gateway import Gateway
 from tests.cluster import quick_cluster
+from tests.tiger.client.meddling import Meddler
+from tiger import AsyncClient
+from tiger.wire.auth import Gate
+from tiger.wire.identity import Identity
+from tiger.wire.listener import Listener, listening
+from tiger.wire.transport import HttpTransport
 
 MIB = 2**20
 
 
 def gateway_cluster(folder, *args, **options):
     return quick_cluster(folder, *args, roles=("master", "datanode", "gateway"), **options)
+
+
+@asynccontextmanager
+async def gateway_here(cluster, transport=None):
+    """A gateway in this process, whose limits can be patched. Gives what `Signed` needs."""
+    identity = Identity.load(cluster.folder)
+    transport = transport or HttpTransport(identity.server_credential())
+    async with AsyncClient(cluster.connection, transport=transport) as client:
+        gateway = Gateway(client, Gate(identity.secret), "localhost")
+        async with listening(gateway.handle, Listener()) as url:
+            yield SimpleNamespace(connection=replace(cluster.connection, s3_url=url))
+
+
+def server_meddler(cluster):
+    return Meddler(Identity.load(cluster.folder).server_credential())
 
 
 def s3_client(cluster, credential=None, tries=1, **config):

@@ -1,9 +1,12 @@
 import random
+from concurrent.futures import ThreadPoolExecutor
 from hashlib import md5
 
 import pytest
 
 from tests.master.s3.rig import MIB, Signed, keys, read, refused
+from tests.support import tiger, tiger_json
+from tiger.client.multipart import UploadKey
 
 DATA = random.Random(0).randbytes(5 * MIB + 1000)
 
@@ -102,6 +105,58 @@ def test_a_part_that_lands_after_the_abort_is_removed(cluster, s3, native, bucke
     late = Signed(cluster, "PUT", path, "UNSIGNED-PAYLOAD", {"Content-Length": str(16 * MIB + 1)})
     assert late.send(body()) == (404, "NoSuchUpload")
     assert hidden(native, bucket) == []
+
+
+def test_a_completion_succeeds_again_only_with_the_same_parts(s3, bucket):
+    upload = begin(s3, bucket)
+    chosen, other = put_part(s3, upload, 1, b"chosen"), put_part(s3, upload, 2, b"other")
+    with ThreadPoolExecutor() as pool:
+        replies = pool.map(lambda _: complete(s3, upload, [chosen], IfNoneMatch="*"), range(4))
+        assert len({(reply["ETag"], reply["Key"]) for reply in replies}) == 1
+    with refused("NoSuchUpload"):
+        complete(s3, upload, [other])
+    twin = begin(s3, bucket)
+    put_part(s3, twin, 1, b"chosen")
+    s3.abort_multipart_upload(**twin)
+    with refused("NoSuchUpload"):
+        complete(s3, twin, [chosen])
+    assert read(s3, bucket, "k") == b"chosen"
+
+
+@pytest.mark.parametrize("remover", ["s3", "rm --uploads", "rm -r"])
+def test_an_abandoned_upload_is_found_and_removed_from_an_emptied_folder(
+    cluster, s3, native, remover
+):
+    """The second has lost its record, as when a part lands late and its gateway then dies."""
+    folder = f"folder{len(remover)}"
+    native.put(f"{folder}/a", b"x")
+    uploads = [begin(s3, folder, key) for key in ("j", "k", "l")]
+    for upload in uploads[:2]:
+        put_part(s3, upload, 1, b"12345")
+    native.delete_many(
+        [f"{folder}/a", UploadKey(f"{folder}/k", uploads[1]["UploadId"]).record_name]
+    )
+    assert folder in [found["Name"] for found in s3.list_buckets()["Buckets"]]
+    pages = s3.get_paginator("list_multipart_uploads").paginate(
+        Bucket=folder, PaginationConfig={"PageSize": 1}
+    )
+    assert list(pages.search("Uploads[].UploadId")) == [one["UploadId"] for one in uploads]
+    where = "--cluster", cluster.folder
+    listed = tiger_json("ls", "--uploads", f"{folder}/", *where)["files"]
+    assert [(one["name"][-1], one["size_bytes"]) for one in listed] == [
+        ("j", 5),
+        ("k", 5),
+        ("l", 0),
+    ]
+    if remover == "s3":
+        for upload in uploads:
+            s3.abort_multipart_upload(**upload)
+    else:
+        names = [folder] if remover == "rm -r" else [one["name"] for one in listed]
+        assert "3 unfinished uploads" in tiger(*remover.split(), *names, *where).stdout
+    assert hidden(native, folder) == []
+    with refused("NoSuchBucket"):
+        s3.list_multipart_uploads(Bucket=folder)
 
 
 def test_parts_are_copied_from_ranges(s3, bucket):

@@ -2,19 +2,12 @@
 
 import asyncio
 from contextlib import asynccontextmanager
-from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
 from master.s3 import call, reading
-from master.s3.gateway import Gateway
 from tests.cluster import eventually, quick_cluster
-from tests.master.s3.rig import MIB, Signed, all_asleep
-from tiger import AsyncClient
-from tiger.wire.auth import Gate
-from tiger.wire.identity import Identity
-from tiger.wire.listener import Listener, listening
+from tests.master.s3.rig import MIB, Signed, all_asleep, gateway_here
 
 SLEEPY = {
     "placement.policy": "random",
@@ -37,15 +30,10 @@ async def cold_gateway(cluster):
     with cluster.client() as native:
         native.put_many({f"cold/{key}": data for key, data in FILES.items()})
         eventually(lambda: all_asleep(native))
-    identity = Identity.load(cluster.folder)
-    connection = replace(cluster.connection, **identity.server_credential()._asdict())
-    async with AsyncClient(connection) as client:
-        gateway = Gateway(client, Gate(identity.secret), "localhost")
-        async with listening(gateway.handle, Listener()) as url:
-            target = SimpleNamespace(connection=replace(cluster.connection, s3_url=url))
-            yield lambda method, path, headers=None: asyncio.to_thread(
-                Signed(target, method, path, "UNSIGNED-PAYLOAD", headers).send
-            )
+    async with gateway_here(cluster) as target:
+        yield lambda method, path, headers=None: asyncio.to_thread(
+            Signed(target, method, path, "UNSIGNED-PAYLOAD", headers).send
+        )
 
 
 async def test_a_read_that_must_wait_too_long_is_told_to_retry(sleepy, monkeypatch):

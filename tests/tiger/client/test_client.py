@@ -1,6 +1,7 @@
 import asyncio
 import hashlib
 import random
+import signal
 import subprocess
 import sys
 
@@ -152,6 +153,32 @@ def test_commands_round_trip_a_tree(client, cluster, tmp_path, monkeypatch):
     assert tiger("ls").stdout == "tree2\n"
     assert "there is no file 'tree/x'" in tiger_error("get", "tree/x", tmp_path / "x")
     assert "node5" in tiger("status").stdout
+
+
+@pytest.mark.parametrize("odd", ["t/dir/", "t/f/under"])
+def test_get_passes_over_no_file_that_it_cannot_save(client, cluster, tmp_path, odd):
+    client.put_many({"t/f": b"1", "t/marker/": b"", odd: b"data"})
+    command = "get", "-r", "t", tmp_path / "out", "--cluster", cluster.folder
+    assert ("'dir/'" if odd == "t/dir/" else "'t/f'") in tiger_error(*command)
+    client.delete(odd)
+    assert tiger_json(*command)["files"] == 1
+
+
+def test_a_put_that_is_terminated_gives_its_room_back(tmp_path):
+    with (tmp_path / "sparse").open("wb") as file:
+        file.truncate(14 * 10**9)
+    with quick_cluster(tmp_path / "c", {"store.upload_lease_s": 3600}) as cluster:
+        command = "put", tmp_path / "sparse", "big", "--cluster", cluster.folder
+
+        def partials():
+            return list(cluster.folder.glob("nodes/*/volumes/*/*.partial"))
+
+        for _ in range(2):  # there is room for only one
+            with subprocess.Popen([sys.executable, "-m", "tiger", *command]) as put:
+                eventually(lambda: partials() or put.poll() is not None)
+                put.terminate()
+            assert put.returncode == 128 + signal.SIGTERM
+            eventually(lambda: not partials())
 
 
 @pytest.mark.parametrize("name", ["t/../escaped", "t//etc/escaped", "t/link/escaped"])
