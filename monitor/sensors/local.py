@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from monitor.sensors.readout import Channel, Readout, SensorError, number
+from monitor.sensors.readout import Channel, Readout, SensorError, number, place_named
 from tiger.programs import OUTPUT_BYTES_MAX
 
 _TEMPERATURE = re.compile(r"([+-]?\d+(?:\.\d+)?) *°? *([CF]?)", re.IGNORECASE)
@@ -52,7 +52,8 @@ def _hwmon_channel(file: Path, prefix: str) -> Channel:
     label = attribute(file.with_name(f"{stem}_label")) or stem
     millidegrees = number(attribute(file))
     faulty = attribute(file.with_name(f"{stem}_fault")) == "1"
-    return Channel(prefix + label, None if faulty or millidegrees is None else millidegrees / 1000)
+    temperature_c = None if faulty or millidegrees is None else millidegrees / 1000
+    return Channel(prefix + label, temperature_c, place_named(label))
 
 
 def attribute(file: Path) -> str:

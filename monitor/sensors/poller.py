@@ -34,17 +34,18 @@ class _Feed:
 
 class InletPoller:
     def __init__(self, site: Site, folder: Path, clock: Callable[[], float] = time.time) -> None:
-        self._settings, self._hosts = site.spec.sensors, site.spec.hosts
+        self._settings, self._hosts = site.spec.sensors, site.hosts
         self._folder, self._clock = folder, clock
         self._feeds: dict[Sensor, _Feed] = {}
         self.declared: Bools = np.zeros(len(self._hosts), bool)
         nodes = {host: node for node, host in enumerate(self._hosts)}
         for sensor in self._settings.inlets:
             for host in sensor.hosts or nodes:
-                if host not in nodes:
+                if host not in site.topology.by_host:
                     raise InputError(f"sensors.inlets: {unknown('host', host, nodes)}")
-                self._feeds.setdefault(sensor.on(host), _Feed([])).nodes.append(nodes[host])
-                self.declared[nodes[host]] = True
+                if host in nodes:  # or else it is retired
+                    self._feeds.setdefault(sensor.on(host), _Feed([])).nodes.append(nodes[host])
+                    self.declared[nodes[host]] = True
 
     @property
     def faults(self) -> dict[str, str]:

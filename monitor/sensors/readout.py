@@ -17,7 +17,8 @@ _AMBIENT = re.compile(r"ambient|(?<![a-z])amb(?![a-z])", re.IGNORECASE)
 # Power supplies, cards and processors have inlets of their own, in air that is already warm.
 _PART = re.compile(
     r"psu|p/s|pwr|power|supply|[cgd]pu|proc|pci|dimm|riser|fpga|ocp|pdb|exhaust|outlet|rear"
-    r"|(?<![a-z])(ps|nic|vr|mem|hba|raid)(?![a-z])",
+    r"|package|tctl|tdie|chipset|batt|composite|liquid|coolant"
+    r"|(?<![a-z])(ps|nic|vrm?|mem|memory|hba|raid|core|pch|soc)(?![a-z])",
     re.IGNORECASE,
 )
 
@@ -44,7 +45,8 @@ class Readout:
     channels: list[Channel]
     power_w: float | None = None
     addressed: bool = False
-    """The operator pointed at this very sensor, so a lone channel needs no name."""
+    """The operator pointed at this very sensor, so a lone channel needs no name, unless it is
+    on a part."""
 
     def __post_init__(self) -> None:
         """Number the channels that share a name, so that each can be chosen."""
@@ -69,7 +71,7 @@ class Readout:
         return found or self._refuse(f"no sensor is named {name!r}")
 
     def _inlets(self) -> list[Channel]:
-        if self.addressed and len(self.channels) == 1:
+        if self.addressed and len(self.channels) == 1 and self.channels[0].place != "part":
             return self.channels
         air = [c for c in self.channels if c.place != "part" and not _PART.search(c.name)]
         return (
@@ -83,6 +85,10 @@ class Readout:
         if not self.channels:
             raise SensorError("it reports no temperature")
         raise SensorError(f"{reason}; name one of {_listed(self.channels)}")
+
+
+def place_named(name: str) -> Place:
+    return "part" if _PART.search(name) else ""
 
 
 def plausible(temperature_c: float | None, max_c: float) -> bool:

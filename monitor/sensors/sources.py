@@ -8,9 +8,11 @@ from base64 import b64encode
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import aiohttp
+from yarl import URL
 
 from monitor.sensors import ipmi, local, prometheus, redfish
 from monitor.sensors.readout import Readout, SensorError
@@ -35,9 +37,7 @@ async def fetch(sensor: Sensor, folder: Path, timeout_s: float) -> Readout:
             return await _READERS[sensor.kind](sensor, folder, timeout_s)
     except TimeoutError:
         raise SensorError(f"no answer in {timeout_s:g} s") from None
-    except aiohttp.ServerFingerprintMismatch as error:
-        raise SensorError(f"its certificate has the fingerprint {error.got.hex(':')}") from None
-    except (OSError, ValueError, aiohttp.ClientError, UnavailableError) as error:
+    except (OSError, ValueError, UnavailableError) as error:
         raise SensorError(str(error)) from None
 
 
@@ -74,34 +74,44 @@ async def _ipmi(sensor: Sensor, folder: Path, timeout_s: float) -> Readout:
 
 
 async def _redfish(sensor: Sensor, folder: Path, timeout_s: float) -> Readout:
-    return redfish.parse(await _get(sensor, folder, sensor.source))
+    async with _session(sensor, folder) as session:
+        return await redfish.read(URL(sensor.source), partial(_get, session))
 
 
 async def _prometheus(sensor: Sensor, folder: Path, timeout_s: float) -> Readout:
-    url = sensor.source.rstrip("/").removesuffix("/api/v1/query") + "/api/v1/query"
-    readout = prometheus.parse(await _get(sensor, folder, url, query=sensor.query), time.time())
-    # An answer is stamped with the time of the query, though its sample may be minutes old.
-    ages = await _get(sensor, folder, url, query=f"time() - timestamp({sensor.query})")
+    url = URL(sensor.source.rstrip("/").removesuffix("/api/v1/query") + "/api/v1/query")
+    async with _session(sensor, folder) as session:
+        readout = prometheus.parse(await _get(session, url, query=sensor.query), time.time())
+        # An answer is stamped with the time of the query, though its sample may be minutes old.
+        ages = await _get(session, url, query=f"time() - timestamp({sensor.query})")
     ages_s = {c.name: c.temperature_c or 0.0 for c in prometheus.parse(ages).channels}
     aged = [replace(c, age_s=max(c.age_s, ages_s.get(c.name, 0.0))) for c in readout.channels]
     return replace(readout, channels=aged)
 
 
-async def _get(sensor: Sensor, folder: Path, url: str, **query: str) -> str:
+def _session(sensor: Sensor, folder: Path) -> aiohttp.ClientSession:
     headers, password = {"Accept": "application/json"}, _password(sensor, folder)
     if sensor.user:
         pair = f"{sensor.user}:{password}".encode()
         headers["Authorization"] = f"Basic {b64encode(pair).decode()}"
     elif password:
         headers["Authorization"] = f"Bearer {password}"
-    async with (
-        aiohttp.ClientSession(headers=headers) as session,
-        session.get(url, params=query, ssl=_trust(sensor, folder)) as response,
-    ):
-        # Prometheus explains a bad query in the body.
-        if not response.ok and not (query and response.status in (400, 422)):
-            raise SensorError(f"the server answered {response.status} {response.reason}")
-        return await programs.read_text(response.content)
+    connector = aiohttp.TCPConnector(ssl=_trust(sensor, folder))
+    return aiohttp.ClientSession(headers=headers, connector=connector)
+
+
+async def _get(session: aiohttp.ClientSession, url: URL, **query: str) -> str:
+    try:
+        async with session.get(url, params=query) as response:
+            # Prometheus explains a bad query in the body.
+            if not response.ok and not (query and response.status in (400, 422)):
+                kind = redfish.NotServedError if response.status == 404 else SensorError
+                raise kind(f"the server answered {response.status} {response.reason}")
+            return await programs.read_text(response.content)
+    except aiohttp.ServerFingerprintMismatch as error:
+        raise SensorError(f"its certificate has the fingerprint {error.got.hex(':')}") from None
+    except aiohttp.ClientError as error:
+        raise SensorError(str(error)) from None
 
 
 def _trust(sensor: Sensor, folder: Path) -> ssl.SSLContext | aiohttp.Fingerprint | bool:
