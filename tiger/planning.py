@@ -67,13 +67,13 @@ class Planned:
 
     def table(self) -> pl.DataFrame:
         """`name`, `node` and `volume`: one row a copy, the preferred copy first."""
-        volumes, placed = self.problem.site.volumes, self.plan.volumes.ravel()
+        site, placed = self.problem.site, self.plan.volumes.ravel()
         file = np.arange(len(self.problem.files), dtype=np.uint32).repeat(self.problem.copies)
         return pl.DataFrame(
             {
                 "name": file if self.names is None else self.names.gather(file),
-                "node": volumes.node.astype(np.int32)[placed],
-                "volume": volumes.index.astype(np.int32)[placed],
+                "node": site.nodes.id[site.volumes.node].astype(np.int32)[placed],
+                "volume": site.volumes.index.astype(np.int32)[placed],
             }
         )
 

@@ -28,7 +28,7 @@ def room_map(
     cells = np.full((room.nodes_per_rack, column.max() + 1), np.nan)
     names = np.full(cells.shape, "", object)
     cells[nodes.height, column] = values
-    names[nodes.height, column] = list(map(escaped, site.spec.hosts))
+    names[nodes.height, column] = list(map(escaped, site.hosts))
     trace = _heatmap(cells, names, _HEAT, span) | {
         "hovertemplate": f"%{{text}}: %{{z:.4~g}} {escaped(unit)}<extra></extra>",
         "texttemplate": _cell_format(cells) if cells.size <= _LABELLED_CELLS_MAX else "",

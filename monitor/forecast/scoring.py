@@ -76,7 +76,7 @@ def score(
 
 
 def _neighbours(site: Site, hosts: list[str]) -> Neighbours:
-    nodes = {host: node for node, host in enumerate(site.spec.hosts)}
+    nodes = {host: node for node, host in enumerate(site.hosts)}
     for host in hosts:
         if host not in nodes:
             raise InputError(f"name each log after its node: {unknown('host', host, nodes)}")

@@ -29,7 +29,7 @@ def zipf_files(site: Site, count: int, fill: float, utilization: float) -> Files
     rank = rng.permutation(count) + 1.0
     size, rate = rank**0.8 * rng.lognormal(0, 0.3, count), rank**-0.8
     size *= fill * volumes.capacity_bytes.sum(dtype=float) / site.spec.copies / size.sum()
-    service_s = volumes["access_s"][0] + size / volumes["transfer_bytes_s"][0]
+    service_s = volumes["access_s"].mean() + size / volumes["transfer_bytes_s"].mean()
     return Files(size.astype(np.int64), rate * utilization * len(volumes) / (rate @ service_s))
 
 

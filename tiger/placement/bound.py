@@ -13,7 +13,7 @@ import numpy as np
 from tiger.arrays import Floats, Ints
 from tiger.disk import VolumeSpec
 from tiger.placement import room
-from tiger.placement.energy.fleet import kinds, shelf_w
+from tiger.placement.energy.fleet import shelf_w
 from tiger.placement.problem import Problem
 from tiger.placement.steady import Steady, even_sortpart, steady
 from tiger.site.model import Site
@@ -46,8 +46,7 @@ def lower_bound(problem: Problem, yardstick: Steady | None = None) -> Bound | No
     """None if not even the relaxed problem meets the limits."""
     site, files = problem.site, problem.files
     yardstick = yardstick or even_sortpart(site, files.size_bytes, files.read_rate_per_s)
-    everything_off = np.full(len(site.enclosures), site.spec.power.enclosure_off)
-    fixed_w = site.node_w(site.volumes["sleep_w"], everything_off) + site.expected_compute_w
+    fixed_w = site.node_w(site.volumes["sleep_w"], site.may_switch_off) + site.expected_compute_w
     modes, needs = _relax(problem, float(yardstick.queued.sum()))
     if (least := _least(site, modes, needs, np.ones(len(fixed_w)))) is None:
         return None
@@ -82,7 +81,7 @@ def _relax(problem: Problem, yardstick_queued: float) -> tuple[dict[int, _Modes]
     needs = np.concatenate([loads, sizes, -np.array(limits)])
     scale = np.maximum(np.abs(needs), 1e-12) / len(volumes)
     modes = {}
-    for kind, volume in zip(*np.unique(kinds(site), return_index=True), strict=True):
+    for kind, volume in zip(*np.unique(_kinds(site), return_index=True), strict=True):
         state, spec = _states(site, volumes.spec(volume)), volumes.spec(volume)
         reads_per_s = state.reads_per_s[:, None]
         supplies = np.column_stack(
@@ -100,6 +99,12 @@ def _relax(problem: Problem, yardstick_queued: float) -> tuple[dict[int, _Modes]
     return modes, needs / scale
 
 
+def _kinds(site: Site) -> Ints:
+    """A number shared by the volumes that have the same modes at the same cost."""
+    costs, shelf = np.unique(shelf_w(site), return_inverse=True)
+    return site.volumes.kind * len(costs) + shelf
+
+
 def _chord_error(utilization: Floats) -> Floats:
     """How much a blend of two neighbouring levels can overstate the queue that lies between."""
     return np.asarray(1 / (8 * _LEVELS**2 * (1 - utilization) ** 3))
@@ -113,7 +118,7 @@ def _capped(amount: Floats, rate: Floats) -> tuple[Floats, Floats]:
     amounts, rates = (np.bincount(level, values, 4 * _RATIOS + 1) for values in (amount, rate))
     ratios = 2.0 ** (top - np.arange(len(amounts)))
     sums = amounts[::-1].cumsum()[::-1] + ratios * (rates.cumsum() - rates)
-    # The ratios that matter are those that cap neither a trifle nor nearly all.
+    # The ratios that matter are those that cap neither hardly any nor nearly all.
     first = max(int(np.count_nonzero(sums > 0.995 * sums[0])) - 1, 1)
     kept = np.append(0, np.arange(first, min(first + _RATIOS, len(sums))))
     return ratios[kept], sums[kept]
@@ -141,7 +146,7 @@ def _least(
     give a floor at every volume's own price, which holds whether or not they are the best duals.
     """
     unit = np.abs(node_price).max() or 1
-    price, kind = node_price[site.volumes.node] / unit, kinds(site)
+    price, kind = node_price[site.volumes.node] / unit, _kinds(site)
     classes = [
         (modes[one], prices)
         for one in modes

@@ -92,8 +92,8 @@ def _malformed(problem: Problem, plan: Plan) -> str | None:
 def _lightened(problem: Problem) -> Problem:
     """The same batch with every load scaled down until any volume could take all of it."""
     site, files, conditions = problem.site, problem.files, problem.conditions
-    slowest = int(site.volumes["transfer_bytes_s"].argmin())
-    worst = conditions.utilization.max() + copy_load(site, files, ALL, slowest, 1.0).sum()
+    loads = [copy_load(site, files, ALL, at, 1.0).sum() for at in site.volumes.one_of_each_kind]
+    worst = conditions.utilization.max() + max(loads)
     scale = site.spec.service.max_utilization / (4 * worst + 1)
     return replace(
         problem,

@@ -73,7 +73,7 @@ def plan_steady(problem: Problem, plan: Plan) -> Steady:
 def enclosures_off(site: Site, volumes: Steady) -> Bools:
     """Where the site allows it, an enclosure is off if nothing in it is ever read."""
     read = np.bincount(site.volumes.enclosure, volumes.reads_per_s, len(site.enclosures)) > 0
-    return ~read & site.spec.power.enclosure_off
+    return ~read & site.may_switch_off
 
 
 def node_watts(site: Site, volumes: Steady) -> Floats:

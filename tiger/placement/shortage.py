@@ -41,7 +41,7 @@ def shortage(problem: Problem, placed: Ints, steer_reads: bool) -> str | None:
 def _least_loads(problem: Problem, missing: Bools, steer_reads: bool) -> Floats:
     """The load of each missing copy, on the hardware that serves it fastest."""
     site, shares = problem.site, read_shares(problem.copies, steer_reads)
-    samples = np.unique(site.volumes.kind, return_index=True)[1].tolist()
+    samples = site.volumes.one_of_each_kind
     loads = [
         np.min([copy_load(site, problem.files, lacks.nonzero()[0], v, share) for v in samples], 0)
         for lacks, share in zip(missing.T, shares, strict=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from tiger.arrays import Bools, Floats, Ints
 from tiger.disk import VolumeSpec
-from tiger.placement.load import falling, running
+from tiger.placement.load import ALL, falling, running
 from tiger.site.model import Site
 from tiger.units import DAY_S
 
@@ -104,8 +104,13 @@ def even_cut(specs: Floats, file_moments: Floats) -> Ints:
 
 
 def even_sortpart(site: Site, size_bytes: Ints, rate_per_s: Floats) -> Steady:
-    """The yardstick for slowdown: files in order of size, cut into equal loads on all volumes."""
-    order, specs = falling(size_bytes), site.volumes.specs
+    """The yardstick for slowdown: files in order of size, cut into equal loads on all disks.
+
+    Beside spinning disks, flash takes no part: an equal load would be far more than it holds.
+    """
+    order, specs, spins = falling(size_bytes), site.volumes.specs, site.volumes.spins
     each = moments(size_bytes.take(order), rate_per_s.take(order))
-    traffic = traffic_between(each, even_cut(specs, each))
+    loaded = spins if 0 < spins.sum() < len(spins) else ALL
+    traffic = np.zeros((3, len(specs)))
+    traffic[:, loaded] = traffic_between(each, even_cut(specs[loaded], each))
     return steady(specs, site.spec.power.idle_timeout_s, traffic)

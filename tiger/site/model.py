@@ -20,6 +20,8 @@ class Site:
     """The file. Its `nodes`, `disks` and `hosts` need not be those of the topology."""
     given_rise_c_per_w: Floats | None = None
     """Measured, with a row and a column for each of the room's first slots."""
+    given_hosts: tuple[str, ...] = ()
+    """The hosts that those rows stand for instead, where the matrix names them."""
     given_topology: Topology | None = None
 
     @cached_property
@@ -57,6 +59,12 @@ class Site:
         return storage_of(self.topology.live_nodes, self.nodes, self.spec.power.starts_per_day)
 
     @cached_property
+    def may_switch_off(self) -> Bools:
+        """For each enclosure. One that holds flash never does, since flash never sleeps."""
+        flash = np.bincount(self.volumes.enclosure, ~self.volumes.spins, len(self.enclosures))
+        return np.asarray((flash == 0) & self.spec.power.enclosure_off)
+
+    @cached_property
     def failure_domain(self) -> Ints:
         """For each volume, what no two copies may share: its rack, its node or its disk."""
         node, level = self.volumes.node, self.topology.domain_level
@@ -72,18 +80,27 @@ class Site:
         return node if level == "node" else self.nodes.rack[node]
 
     @cached_property
+    def given_rows(self) -> Ints:
+        """Each node's row of the measured matrix, or -1."""
+        if self.given_hosts:
+            rows = {host.casefold(): row for row, host in enumerate(self.given_hosts)}
+            return np.array([rows.get(host.casefold(), -1) for host in self.hosts])
+        size = 0 if self.given_rise_c_per_w is None else len(self.given_rise_c_per_w)
+        return np.where(self.nodes.slot < size, self.nodes.slot, -1)
+
+    @cached_property
     def rise_c_per_w(self) -> Floats:
         """The rise at the row's inlet for each watt of the column's node."""
-        nodes, given = self.nodes, self.given_rise_c_per_w
-        if given is not None and np.array_equal(nodes.slot, np.arange(len(given))):
+        nodes, given, rows = self.nodes, self.given_rise_c_per_w, self.given_rows
+        if given is not None and np.array_equal(rows, np.arange(len(given))):
             return given
         row, column = np.divmod(nodes.rack, self.spec.room.racks_per_row)
         height = (nodes.height + 0.5) / self.topology.nodes_per_rack
         estimated = recirculation.estimate(row, column, height, nodes.airflow_m3_s)
         if given is None:
             return estimated
-        covered = nodes.slot < len(given)
-        measured = given[np.ix_(nodes.slot[covered], nodes.slot[covered])]
+        covered = rows >= 0
+        measured = given[np.ix_(rows[covered], rows[covered])]
         return recirculation.extend(measured, covered, estimated)
 
     @cached_property

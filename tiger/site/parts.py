@@ -83,6 +83,10 @@ class Volumes:
         return self.specs[:, VolumeSpec._fields.index(field)]
 
     @cached_property
+    def one_of_each_kind(self) -> list[int]:
+        return [int((self.kind == kind).argmax()) for kind in range(len(self.kinds))]
+
+    @cached_property
     def position(self) -> dict[int, int]:
         """By place."""
         return {place: at for at, place in enumerate(self.place.tolist())}

@@ -25,6 +25,8 @@ PAPER_COP_CURVE = 0.0068, 0.0008, 0.458
 class MatrixFile(Section):
     file: str
     kind: Literal["rise", "fraction"]
+    slots: Count | None = None
+    """Its size, where that is neither the number of nodes nor of slots."""
 
 
 class Room(Section):
@@ -33,6 +35,10 @@ class Room(Section):
     nodes_per_rack: Count
     redline_c: float = 25.0
     recirculation: MatrixFile | None = None
+
+    @property
+    def slots(self) -> int:
+        return self.rows * self.racks_per_row * self.nodes_per_rack
 
 
 class Cooling(Section):
@@ -119,7 +125,7 @@ class SiteSpec(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        slots = self.room.rows * self.room.racks_per_row * self.room.nodes_per_rack
+        slots = self.room.slots
         disks = sum(g.count * g.enclosures * g.disks_per_enclosure for g in self.nodes)
         if self.node_count > slots:
             raise ValueError(f"[[nodes]] counts {self.node_count} nodes, but [room] holds {slots}")

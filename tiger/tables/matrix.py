@@ -1,8 +1,11 @@
 """A recirculation matrix as a file: text, CSV, `.npy` or MatrixMarket."""
 
 import io
+import re
+from collections.abc import Collection, Container
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,11 +17,26 @@ from tiger.tables.dialect import NUMBER, Dialect, count_titles, find_separator, 
 _ROUNDING = 1e-12
 
 
-def read_matrix(path: Path, hosts: list[str], minimum: float = 0.0) -> Floats:
-    """A square matrix with a row and a column for each of `hosts`, in their order."""
+class Matrix(NamedTuple):
+    values: Floats
+    hosts: list[str]
+    """Of the rows, where the file names the site's hosts. Otherwise the rows are slots."""
+
+
+def read_matrix(
+    path: Path,
+    hosts: list[str],
+    minimum: float = 0.0,
+    sizes: Container[int] = (),
+    strict: bool = True,
+) -> Matrix:
+    """A square matrix for `hosts`, in their order, or else of one of the other `sizes`.
+
+    Unless it is `strict`, rows that name hosts need only name some of these.
+    """
     try:
-        matrix = _read(path, hosts)
-        _check_entries(matrix, minimum)
+        matrix = _read(path, hosts, sizes, strict)
+        _check_entries(matrix.values, minimum)
     except FileNotFoundError:
         raise InputError(f"{path}: no such matrix file") from None
     except (EOFError, TypeError, ValueError) as error:
@@ -40,40 +58,56 @@ def write_matrix(path: Path, matrix: Floats) -> None:
             np.savetxt(file, matrix, "%.6e", "," if "csv" in suffixes else " ")
 
 
-def _read(path: Path, hosts: list[str]) -> Floats:
+def _read(path: Path, hosts: list[str], sizes: Container[int], strict: bool) -> Matrix:
     if path.suffix.lower() == ".npy":
         stored = np.lib.format.open_memmap(path, "r")
-        _check_shape(stored.shape, len(hosts))
-        return np.array(stored.astype(np.float64, casting="same_kind", copy=False))
+        _check_shape(stored.shape, hosts, sizes)
+        return Matrix(np.array(stored.astype(np.float64, casting="same_kind", copy=False)), [])
     content = b"".join(text.blocks(path))
     if content.lstrip().lower().startswith(b"%%matrixmarket"):
         from scipy.io import mminfo, mmread
         from scipy.sparse import coo_array
 
-        _check_shape(mminfo(io.BytesIO(content.lstrip()))[:2], len(hosts))
-        return np.asarray(coo_array(mmread(io.BytesIO(content.lstrip()))).toarray(), np.float64)
-    return _from_text(text.decode(content, path), hosts)
+        _check_shape(mminfo(io.BytesIO(content.lstrip()))[:2], hosts, sizes)
+        dense = coo_array(mmread(io.BytesIO(content.lstrip()))).toarray()
+        return Matrix(np.asarray(dense, np.float64), [])
+    return _from_text(text.decode(content, path), hosts, sizes, strict)
 
 
-def _from_text(content: str, hosts: list[str]) -> Floats:
+def _from_text(content: str, hosts: list[str], sizes: Container[int], strict: bool) -> Matrix:
     rows, header, dialect = _rows(content, len(hosts))
     if not rows:
         raise InputError("has no rows of numbers")
     first = next(iter(rows.values()))
     named = not any(NUMBER.fullmatch(cells[0]) for cells in rows.values())
-    labelled = named or len(first) == len(rows) + 1 == len(hosts) + 1
+    labelled = named or (len(first) == len(rows) + 1 and _numbered(rows.values(), hosts))
     labels = [cells.pop(0).rstrip(":") for cells in rows.values()] if labelled else []
     for line, cells in rows.items():
         if len(cells) != len(first):
             raise InputError(
                 f"line {line} has {len(cells)} numbers, but the first has {len(first)}"
             )
-    _check_shape((len(rows), len(first)), len(hosts))
+    _check_shape((len(rows), len(first)), hosts, sizes)
     matrix = np.array([_numbers(cells, line, dialect.decimal) for line, cells in rows.items()])
-    column_labels = header[-len(hosts) :]
-    if _names(column_labels) != _names(labels or hosts):
+    column_labels = header[-len(rows) :]
+    if len(column_labels) < len(rows) or not _heads(_names(column_labels), labels, hosts):
         column_labels = labels
-    return matrix[np.ix_(_order(labels or column_labels, hosts), _order(column_labels, hosts))]
+    labels = labels or column_labels
+    if not labels:
+        return Matrix(matrix, [])
+    names, by_name = _in_order(labels, hosts, strict)
+    matrix = matrix[np.ix_(_positions(names, labels), _positions(names, column_labels))]
+    return Matrix(matrix, names if by_name else [])
+
+
+def _numbered(rows: Collection[list[str]], hosts: list[str]) -> bool:
+    """Whether a column too many holds labels. If it does not, a row is missing."""
+    return len(rows) == len(hosts) or all(cells[0].rstrip(":").isdecimal() for cells in rows)
+
+
+def _heads(header: set[str], labels: list[str], hosts: list[str]) -> bool:
+    """Whether the line above the numbers names the columns."""
+    return header == _names(labels) if labels else header <= _names(hosts) or header > _names(hosts)
 
 
 def _rows(content: str, node_count: int) -> tuple[dict[int, list[str]], list[str], Dialect]:
@@ -87,7 +121,8 @@ def _rows(content: str, node_count: int) -> tuple[dict[int, list[str]], list[str
     rows = [[cell.strip(' \t"') for cell in split_line(line, separator)] for line in lines.values()]
     start = count_titles(rows)
     # A header of numbers or addresses looks like a row, but is one too many.
-    while len(rows) - start > node_count and _is_header(rows[start], node_count):
+    size = _size(rows[start:], node_count)
+    while len(rows) - start > size and _is_header(rows[start], size):
         start += 1
     dialect = Dialect()
     dialect.learn_decimal((cell for row in rows[start:][:100] for cell in row[-100:]), separator)
@@ -98,9 +133,18 @@ def _rows(content: str, node_count: int) -> tuple[dict[int, list[str]], list[str
     )
 
 
-def _is_header(cells: list[str], node_count: int) -> bool:
-    is_counting = cells[-node_count:] in (_count(0, node_count), _count(1, node_count))
-    return is_counting or len(cells) < node_count or not all(map(NUMBER.fullmatch, cells[1:]))
+def _size(rows: list[list[str]], node_count: int) -> int:
+    """The numbers in the last row, which may start with an address or with its own number."""
+    last = rows[-1] if rows else []
+    if not last or len(last) == node_count + 1:
+        return node_count
+    numbered = last[0] in (str(len(last) - 2), str(len(last) - 1))
+    return len(last) - (numbered or not NUMBER.fullmatch(last[0]))
+
+
+def _is_header(cells: list[str], size: int) -> bool:
+    is_counting = cells[-size:] in (_count(0, size), _count(1, size))
+    return is_counting or len(cells) < size or not all(map(NUMBER.fullmatch, cells[1:]))
 
 
 def _count(first: int, length: int) -> list[str]:
@@ -121,26 +165,43 @@ def _names(labels: list[str]) -> set[str]:
     return {label.casefold() for label in labels}
 
 
-def _order(labels: list[str], hosts: list[str]) -> list[int]:
-    """Where each host's row stands. A site that names no hosts takes the rows as they come."""
-    place = {label.casefold(): at for at, label in enumerate(labels)}
-    if len(place) < len(labels):
-        twice = next(label for at, label in enumerate(labels) if place[label.casefold()] != at)
+def _in_order(labels: list[str], hosts: list[str], strict: bool) -> tuple[list[str], bool]:
+    """The labels with the site's hosts first, and whether they name those hosts.
+
+    A site that names no hosts takes the rows as they come.
+    """
+    at = {label.casefold(): at for at, label in enumerate(labels)}
+    if len(at) < len(labels):
+        twice = next(label for row, label in enumerate(labels) if at[label.casefold()] != row)
         raise InputError(f"has two rows for {twice!r}")
-    absent = [host for host in hosts if host.casefold() not in place]
-    if not absent:
-        return [place[host.casefold()] for host in hosts]
-    if all(label.isdecimal() for label in labels):
-        return sorted(range(len(hosts)), key=lambda at: int(labels[at]) if labels else at)
-    if hosts == [f"node{node}" for node in range(len(hosts))]:
-        return list(range(len(hosts)))
-    stranger = next(label for label in labels if label.casefold() not in _names(hosts))
-    raise InputError(f"has a row for {stranger!r}, but none for the site's host {absent[0]!r}")
+    known = _names(hosts)
+    absent = [host for host in hosts if host.casefold() not in at]
+    strangers = [label for label in labels if label.casefold() not in known]
+    if absent and strangers:
+        if all(label.isdecimal() for label in labels):
+            return sorted(labels, key=int), False
+        if all(re.fullmatch(r"node\d+", host) for host in hosts):
+            return labels, False
+        if strict or len(absent) == len(hosts):
+            raise InputError(
+                f"has a row for {strangers[0]!r}, but none for the site's host {absent[0]!r}"
+            )
+    return [host for host in hosts if host.casefold() in at] + strangers, True
 
 
-def _check_shape(shape: tuple[int, ...], node_count: int) -> None:
-    if shape != (node_count, node_count):
-        raise InputError(f"is {' x '.join(map(str, shape))}, but the site has {node_count} nodes")
+def _positions(names: list[str], labels: list[str]) -> list[int]:
+    at = {label.casefold(): at for at, label in enumerate(labels)}
+    return [at[name.casefold()] for name in names]
+
+
+def _check_shape(shape: tuple[int, ...], hosts: list[str], sizes: Container[int]) -> None:
+    square = len(shape) == 2 and shape[0] == shape[1]
+    if not square or not (shape[0] == len(hosts) or shape[0] in sizes):
+        fault = f"is {' x '.join(map(str, shape))}, but the site has {len(hosts)} nodes"
+        fix = (
+            f"; if it was measured with {shape[0]}, set room.recirculation.slots" if square else ""
+        )
+        raise InputError(fault + fix)
 
 
 def _check_entries(matrix: Floats, minimum: float) -> None:

@@ -38,7 +38,7 @@ def profiles_for(
     site: Site, path: str | Path | None, columns: Mapping[str, str] | None = None
 ) -> Profiles:
     """Those of the file; failing that the example if the site names machines, or else one kind."""
-    if path is None and not any(group.machine for group in site.spec.nodes):
+    if path is None and not any(group.machine for group in site.nodes.chassis):
         return ALIKE
     return read_profiles(path or EXAMPLE, columns)
 

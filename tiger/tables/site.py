@@ -1,6 +1,7 @@
 """Reads a site file or a shipped preset."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from tiger.site.recirculation import air_w_per_k, rise_from_fraction
 from tiger.site.spec import SiteSpec
 from tiger.tables.matrix import read_matrix
 from tiger.tables.toml import checked, find_toml, read_toml
+from tiger.topology.model import NODES_MAX
 
 PRESETS = Path(__file__).parent.parent / "presets"
 
@@ -50,7 +52,7 @@ def load_site(
             check_whole(loaded.spec, loaded.topology)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    return _with_matrix(loaded, site_folder(site))
+    return _with_matrix(loaded, site_folder(site), whole)
 
 
 def _set(tables: Any, key: str, value: Any) -> None:
@@ -63,21 +65,28 @@ def _set(tables: Any, key: str, value: Any) -> None:
         raise InputError(f"{key} is not a key of the site") from None
 
 
-def _with_matrix(site: Site, folder: Path) -> Site:
-    spec, source = site.spec, site.spec.room.recirculation
-    if source is None:
+def _with_matrix(site: Site, folder: Path, whole: bool) -> Site:
+    """A running cluster's nodes come and go, so its matrix may be of any size that fits."""
+    room, nodes = site.spec.room, site.nodes
+    if (source := room.recirculation) is None:
         return site
-    path, airflow_m3_s = folder / Path(source.file).expanduser(), site.nodes.airflow_m3_s
+    path, slots = folder / Path(source.file).expanduser(), min(room.slots, NODES_MAX)
+    sizes = {source.slots or slots, slots} if whole else range(1, slots + 1)
+    minimum = 0.0 if source.kind == "rise" else _FRACTION_MIN
+    matrix, hosts = read_matrix(path, site.hosts, minimum, sizes, strict=whole and not source.slots)
+    site = replace(site, given_rise_c_per_w=matrix, given_hosts=tuple(hosts))
+    # An empty slot is taken to have held a usual node.
+    airflow_m3_s = np.full(len(matrix), np.median(nodes.airflow_m3_s))
+    covered = site.given_rows >= 0
+    airflow_m3_s[site.given_rows[covered]] = nodes.airflow_m3_s[covered]
     if source.kind == "rise":
-        rise_c_per_w = read_matrix(path, spec.hosts)
-        gain = rise_c_per_w.sum(axis=1) * air_w_per_k(airflow_m3_s)
+        gain = matrix.sum(axis=1) * air_w_per_k(airflow_m3_s)
         if gain.max() > _GAIN_MAX:
             raise InputError(
                 f"{path}: row {gain.argmax() + 1} is too large for a rise in K/W; "
                 'for shares of outlet heat, set kind = "fraction"'
             )
-        return Site(spec, rise_c_per_w)
-    fraction = read_matrix(path, spec.hosts, _FRACTION_MIN)
-    if (over := np.flatnonzero(fraction.sum(axis=1) >= 1)).size:
+        return site
+    if (over := np.flatnonzero(matrix.sum(axis=1) >= 1)).size:
         raise InputError(f"{path}: row {over[0] + 1} shares out all of its node's heat, or more")
-    return Site(spec, rise_from_fraction(fraction, airflow_m3_s))
+    return replace(site, given_rise_c_per_w=rise_from_fraction(matrix, airflow_m3_s))

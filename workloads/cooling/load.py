@@ -47,7 +47,7 @@ def read_load(
     columns: Mapping[str, str] | None = None,
 ) -> Floats:
     """A power series, repeated to fill the weather's hours. Dated rows keep their time of year."""
-    hosts = [Number(f"node {h}", at=h, unit=Unit("power"), required=False) for h in site.spec.hosts]
+    hosts = [Number(f"node {h}", at=h, unit=Unit("power"), required=False) for h in site.hosts]
     rows = read_table(path, [*_COLUMNS, *hosts], mapping=columns, numbered=True)
     rows = _of_policy(path, rows, policy)
     clock = next((name for name in ("time_s", "time") if name in rows), None)

@@ -69,7 +69,7 @@ def write_series(site: Site, results: Results, path: Path) -> None:
     frames = (
         {"policy": name, "time_s": run.series.time_s, "length_s": run.series.length_s}
         | run.series.means
-        | dict(zip(site.spec.hosts, run.series.node_w.T, strict=True))
+        | dict(zip(site.hosts, run.series.node_w.T, strict=True))
         for name, run in results.items()
     )
     write_table(path, map(pl.DataFrame, frames))

@@ -76,5 +76,5 @@ def _series(site: Site, policy: str, series: Series) -> pl.DataFrame:
         "enclosures_off": series.enclosures_off,
     }
     columns |= {f"disks_{state}": series.disks[:, at] for at, state in enumerate(disk.STATES)}
-    hosts = dict(zip(site.spec.hosts, series.node_w.T, strict=True))
+    hosts = dict(zip(site.hosts, series.node_w.T, strict=True))
     return pl.DataFrame(columns).hstack(pl.DataFrame(hosts))

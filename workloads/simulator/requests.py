@@ -54,7 +54,7 @@ def _read(state: State, now_s: float, file: int, size_bytes: int, draw: float) -
     if run.avoids_jams:
         spin_up_s = spec_of(state.disks, at).spin_up_s
         if reads.is_jammed(state.standings[copy], backlog_s(state.disks, at, now_s), spin_up_s):
-            at = _soonest(state, now_s, copies, spin_up_s)
+            at = _soonest(state, now_s, copies, copy)
     work_s = disk.service_s(spec_of(state.disks, at), size_bytes, False)
     state.disks.volumes[at].busy_s += work_s
     schedule = submit(state, at, now_s, work_s, _another(draw))
@@ -64,10 +64,14 @@ def _read(state: State, now_s: float, file: int, size_bytes: int, draw: float) -
 
 
 @outlined
-def _soonest(state: State, now_s: float, copies: Ints, spin_up_s: float) -> int:
-    run = state.run[0]
+def _soonest(state: State, now_s: float, copies: Ints, chosen: int) -> int:
+    """The slowest copy to start sets the price of a wake, since flash starts in no time."""
+    run, spin_up_s = state.run[0], 0.0
     for copy in range(len(copies)):
         state.backlogs_s[copy] = backlog_s(state.disks, copies[copy], now_s)
+        spin_up_s = max(spin_up_s, spec_of(state.disks, copies[copy]).spin_up_s)
+    if not reads.is_jammed(state.standings[chosen], state.backlogs_s[chosen], spin_up_s):
+        return int(copies[chosen])
     cold = reads.may_go_cold(run.reads, run.cold_reads, run.max_cold_read_share)
     copy = reads.soonest_copy(state.standings, state.backlogs_s, spin_up_s, cold)  # type: ignore[arg-type]
     return int(copies[copy])

@@ -129,6 +129,13 @@ def _with_sleep(site: Site, options: Options) -> Site:
         changes = {"spin_up_s": 0.0, "spin_down_s": 0.0}
     if options.sleep == "instant-free":
         changes |= {"spin_up_j": 0.0, "spin_down_j": 0.0}
-    disks = {name: disk.model_copy(update=changes) for name, disk in spec.disks.items()}
-    update = {"power": spec.power.model_copy(update=power), "disks": disks}
-    return replace(site, spec=spec.model_copy(update=update))
+    spec = spec.model_copy(update={"power": spec.power.model_copy(update=power)})
+    altered = {
+        kind: replace(kind, disk=kind.disk.model_copy(update=changes))
+        for kind in site.volumes.kinds
+    }
+    nodes = (
+        node.with_volumes(replace(v, hardware=altered[v.hardware]) for v in node.live_volumes)
+        for node in site.topology.live_nodes
+    )
+    return replace(site, spec=spec, given_topology=site.topology.with_nodes(nodes))

@@ -123,7 +123,7 @@ def _new_disks(site: Site, catalogue: Catalogue, start_s: float) -> Disks:
     ids = np.arange(len(enclosures))
     enclosures["first"] = first = np.searchsorted(site.volumes.enclosure, ids)
     enclosures["end"] = end = np.searchsorted(site.volumes.enclosure, ids, side="right")
-    allowed = site.spec.power.spin_ups_max // site.volumes.members[first]
+    allowed = site.spec.power.spin_ups_max // np.maximum.reduceat(site.volumes.members, first)
     enclosures["slots"] = slots = np.clip(allowed, 1, end - first)
     slots_s = np.full((len(enclosures), slots.max()), -inf)
     schedules = np.zeros((count, len(Schedule._fields)))

@@ -13,6 +13,8 @@ from tiger.policies import load_policy
 from tiger.site.model import Site
 from tiger.site.spec import SiteSpec
 from tiger.tables.site import load_site
+from tiger.topology import changes
+from tiger.topology.hardware import VolumeHardware
 
 GB = 10**9
 
@@ -45,6 +47,39 @@ def mixed_site():
             {"count": 2, "base_w": 200},
         ],
     )
+
+
+def drawn_site(rng):
+    """Disks that differ within a node, with flash, at any level of domain, changed by commands."""
+    small = preset("small")
+    big = small.spec.disks["nearline"].model_dump()
+    ssd = {"capacity_bytes": GB, "access_s": 1e-4, "transfer_bytes_s": 2e9, "spins": False}
+    disks = {
+        "big": big | {"capacity_bytes": 4 * GB},
+        "old": big | {"access_s": 0.02, "transfer_bytes_s": 100e6, "idle_w": 8, "spin_up_s": 25},
+        "ssd": ssd | {"active_w": 6, "idle_w": 1.5},
+    }
+    counts = [[1], [6], [3, 3]][rng.integers(3)]
+    shelves = {"base_w": 70, "enclosures": 2, "enclosure_w": 50, "enclosure_off_w": 5}
+    site = with_tables(
+        small,
+        disks=disks,
+        nodes=[
+            shelves | {"count": count, "disk": rng.choice(list(disks), 48 // sum(counts)).tolist()}
+            for count in counts
+        ],
+        service={
+            "copies": int(rng.integers(1, 4)),
+            "failure_domain": rng.choice(["rack", "node", "volume"]) if counts[0] > 1 else "volume",
+        },
+        power={"enclosure_off": bool(rng.integers(2))},
+    )
+    topology = site.topology
+    if rng.integers(2):
+        array = VolumeHardware(site.spec.disks["big"], "raid1", 2)
+        topology = changes.add_volume(changes.retire_volume(topology, 1), 0, array, enclosure=0)
+        topology = changes.retire_node(topology, 2) if counts[0] > 1 else topology
+    return site.with_topology(topology)
 
 
 def zipf_files(site, utilization, count=23_000, skew=0.8, seed=0, smallest_bytes=500_000):

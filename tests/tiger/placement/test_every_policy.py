@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from tests.tiger.placement.builders import (
     GB,
     busy_shares,
+    drawn_site,
     like_files,
     mixed_site,
     place,
@@ -41,7 +42,7 @@ def assert_sound(problem, plan):
     assert (load <= site.spec.service.max_utilization + 1e-9)[gaining].all()
 
 
-@settings(max_examples=30)
+@settings(max_examples=50)
 @given(seed=st.integers(0, 2**32))
 def test_any_cluster_with_room_gets_a_sound_plan(policy, seed):
     rng = np.random.default_rng(seed)
@@ -50,7 +51,8 @@ def test_any_cluster_with_room_gets_a_sound_plan(policy, seed):
         preset("small", service__copies=1, power__enclosure_off=True),
         preset("small", service__copies=3),
         mixed_site(),
-    ][rng.integers(4)]
+        drawn_site(rng),
+    ][min(rng.integers(8), 4)]
     count, volumes = int(rng.choice([1, 2, 30, 400])), len(site.volumes)
     size = rng.lognormal(0, 1, count) * (rng.random(count) > 0.05)
     size = np.minimum(size * rng.choice([1e-3, 1, 7]) * GB / count / 1.6, 0.2 * GB).astype(np.int64)

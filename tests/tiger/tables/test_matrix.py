@@ -16,7 +16,7 @@ ADDRESSED = "RACK-3 0.9 0.7 0\n10.0.0.1 0 0.1 0.2\n10.0.0.2 0.6 0.4 0.5\n"
 
 def read(tmp_path, content, hosts=HOSTS):
     (tmp_path / "m.txt").write_bytes(content.encode())
-    return read_matrix(tmp_path / "m.txt", hosts).tolist()
+    return read_matrix(tmp_path / "m.txt", hosts).values.tolist()
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_numpy_and_matrix_market(tmp_path):
     scipy.io.mmwrite(tmp_path / "dense.mtx", np.array(MATRIX))
     scipy.io.mmwrite(tmp_path / "sparse.mtx", scipy.sparse.coo_array(MATRIX))
     for name in ("m.npy", "dense.mtx", "sparse.mtx"):
-        assert read_matrix(tmp_path / name, HOSTS).tolist() == MATRIX
+        assert read_matrix(tmp_path / name, HOSTS).values.tolist() == MATRIX
 
 
 @pytest.mark.parametrize(
@@ -93,4 +93,4 @@ def test_a_missing_or_damaged_file(tmp_path):
 def test_a_written_matrix_reads_back(tmp_path, suffix):
     matrix, path = np.array([[0, 1.5e-4], [2e-5, 3e-4]]), tmp_path / f"rise{suffix}"
     write_matrix(path, matrix)
-    assert read_matrix(path, ["a", "b"]) == pytest.approx(matrix)
+    assert read_matrix(path, ["a", "b"]).values == pytest.approx(matrix)

@@ -55,7 +55,7 @@ def place_batch(problem: Problem) -> Plan:
 def _with_backlog(problem: Problem) -> Problem:
     """Count the writing itself as load, so that long writes do not all queue on one volume."""
     files = problem.files
-    write_s = files.size_bytes / problem.site.volumes["transfer_bytes_s"][0]
+    write_s = files.size_bytes / problem.site.volumes["transfer_bytes_s"].min()
     if write_s.max(initial=0) < _SHORT_WRITE_S:
         return problem
     backlog_s = max(_BACKLOG_S, write_s.sum() / _BACKLOG_LOAD_MAX)

@@ -1,6 +1,7 @@
 """The volumes that a plan may fill, and the choice of which ones in the room to use."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -47,6 +48,12 @@ class Fleet:
     def mean_spec(self) -> Floats:
         return np.asarray(self.site.volumes.specs[self.volumes].mean(axis=0))
 
+    @property
+    def sleeper_spec(self) -> Floats:
+        """The mean of those that can sleep, if any can."""
+        spinning = self.volumes[self.site.volumes.spins[self.volumes]]
+        return self.site.volumes.specs[spinning].mean(axis=0) if len(spinning) else self.mean_spec
+
     def stand_ins(
         self, groups: list[tuple[Ints, Floats]], fee_w: Floats | None = None
     ) -> list[Ints]:
@@ -88,24 +95,29 @@ class Fleet:
         """The enclosures to leave on, so that they hold as many volumes of each kind."""
         site, enclosures, enclosure = self.site, self.site.enclosures, self.site.volumes.enclosure
         counts, unit_w = self._by_kind(volumes, added_w)
-        first = enclosure.searchsorted(np.arange(len(enclosures)))
-        kind, bays = self.kind[first], np.bincount(enclosure, spare)
-        on_w = np.bincount(enclosure, site.volumes["sleep_w"]) + bays * unit_w[kind]
-        on_w += enclosures.on_w - enclosures.off_w
-        among = np.flatnonzero(bays)
-        # Enough that even those with the fewest usable volumes would do.
-        wanted = np.array(
-            [
-                np.sort(bays[among][kind[among] == one]).cumsum().searchsorted(count) + (count > 0)
-                for one, count in enumerate(counts)
-            ]
+        # Enclosures that share one kind share them all, so the lowest stands for their contents.
+        kind = np.minimum.reduceat(self.kind, enclosure.searchsorted(np.arange(len(enclosures))))
+        on_w = np.bincount(enclosure, site.volumes["sleep_w"] + spare * unit_w[self.kind]).astype(
+            float
         )
+        on_w += enclosures.on_w - enclosures.off_w
+        among = np.flatnonzero((np.bincount(enclosure, spare) > 0) & site.may_switch_off)
+        wanted = np.zeros(len(counts), int)
+        for one in counts.nonzero()[0]:
+            bays = np.bincount(enclosure, spare & (self.kind == one))
+            like = among[kind[among] == kind[bays.argmax()]]
+            if len(like):
+                # Enough that even those with the fewest usable volumes would do.
+                enough = np.sort(bays[like]).cumsum().searchsorted(counts[one]) + 1
+                wanted[kind[like[0]]] = max(wanted[kind[like[0]]], enough)
         fees_w = np.bincount(enclosure, fee_w * spare)[among].astype(float)
         options = room.Options(
             enclosures.node[among], on_w[among], np.ones(len(among)), kind[among], fees_w
         )
-        fixed_w = site.node_w(site.volumes["sleep_w"], bays >= 0) + site.expected_compute_w
-        on = np.zeros(len(enclosures), bool)
+        fixed_w = (
+            site.node_w(site.volumes["sleep_w"], site.may_switch_off) + site.expected_compute_w
+        )
+        on = ~site.may_switch_off
         on[among[room.choose(site, fixed_w, options, wanted)]] = True
         return on
 
@@ -114,7 +126,7 @@ def shelf_w(site: Site) -> Floats:
     """What reading a volume at all costs: its share of an enclosure that could have been off."""
     enclosures, enclosure = site.enclosures, site.volumes.enclosure
     share_w = ((enclosures.on_w - enclosures.off_w) / np.bincount(enclosure))[enclosure]
-    return np.asarray((share_w + site.volumes["sleep_w"]) * site.spec.power.enclosure_off)
+    return np.asarray((share_w + site.volumes["sleep_w"]) * site.may_switch_off[enclosure])
 
 
 def awake_w(site: Site) -> Floats:
@@ -122,10 +134,19 @@ def awake_w(site: Site) -> Floats:
     return site.volumes["idle_w"] - site.volumes["sleep_w"] + shelf_w(site)
 
 
+@lru_cache(maxsize=4)
 def kinds(site: Site) -> Ints:
-    """A number for each volume, shared by like hardware in enclosures of a like size."""
+    """A number for each volume, shared by like hardware in enclosures of a like size.
+
+    Where enclosures are switched off, they must also have like contents.
+    """
     volumes = site.volumes
-    bays = np.bincount(volumes.enclosure)[volumes.enclosure]
-    keys = volumes.kind * (bays.max() + 1) + bays
+    weights = np.ones(len(volumes.kinds), np.int64)
+    if site.spec.power.enclosure_off:
+        weights = np.random.default_rng(0).integers(1 << 42, size=len(weights))
+    contents = np.zeros(len(site.enclosures), np.int64)
+    np.add.at(contents, volumes.enclosure, weights[volumes.kind])
+    like = np.unique(contents, return_inverse=True)[1][volumes.enclosure]
+    keys = like * len(volumes.kinds) + volumes.kind
     _, first, kind = np.unique(keys, return_index=True, return_inverse=True)
     return first.argsort().argsort()[kind]

@@ -58,14 +58,14 @@ def _cost_w(
     """For each split, its watts and the number of volumes awake."""
     site, volumes, spec = fleet.site, fleet.volumes, VolumeSpec(*fleet.mean_spec)
     each = cold_traffic / np.maximum(sleepers, 1)
-    sleeper = steady(fleet.mean_spec, site.spec.power.idle_timeout_s, each)
+    sleeper = steady(fleet.sleeper_spec, site.spec.power.idle_timeout_s, each)
     load = busy(fleet.mean_spec, demand.moments.sum(axis=1)[:, None] - cold_traffic).clip(0)
     for_load = load * volumes_per_load(demand.queued_max - sleepers * sleeper.queued, load)
     for_load = np.maximum(for_load, load / fleet.headroom[volumes].mean())
     awake = np.ceil(np.maximum(for_load, warm_space) - 1e-9)
     watts = awake * awake_w(site)[volumes].mean() + load * (spec.active_w - spec.idle_w)
     # Measured rates say little about cold files, and a wrong guess costs wakes and moves.
-    added_w = (sleeper.watts - spec.sleep_w) / demand.budget_share
+    added_w = (sleeper.watts - VolumeSpec(*fleet.sleeper_spec).sleep_w) / demand.budget_share
     watts += sleepers * (added_w + shelf_w(site)[volumes].mean())
     return np.where(awake + sleepers <= len(volumes), watts, np.inf), awake
 

@@ -1,0 +1,61 @@
+"""The simulator where the disks of a node differ."""
+
+import numpy as np
+import pytest
+
+from tests.tiger.placement.builders import drawn_site
+from tests.workloads.simulator.rooms import IN_TURN, MB, poisson_reads, shelf
+from tiger.policies import BUILT_IN
+from workloads.simulator.options import Options
+from workloads.simulator.run import simulate
+from workloads.traces.trace import READ, WRITE, Trace
+
+FLASH = {"capacity_bytes": "1GB", "access_s": 0, "transfer_bytes_s": 10 * MB, "spins": False}
+
+
+def disk_and_flash(**keys):
+    flash = FLASH | {"active_w": 3, "idle_w": 2}
+    return shelf(2, disks__ssd=flash, nodes__0__disk=["nearline", "ssd"], **keys)
+
+
+def reads(time_s, file):
+    sizes = np.full(2, MB)
+    return Trace.from_arrays(
+        np.array(time_s), READ, np.array(file), sizes[file], file_size_bytes=sizes
+    )
+
+
+def test_flash_answers_at_once_and_keeps_its_enclosure_on():
+    site = disk_and_flash(power__enclosure_off=True)
+    result = simulate(site, reads([500.0, 1000.0], [1, 1]), IN_TURN, Options(replan=False))
+    disk_j, flash_j = 60 * 5 + 12 + 936 * 1, 999.9 * 2 + 0.2 * 3
+    assert result.it_energy_j == pytest.approx(1000 * (70 + 50) + disk_j + flash_j)
+    assert (result.cold_reads, result.starts.sum()) == (0, 0)
+    assert result.mean_response_s == pytest.approx(0.1)
+
+
+def test_a_short_queue_on_flash_wakes_no_disk(tmp_path):
+    (tmp_path / "flash.py").write_text(
+        "import numpy as np, tiger\n"
+        "policy = lambda problem: tiger.Plan(np.array([[1, 0], [1, 0]]), steer_reads=True)\n"
+    )
+    site = disk_and_flash(service__copies=2, service__max_cold_read_share=1)
+    trace = reads([500.0] * 20, [0] * 20)
+    assert simulate(site, trace, str(tmp_path / "flash.py")).starts.sum() == 0
+
+
+@pytest.mark.parametrize("seed", range(2 * len(BUILT_IN)))
+def test_any_mix_keeps_to_each_volumes_own_hardware(seed):
+    rng = np.random.default_rng(seed)
+    site, policy = drawn_site(rng), list(BUILT_IN)[seed % len(BUILT_IN)]
+    volumes, sizes = site.volumes, rng.integers(1, 20 * MB, 300)
+    made = next(poisson_reads(sizes, 0.02 / np.arange(1.0, 301), 90_000, seed).batches())
+    ops = np.where(rng.random(len(made.op)) < 0.01, WRITE, READ)
+    trace = Trace.from_arrays(made.time_s, ops, made.file, made.size_bytes, file_size_bytes=sizes)
+    options = Options(interval_s=600, sleep="instant" if seed % 5 == 0 else "timer")
+    result = simulate(site, trace, policy, options)
+    assert result.reads + result.writes == len(ops) and not result.missing_reads
+    assert not result.starts[~volumes.spins].any()
+    assert (result.series.enclosures_off <= site.may_switch_off.sum() + 1e-9).all()
+    least_w = site.node_w(volumes["sleep_w"], site.may_switch_off)
+    assert (result.series.node_w >= least_w - 1e-6).all()
