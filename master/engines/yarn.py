@@ -2,6 +2,7 @@
 
 import ssl
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 from urllib.parse import quote, urlsplit
@@ -20,7 +21,7 @@ from master.engines.engine import (
     Settings,
 )
 from master.engines.room import ELSEWHERE, Forecast, Room, some, strangers
-from tiger.arrays import Floats, Ints
+from tiger.arrays import Bools, Floats, Ints
 from tiger.errors import DeniedError, InputError, UnavailableError
 from tiger.progress import Progress
 from tiger.scheduling.capacity import capacity
@@ -50,7 +51,7 @@ class _Resource(BaseModel):
     value: int
 
 
-class _Node(BaseModel):
+class _NodeManager(BaseModel):
     id: str
     host: str = Field(alias="nodeHostName")
     used_mb: int = Field(alias="usedMemoryMB")
@@ -73,7 +74,7 @@ class _Node(BaseModel):
 
 
 class _Listing(BaseModel):
-    nodes: dict[str, list[_Node]] | None
+    nodes: dict[str, list[_NodeManager]] | None
 
 
 class Yarn:
@@ -111,12 +112,26 @@ class Yarn:
         lent = np.minimum([(node.used_mb, node.used_cores) for node in listed], before)
         wanted = np.maximum((real * (share * ~room.hot[nodes])[:, None]).round(), _SMALLEST)
         after = np.minimum(np.maximum(wanted, lent), real).astype(np.int64)
-        reasons = np.where(room.hot[nodes], "too hot", [f"TASH offers {s:.0%}" for s in share])
+        hot = room.hot[nodes]
+        reasons = [
+            "too hot" if h else f"TASH offers {s:.0%}" for h, s in zip(hot, share, strict=True)
+        ]
+        # A hot node that is already whole stays the one, so that the choice does not flap.
+        whole, inlet_c = (before == real).all(axis=1), np.nan_to_num(room.measured_c[nodes])
+        preferred = np.lexsort((inlet_c, ~whole, -share * ~hot, hot))
+        others = [node.size for node in compress(everything, ~steered)]
+        for at in _kept_whole(real, preferred, hot, others):
+            if (after[at] != real[at]).any():
+                after[at], reasons[at] = real[at], "the largest requests need it"
+                notes.append(f"{listed[at].host} stays whole, or the largest jobs could not run")
         changes = [
             Change(CAPACITY, node.id, str(node.size), str(_Size(*size)), reason)
-            for node, size, reason in zip(listed, after.tolist(), reasons.tolist(), strict=True)
+            for node, size, reason in zip(listed, after.tolist(), reasons, strict=True)
             if _Size(*size) != node.size
         ]
+        # Whole nodes first, so that there is a largest node at every moment.
+        restored = {node.id for node in compress(listed, (after == real).all(axis=1))}
+        changes.sort(key=lambda change: change.target not in restored)
         offered = float(after[:, 0].sum() / max(real[:, 0].sum(), 1))
         notes.append(f"the steered nodes offer {offered:.0%} of their memory under this plan")
         forecast = _forecast(room, nodes, *(s[:, 0] / real[:, 0].clip(1) for s in (before, after)))
@@ -131,7 +146,7 @@ class Yarn:
                 body = {"resource": resource, "overCommitTimeout": _NO_TIMEOUT}
                 await self._call(session, f"/{quote(change.target, safe=':')}/resource", body)
 
-    async def _nodes(self) -> list[_Node]:
+    async def _nodes(self) -> list[_NodeManager]:
         async with self._session() as session:
             answer = await self._call(session, "", states="RUNNING")
         try:
@@ -159,15 +174,41 @@ class Yarn:
             answer = await reply.read()
         except (aiohttp.ClientError, TimeoutError) as error:
             raise UnavailableError(f"{self._url}: {str(error) or 'no answer'}") from None
-        if not reply.ok:
+        # A standby that knows of no active manager gives a 307 that leads nowhere, or a 200.
+        if reply.status == 307 or answer.startswith(b"There is no active RM"):
+            raise UnavailableError(f"{self._url}: no ResourceManager is active")
+        if reply.status >= 300:
             fault = DeniedError if reply.status in (401, 403) else UnavailableError
             text = answer[:300].decode(errors="replace")
             raise fault(f"{method} {urlsplit(url).path} as {self._user}: {reply.status} {text!r}")
         return answer
 
 
-def _settings(listed: Sequence[_Node]) -> Settings:
+def _settings(listed: Sequence[_NodeManager]) -> Settings:
     return {Key(CAPACITY, node.id): str(node.size) for node in listed}
+
+
+def _kept_whole(real: Ints, preferred: Ints, hot: Bools, others: Sequence[_Size]) -> list[int]:
+    """The nodes that must keep their size. `others` are the sizes of those that are not steered.
+
+    YARN refuses a request for more memory, or more cores, than any node has. One that is within
+    both limits but fits no node waits, so only a cool node is kept for such a request.
+    """
+    sizes = [_Size(*size) for size in real.tolist()]
+    best: dict[_Size, int] = {}
+    for at in preferred.tolist():
+        best.setdefault(sizes[at], at)
+    offered, kept = set(others), []
+    for size in sorted((size for size, at in best.items() if not hot[at]), reverse=True):
+        if not any(o.memory_mb >= size.memory_mb and o.cores >= size.cores for o in offered):
+            offered.add(size)
+            kept.append(best[size])
+    for part in range(len(_SMALLEST)):
+        size = max(best, key=lambda size: (size[part], size))
+        if all(other[part] < size[part] for other in offered):
+            offered.add(size)
+            kept.append(best[size])
+    return kept
 
 
 def _forecast(room: Room, nodes: Ints, *offered_shares: Floats) -> Forecast:

@@ -4,6 +4,7 @@ The stand-in follows Hadoop's REST documentation and source. No real YARN is inv
 """
 
 import json
+import random
 import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -42,19 +43,24 @@ class Node:
 class Manager(BaseHTTPRequestHandler):
     def do_GET(self):
         rm, url = self.server, urlsplit(self.path)
+        if rm.standby:
+            return self.stand_by()
         if rm.broken or url.path != "/ws/v1/cluster/nodes":
             return self.reply(503 if rm.broken else 404, {})
         states = parse_qs(url.query)["states"]
         nodes = [node.info(host) for host, node in rm.nodes.items() if node.state in states]
         # A change is an event that the scheduler handles after the answer has gone.
         while rm.events:
-            node, size = rm.events.pop()
+            node, size = rm.events.pop(0)
             node.size, node.gpus = size, 0
+            rm.request_limits.add(request_limit(sizes(rm)))
         return self.reply(200, {"nodes": {"node": nodes} if nodes else None})
 
     def do_POST(self):
         rm, url = self.server, urlsplit(self.path)
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if rm.standby:
+            return self.stand_by()
         if parse_qs(url.query)["user.name"] != ["yarn"]:
             return self.reply(403, {"RemoteException": {"message": "not an administrator"}})
         node_id, verb = url.path.removeprefix("/ws/v1/cluster/nodes/").split("/")
@@ -64,6 +70,15 @@ class Manager(BaseHTTPRequestHandler):
         rm.timeouts.append(body.get("overCommitTimeout", 0))
         rm.events.append((node, (body["resource"]["memory"], body["resource"]["vCores"])))
         return self.reply(200, {"memory": node.size[0], "vCores": node.size[1]})
+
+    def stand_by(self):
+        """As RMWebAppFilter does."""
+        status, active_url, text = self.server.standby
+        self.send_response(status)
+        if active_url:
+            self.send_header("Location", active_url + self.path)
+        self.end_headers()
+        self.wfile.write(text.encode())
 
     def reply(self, status, body):
         self.send_response(status)
@@ -79,7 +94,7 @@ def rm(tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Manager) as server:
         server.nodes = {f"{host}.example": Node() for host in HOSTS}
         server.events, server.timeouts, server.journalled = [], [], []
-        server.broken = False
+        server.broken, server.standby, server.request_limits = False, None, set()
         server.url = f"http://127.0.0.1:{server.server_port}"
         server.journal, server.site = tmp_path / "journal.json", write_site(tmp_path, HOSTS)
         server.command = "yarn", "--url", server.url, "--user=yarn", "--journal", server.journal
@@ -90,6 +105,11 @@ def rm(tmp_path):
 
 def sizes(rm):
     return [node.size for node in rm.nodes.values()]
+
+
+def request_limit(sizes):
+    """As ClusterNodeTracker has it: the most of each resource on any node."""
+    return tuple(map(max, zip(*sizes, strict=True)))
 
 
 def opened(rm, user="yarn"):
@@ -149,6 +169,59 @@ async def test_a_node_keeps_its_containers_and_its_devices(rm):
     rm.nodes["y3.example"].used = 5000, 7
     await steer(rm)
     assert rm.nodes["y3.example"].size == (5000, 7)
+
+
+async def test_when_all_are_hot_the_coolest_stays_whole_until_another_can_take_over(rm):
+    for host, inlet_c in zip(HOSTS, (41, 42, 40, 43), strict=True):
+        set_inlet(rm.site.parent, host, inlet_c)
+    assert "y2.example stays whole" in " ".join((await steer(rm)).notes)
+    assert sizes(rm) == [(1024, 1), (1024, 1), FULL, (1024, 1)]
+    set_inlet(rm.site.parent, "y0", 39)
+    assert (await propose(rm)).changes == []
+    set_inlet(rm.site.parent, "y3", 20)
+    await steer(rm)
+    assert sizes(rm) == [(1024, 1)] * 3 + [FULL]
+    assert rm.request_limits == {FULL}
+
+
+@pytest.mark.parametrize("seed", range(12))
+async def test_no_plan_lowers_the_limit_on_a_request(rm, seed):
+    draw = random.Random(seed)
+    rm.nodes["elsewhere"] = Node()
+    for node in rm.nodes.values():
+        node.size = 4096 << draw.randrange(3), 4 << draw.randrange(3)
+    real = sizes(rm)
+    for _ in range(3):
+        for host in HOSTS:
+            set_inlet(rm.site.parent, host, draw.choice([20, 40]))
+        hot = (await steer(rm)).hot_hosts
+        assert request_limit(sizes(rm)) == request_limit(real)
+        for memory_mb, cores in (size for at, size in enumerate(real) if f"y{at}" not in hot):
+            assert any(now[0] >= memory_mb and now[1] >= cores for now in sizes(rm))
+    assert rm.request_limits <= {request_limit(real)}
+
+
+@pytest.mark.parametrize(
+    ("status", "text"),
+    [(307, "Can not find any active RM."), (200, "There is no active RM right now.")],
+)
+async def test_a_standby_with_no_active_manager_is_an_outage(rm, status, text):
+    changes = (await propose(rm)).changes
+    rm.standby = status, None, text
+    with pytest.raises(UnavailableError, match="no ResourceManager is active"):
+        await propose(rm)
+    with pytest.raises(UnavailableError, match="no ResourceManager is active"):
+        await opened(rm)[0].write(changes, print)
+
+
+async def test_a_standby_passes_reads_and_changes_to_the_active_manager(rm):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Manager) as standby:
+        standby.standby, rm.url = (307, rm.url, ""), f"http://127.0.0.1:{standby.server_port}"
+        threading.Thread(target=standby.serve_forever, args=[0.02]).start()
+        try:
+            assert len((await steer(rm)).changes) == len(rm.timeouts) == 2
+        finally:
+            standby.shutdown()
 
 
 async def test_undo_leaves_others_changes_and_remembers_absent_nodes(rm):
