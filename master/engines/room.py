@@ -46,7 +46,7 @@ class Room:
         """Read the sensors. Hosts that were hot stay so until a reading shows them well cooled."""
         await self._poller.poll()
         self.measured_c = self._poller.measured_c()
-        self._heat.available &= ~np.isin(self.site.spec.hosts, list(hot_hosts))
+        self._heat.available &= ~np.isin(self.site.hosts, list(hot_hosts))
         self._heat.record(self.measured_c)
 
     def faults(self) -> list[str]:
@@ -56,7 +56,7 @@ class Room:
 
     def locate(self, *namings: Sequence[str]) -> Ints:
         """The node of each host, by the first of its names that matches one of the site's."""
-        hosts = self.site.spec.hosts
+        hosts = self.site.hosts
         known = {host.lower(): node for node, host in enumerate(hosts)}
         short_count = Counter(map(_short, hosts))
         short = {_short(h): node for node, h in enumerate(hosts) if short_count[_short(h)] == 1}

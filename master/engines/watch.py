@@ -78,6 +78,6 @@ class Watch:
                 ("found", "planned"), proposal.forecast.cooling_w, strict=True
             ):
                 self._cooling_w.labels(layout).set(watts)
-        for host, inlet_c, hot in zip(room.site.spec.hosts, room.measured_c, room.hot, strict=True):
+        for host, inlet_c, hot in zip(room.site.hosts, room.measured_c, room.hot, strict=True):
             self._inlet_c.labels(host).set(inlet_c)
             self._hot.labels(host).set(hot)

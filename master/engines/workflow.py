@@ -21,7 +21,7 @@ async def propose(
     await _read(engine, journal)
     await room.sense(journal.hot_hosts)
     proposal = await engine.plan(room, journal, progress)
-    hot_hosts = list(compress(room.site.spec.hosts, room.hot))
+    hot_hosts = list(compress(room.site.hosts, room.hot))
     return replace(proposal, notes=[*proposal.notes, *room.faults()], hot_hosts=hot_hosts)
 
 

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class _Feed:
+class _PolledSensor:
     """One sensor, the nodes that it stands for, and its last good reading."""
 
     nodes: list[int]
@@ -36,7 +36,7 @@ class InletPoller:
     def __init__(self, site: Site, folder: Path, clock: Callable[[], float] = time.time) -> None:
         self._settings, self._hosts = site.spec.sensors, site.hosts
         self._folder, self._clock = folder, clock
-        self._feeds: dict[Sensor, _Feed] = {}
+        self._feeds: dict[Sensor, _PolledSensor] = {}
         self.declared: Bools = np.zeros(len(self._hosts), bool)
         nodes = {host: node for node, host in enumerate(self._hosts)}
         for sensor in self._settings.inlets:
@@ -44,7 +44,9 @@ class InletPoller:
                 if host not in site.topology.by_host:
                     raise InputError(f"sensors.inlets: {unknown('host', host, nodes)}")
                 if host in nodes:  # or else it is retired
-                    self._feeds.setdefault(sensor.on(host), _Feed([])).nodes.append(nodes[host])
+                    self._feeds.setdefault(sensor.on(host), _PolledSensor([])).nodes.append(
+                        nodes[host]
+                    )
                     self.declared[nodes[host]] = True
 
     @property
@@ -75,13 +77,13 @@ class InletPoller:
     async def poll(self) -> None:
         turn = asyncio.Semaphore(_AT_ONCE_MAX)
 
-        async def read_in_turn(sensor: Sensor, feed: _Feed) -> None:
+        async def read_in_turn(sensor: Sensor, feed: _PolledSensor) -> None:
             async with turn:
                 await self._read(sensor, feed)
 
         await asyncio.gather(*(read_in_turn(*item) for item in self._feeds.items()))
 
-    async def _read(self, sensor: Sensor, feed: _Feed) -> None:
+    async def _read(self, sensor: Sensor, feed: _PolledSensor) -> None:
         try:
             readout = await sources.fetch(sensor, self._folder, self._settings.timeout_s)
             channel = readout.choose(sensor.name)

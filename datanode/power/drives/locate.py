@@ -92,19 +92,19 @@ def _check(
     """A dead disk leaves a volume unmounted or an array short, which is no fault of the table."""
     types = dict.fromkeys(entry.devices, entry.type)
     names = {device: machine.name_of(device) for device in types}
-    strangers = [device for device, name in names.items() if name not in found.layers]
+    unrelated = [device for device, name in names.items() if name not in found.layers]
     if not mounted:
         # No command can reach a disk through a plain file, so one may stand in for a rehearsal.
-        strangers = [d for d in strangers if machine.folder_of(names[d]) or not Path(d).is_file()]
+        unrelated = [d for d in unrelated if machine.folder_of(names[d]) or not Path(d).is_file()]
         disk_lost = not any(folder.glob("*"))
     elif not found.mount.members and found.mount.kind.startswith(("zfs", "fuse")):
-        strangers, disk_lost = [], False  # the kernel cannot say, so the table is believed
+        unrelated, disk_lost = [], False  # the kernel cannot say, so the table is believed
     else:
         disk_lost = max(len(found.disks), len(found.mount.members)) < len(types)
-    if strangers:
-        in_use = [device for device in strangers if machine.mounts_on(names[device])]
+    if unrelated:
+        in_use = [device for device in unrelated if machine.mounts_on(names[device])]
         under = ", ".join(f"/dev/{name}" for name in sorted(found.mount.members))
-        fault = f"{(in_use or strangers)[0]} does not back {folder}, which is on"
+        fault = f"{(in_use or unrelated)[0]} does not back {folder}, which is on"
         fault += f" {under or found.mount.kind} at {found.mount.place}"
         return VolumeDisks(types, fault, misnamed=bool(in_use) or not disk_lost)
     for device, name in names.items():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from master.engines.ceph import dumps, planner
 from master.engines.ceph.crush import Crush
-from master.engines.ceph.dumps import Balancer, CrushMap, Groups, OsdMap, Snapshot, SomeDump, Usage
+from master.engines.ceph.dumps import Balancer, CephDumps, CrushMap, Groups, OsdMap, SomeDump, Usage
 from master.engines.engine import Change, Originals, Proposal, Reading
 from master.engines.room import Room
 from tiger.policies import load_policy
@@ -41,7 +41,7 @@ class Ceph:
         earlier = await self._earlier(room, progress)
         groups = self._latest = await self._get(Groups)
         maps = await self._get(OsdMap), await self._get(CrushMap), await self._get(Usage)
-        snapshot = Snapshot(*maps, await self._get(Balancer), earlier, groups)
+        snapshot = CephDumps(*maps, await self._get(Balancer), earlier, groups)
         options = self.policy, self.upmaps_max, self.device_class
         return await asyncio.to_thread(planner.plan, snapshot, room, originals, *options)
 

@@ -7,7 +7,7 @@ from operator import attrgetter
 import numpy as np
 
 from master.engines.ceph.crush import Crush, Rule
-from master.engines.ceph.dumps import Snapshot
+from master.engines.ceph.dumps import CephDumps
 from master.engines.room import ELSEWHERE, Room, strangers
 from tiger.arrays import Bools, Floats, Ints
 from tiger.errors import InputError, unknown
@@ -52,7 +52,7 @@ class PlacementGroup:
     """None if the group must not be remapped."""
 
 
-def find_osds(snapshot: Snapshot, crush: Crush, room: Room, device_class: str | None) -> Osds:
+def find_osds(snapshot: CephDumps, crush: Crush, room: Room, device_class: str | None) -> Osds:
     osd_map, site = snapshot.osd_map, room.site
     count = max((osd.osd for osd in osd_map.osds), default=0) + 1
     working = [osd.osd for osd in osd_map.osds if osd.is_in and osd.osd in crush.host]
@@ -85,7 +85,7 @@ def find_osds(snapshot: Snapshot, crush: Crush, room: Room, device_class: str | 
     return Osds(node, affinity, room_bytes, access_s, byte_s, busy_w, notes)
 
 
-def find_groups(snapshot: Snapshot, crush: Crush) -> list[PlacementGroup]:
+def find_groups(snapshot: CephDumps, crush: Crush) -> list[PlacementGroup]:
     osd_map, known = snapshot.osd_map, {osd.osd for osd in snapshot.osd_map.osds}
     pools = {str(pool.pool): pool for pool in osd_map.pools}
     pinned = {pg.pgid for pg in (*osd_map.pg_upmap, *osd_map.pg_upmap_primaries)}
@@ -105,7 +105,7 @@ def find_groups(snapshot: Snapshot, crush: Crush) -> list[PlacementGroup]:
     return groups
 
 
-def _rates(snapshot: Snapshot) -> Floats:
+def _rates(snapshot: CephDumps) -> Floats:
     """Each group's `_counters` a second, with sizes in bytes. A split sets counters back."""
     earlier, later = snapshot.earlier.pg_stats, snapshot.groups.pg_stats
     if not earlier or not later:

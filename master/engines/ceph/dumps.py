@@ -1,6 +1,7 @@
 """The parts of Ceph's JSON that planning needs, from the `ceph` command or from saved files."""
 
 import codecs
+import re
 import tempfile
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,6 +14,9 @@ from master.engines.engine import COMMAND_TIMEOUT_S
 from tiger import programs
 from tiger.errors import InputError
 from tiger.tables.toml import first_fault
+
+# Ceph 18.2.0 to 18.2.4 can print a pool's read balance like this, which is not JSON.
+_NOT_A_NUMBER = re.compile(rb'":\s*-?(?:inf|nan)(?=\s*[,}])')
 
 
 class Dump(BaseModel):
@@ -152,7 +156,7 @@ class Groups(Dump):
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class CephDumps:
     osd_map: OsdMap
     crush: CrushMap
     usage: Usage
@@ -182,7 +186,7 @@ def load(kind: type[SomeDump], folder: Path, suffix: str = "") -> SomeDump:
 
 def _parse(kind: type[SomeDump], content: bytes, source: object) -> SomeDump:
     try:
-        return kind.model_validate_json(content)
+        return kind.model_validate_json(_NOT_A_NUMBER.sub(b'":null', content))
     except ValidationError as error:
         expected = f"the output of `ceph {kind.command} -f json`"
         raise InputError(f"{source}: is not {expected}: {first_fault(error)}") from None

@@ -12,7 +12,7 @@ Shift = dict[int, float]
 """Utilisation gained, by OSD."""
 
 
-class Layout:
+class GroupLayout:
     """Ceph's primary is the first OSD, in CRUSH's order, that does not decline; else the first.
 
     An OSD declines a share of its groups that is picked by a hash. Planned affinities are all or

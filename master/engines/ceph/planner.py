@@ -6,8 +6,8 @@ import numpy as np
 
 from master.engines.ceph.cluster import Osds, find_groups, find_osds
 from master.engines.ceph.crush import Crush
-from master.engines.ceph.dumps import OsdMap, Snapshot
-from master.engines.ceph.layout import Layout
+from master.engines.ceph.dumps import CephDumps, OsdMap
+from master.engines.ceph.layout import GroupLayout
 from master.engines.ceph.search import Move, Pairs, Search
 from master.engines.ceph.targets import node_targets
 from master.engines.engine import Change, Key, Originals, Proposal, Settings
@@ -37,7 +37,7 @@ def outages(osd_map: OsdMap) -> list[str]:
 
 
 def plan(
-    snapshot: Snapshot,
+    snapshot: CephDumps,
     room: Room,
     originals: Originals,
     policy: str | None,
@@ -48,7 +48,10 @@ def plan(
         return Proposal(obstacles=faults)
     crush = Crush(snapshot.crush)
     osds = find_osds(snapshot, crush, room, device_class)
-    layout, settings = Layout(osds, find_groups(snapshot, crush)), settings_of(snapshot.osd_map)
+    layout, settings = (
+        GroupLayout(osds, find_groups(snapshot, crush)),
+        settings_of(snapshot.osd_map),
+    )
     held = originals.held(settings)
     lowered = {int(key.target.removeprefix("osd.")) for key in held if key.setting == AFFINITY}
     remapped = [key.target for key in held if key.setting == UPMAP]
@@ -71,7 +74,7 @@ class _Stage:
     """The room as some changes would leave it."""
 
     def __init__(
-        self, room: Room, layout: Layout, changes: list[Change], moves: list[Move]
+        self, room: Room, layout: GroupLayout, changes: list[Change], moves: list[Move]
     ) -> None:
         self.changes, self.moves = changes, moves
         self.added_w = layout.added_w(len(room.site.nodes))
@@ -106,7 +109,7 @@ def _repays(room: Room, osds: Osds, stage: _Stage, rivals: list[_Stage]) -> bool
     return bool((total_w[1:].min() - total_w[0]) * room.site.spec.placement.payback_s > cost_j)
 
 
-def _affinities(layout: Layout, crush: Crush, settings: Settings) -> Iterator[Change]:
+def _affinities(layout: GroupLayout, crush: Crush, settings: Settings) -> Iterator[Change]:
     for osd in np.flatnonzero((layout.osds.affinity > 0) != layout.willing).tolist():
         key, willing = Key(AFFINITY, f"osd.{osd}"), layout.willing[osd]
         reason = f"{'more' if willing else 'fewer'} reads on {crush.host[osd]}"
@@ -120,7 +123,7 @@ def _upmaps(moves: list[Move], settings: Settings) -> Iterator[Change]:
         yield Change(*key, settings.get(key, ""), _text(pairs), reason)
 
 
-def _unclean(snapshot: Snapshot) -> list[str]:
+def _unclean(snapshot: CephDumps) -> list[str]:
     if not snapshot.groups.pg_ready:
         return ["the manager has yet to hear from every placement group"]
     states = {
@@ -133,7 +136,7 @@ def _unclean(snapshot: Snapshot) -> list[str]:
     return [f"the cluster is degraded or still moving data: {listing}"] if states else []
 
 
-def _conflicts(snapshot: Snapshot, remaps: bool) -> Iterator[str]:
+def _conflicts(snapshot: CephDumps, remaps: bool) -> Iterator[str]:
     balancer, osd_map = snapshot.balancer, snapshot.osd_map
     if balancer.active and balancer.mode != "none" and (remaps or "read" in balancer.mode):
         yield f"the balancer, in mode {balancer.mode}, would undo this; run `ceph balancer off`"

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from master.engines.ceph.layout import Layout
+from master.engines.ceph.layout import GroupLayout
 from master.engines.room import Room
 from tiger.arrays import Bools, Floats
 from tiger.placement.load import totals
@@ -22,7 +22,7 @@ def load_limit(site: Site, load: float) -> float:
     return min(1 - (1 - load) / service.max_slowdown, service.max_utilization)
 
 
-def node_targets(room: Room, layout: Layout, policy: str | None) -> Floats:
+def node_targets(room: Room, layout: GroupLayout, policy: str | None) -> Floats:
     """Sums of OSD loads. Hot nodes get none."""
     site, nodes = room.site, len(room.site.nodes)
     osds, load = layout.osds, np.array(layout.load)

@@ -245,6 +245,19 @@ async def test_saved_json_may_be_reformatted_but_not_cut_or_applied(cluster):
     assert "only shows" in tiger_error("ceph", cluster.site, "--from", cluster.folder, "--apply")
 
 
+@pytest.mark.parametrize("indent", [None, 4])
+async def test_the_bare_numbers_that_reef_prints_stop_nothing(cluster, indent):
+    plain, osd_map = await cluster.plan(), cluster.osd_map()
+    scores = {"score_acting": "INF", "score_stable": "-INF", "optimal_score": "-NAN", "raw": "NAN"}
+    osd_map["pools"][0]["read_balance"], osd_map["fsid"] = scores, "a:inf,b"
+    text = json.dumps(osd_map, indent=indent, separators=None if indent else (",", ":"))
+    for score in scores.values():
+        text = text.replace(f'"{score}"', score.lower())
+    (cluster.folder / "osd-dump.json").write_text(text)
+    assert await cluster.plan(save=False) == plain
+    assert (await Ceph(cluster.folder, 0, None, 0, None).read()).cluster == "a:inf,b"
+
+
 def test_osdmaptool_accepts_a_plan_for_1200_osds():
     program("osdmaptool"), program("crushtool")
     command = [sys.executable, ROOT / "scripts" / "benchmarks" / "engines.py", "50", "min-energy"]
