@@ -10,7 +10,7 @@ from tiger.placement.layout import domains
 from tiger.placement.problem import NOWHERE, Plan, PolicyLoader, Problem
 from tiger.units import format_bytes
 
-_BEARABLE_SHARE = 0.99
+_RATE_CAP_SHARE = 0.99
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +88,7 @@ def decide(request: Request, load_policy: PolicyLoader) -> Decision:
     files = replace(request.problem.files, moved_s=_moved_s(request))
     problem = replace(request.problem, files=files)
     assert files.volumes is not None
-    plan = load_policy(request.policy, problem.site)(bearable(problem))
+    plan = load_policy(request.policy, problem.site)(with_capped_rates(problem))
     changed, order, target = _pair(problem, files.volumes, plan.volumes)
     row, copy = np.nonzero((order != target) & (order != NOWHERE) & (target != NOWHERE))
     wanted = Moves(
@@ -137,13 +137,13 @@ def _moved_s(request: Request) -> Floats | None:
     return np.where(moved_s > now_s + stay_s, -np.inf, np.minimum(moved_s, now_s))
 
 
-def bearable(problem: Problem) -> Problem:
-    """Hold each file's rate to what one volume can serve, so that one hot file stops no plan."""
+def with_capped_rates(problem: Problem) -> Problem:
+    """Hold each file's rate to what one volume can serve, so that one busy file stops no plan."""
     files, volumes = problem.files, problem.site.volumes
     service_s = (
         volumes["write_access_s"].max() + files.size_bytes / volumes["transfer_bytes_s"].min()
     )
-    most = _BEARABLE_SHARE * problem.site.spec.service.max_utilization
+    most = _RATE_CAP_SHARE * problem.site.spec.service.max_utilization
     scale = most / np.maximum(files.rate_per_s * service_s, most)
     if scale.min(initial=1) == 1:
         return problem

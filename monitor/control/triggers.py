@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from tiger.site.migration import Migration
+from tiger.site.migration import MigrationSettings
 
 _LOAD_GAP_S = 120.0
 _PERIOD_NEAR = 0.75
@@ -22,7 +22,7 @@ BY_OPERATOR = Trigger.MANUAL, Trigger.POLICY
 
 
 class Triggers:
-    def __init__(self, settings: Migration, now_s: float) -> None:
+    def __init__(self, settings: MigrationSettings, now_s: float) -> None:
         self.settings = settings
         self.pending: Trigger | None = None
         """A replan that is owed, whatever the time."""

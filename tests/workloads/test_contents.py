@@ -1,4 +1,4 @@
-from workloads.replay.contents import History, and_since
+from workloads.replay.contents import PossibleVersions, and_since
 
 
 def sizes(versions):
@@ -6,17 +6,17 @@ def sizes(versions):
 
 
 def test_bytes_differ_by_file_version_and_position():
-    history = History("a", 3_000_000)
+    history = PossibleVersions("a", 3_000_000)
     first = b"".join(history.newest.chunks())
     assert len(first) == 3_000_000
     assert b"".join(history.newest.chunks(100)) == first[:100]
-    others = (history.begin(3_000_000), History("b", 3_000_000).newest)
+    others = (history.begin(3_000_000), PossibleVersions("b", 3_000_000).newest)
     starts = {first[:16], first[2**20 :][:16], *(next(other.chunks(16)) for other in others)}
     assert len(starts) == 4
 
 
 def test_only_a_later_successful_write_rules_a_version_out():
-    history = History("a", 0)
+    history = PossibleVersions("a", 0)
     one, two = history.begin(1), history.begin(2)
     reading = history.possible.copy()
     history.finish(two, succeeded=True)

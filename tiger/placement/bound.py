@@ -13,7 +13,7 @@ import numpy as np
 from tiger.arrays import Floats, Ints
 from tiger.disk import VolumeSpec
 from tiger.placement import room
-from tiger.placement.energy.fleet import shelf_w
+from tiger.placement.energy.candidates import shelf_w
 from tiger.placement.problem import Problem
 from tiger.placement.steady import Steady, even_sortpart, steady
 from tiger.site.model import Site

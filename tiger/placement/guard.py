@@ -32,7 +32,7 @@ def guarded(policy: Policy, name: str) -> Policy:
         except FullError:
             if not problem.batch:
                 raise
-        plan = checked(_lightened(problem))
+        plan = checked(_with_less_load(problem))
         return replace(plan, reasons=(*plan.reasons, OVERLOADED))
 
     return place
@@ -89,7 +89,7 @@ def _malformed(problem: Problem, plan: Plan) -> str | None:
     return None
 
 
-def _lightened(problem: Problem) -> Problem:
+def _with_less_load(problem: Problem) -> Problem:
     """The same batch with every load scaled down until any volume could take all of it."""
     site, files, conditions = problem.site, problem.files, problem.conditions
     loads = [copy_load(site, files, ALL, at, 1.0).sum() for at in site.volumes.one_of_each_kind]

@@ -97,10 +97,10 @@ class Layout:
             return queue
         target = np.broadcast_to(target, self.load.shape)
         roomy = (self.load < np.minimum(target, self.load_max)) & self.problem.conditions.writable
-        if slot and self._overdue is not None:
-            overdue = np.append(volumes[self._overdue[volumes]], self._overdue.nonzero()[0])
-            overdue = overdue[np.sort(np.unique(overdue, return_index=True)[1])]
-            volumes = np.append(overdue, volumes[~self._overdue[volumes]])
+        if slot and self._filling_late is not None:
+            late = np.append(volumes[self._filling_late[volumes]], self._filling_late.nonzero()[0])
+            late = late[np.sort(np.unique(late, return_index=True)[1])]
+            volumes = np.append(late, volumes[~self._filling_late[volumes]])
         volumes = volumes[roomy[volumes]]
         for run in self._runs(volumes):
             window = _WINDOW_FILES + len(queue) * len(run) // len(volumes)
@@ -115,19 +115,19 @@ class Layout:
             return self.placed
         if why := shortage(self.problem, pinned(self.problem), self.steer_reads):
             raise FullError(why)
-        if self._squeeze(order, volumes):
+        if self._place_rest(order, volumes):
             return self.placed
         return _repack(self.problem, self.steer_reads)
 
     @cached_property
-    def _overdue(self) -> Bools | None:
+    def _filling_late(self) -> Bools | None:
         """Domains with so much of the free space that it strands unless each new file uses it."""
         problem, domain = self.problem, self.problem.site.failure_domain
         if not problem.batch:
             return None
         free_bytes = np.bincount(domain, self.free_bytes * problem.conditions.writable)
-        overdue = free_bytes * problem.copies > free_bytes.sum()
-        return overdue[domain] if overdue.any() else None
+        late = free_bytes * problem.copies > free_bytes.sum()
+        return late[domain] if late.any() else None
 
     def _runs(self, volumes: Ints) -> Iterator[Ints]:
         """Cut a list of volumes wherever the hardware or the failure domain changes."""
@@ -180,18 +180,18 @@ class Layout:
         self._blank = False
         return int(ends[-1]), len(used) - 1
 
-    def _squeeze(self, order: Ints, volumes: Ints) -> bool:
+    def _place_rest(self, order: Ints, volumes: Ints) -> bool:
         """Place the files that a plain pour left, a window at a time. Stop at the first failure."""
         volumes = volumes[self.problem.conditions.writable[volumes]]
         for slot in range(self.problem.copies):
             queue = self.missing(slot, order)
             for start in range(0, len(queue), _WINDOW_FILES):
                 left = self.pour(slot, queue[start : start + _WINDOW_FILES].copy(), volumes)
-                if len(left) and not self._sift(slot, left, volumes):
+                if len(left) and not self._offer_fitting(slot, left, volumes):
                     return False
         return True
 
-    def _sift(self, slot: int, queue: Ints, volumes: Ints) -> bool:
+    def _offer_fitting(self, slot: int, queue: Ints, volumes: Ints) -> bool:
         """Offer each volume the files that fit it, so that one that does not holds up no other."""
         site, files, unlimited = self.problem.site, self.problem.files, np.full(len(self.load), inf)
         volumes = volumes[self.free_bytes[volumes] >= files.size_bytes[queue].min()]
@@ -219,7 +219,7 @@ def _repack(problem: Problem, steer_reads: bool) -> Ints:
         layout = Layout(problem, pinned(problem), steer_reads)
         free_bytes = layout.free_bytes.clip(0) * problem.conditions.writable
         volumes = np.lexsort((-free_bytes, domain, -np.bincount(domain, free_bytes)[domain]))
-        if layout.pour_all(order, volumes) or layout._squeeze(order, volumes):
+        if layout.pour_all(order, volumes) or layout._place_rest(order, volumes):
             return layout.placed
     raise FullError(
         f"the cluster is full: with copies apart, {problem.copies} of each file do not fit in the "

@@ -4,7 +4,7 @@ from tiger.section import Bytes, Period, Positive, Seconds, Section, Share
 from tiger.units import DAY_S, HOUR_S
 
 
-class Migration(Section):
+class MigrationSettings(Section):
     period_s: Seconds = DAY_S
     """Time between replans; 0 turns this trigger off."""
     trial_period_s: Seconds = HOUR_S

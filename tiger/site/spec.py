@@ -8,7 +8,7 @@ from tiger.errors import unknown
 from tiger.section import Count, Section, Share
 from tiger.site.compute import Scheduling
 from tiger.site.groups import NodeGroup
-from tiger.site.migration import Migration
+from tiger.site.migration import MigrationSettings
 from tiger.site.placement import Placement
 from tiger.site.plant import Plant, Tariff
 from tiger.site.power import Power
@@ -29,7 +29,7 @@ class MatrixFile(Section):
     """Its size, where that is neither the number of nodes nor of slots."""
 
 
-class Room(Section):
+class RoomSettings(Section):
     rows: Count
     racks_per_row: Count
     nodes_per_rack: Count
@@ -68,7 +68,7 @@ class Cooling(Section):
         return self
 
 
-class Service(Section):
+class ServiceLimits(Section):
     copies: Count | None = None
     min_copies: Count | None = None
     failure_domain: DomainLevel | None = None
@@ -78,14 +78,14 @@ class Service(Section):
 
 
 class SiteSpec(Section):
-    room: Room
+    room: RoomSettings
     nodes: Annotated[tuple[NodeGroup, ...], Field(min_length=1)]
     disks: dict[str, Disk] = Field(default_factory=dict)
     cooling: Cooling = Field(default_factory=Cooling)
     power: Power = Field(default_factory=Power)
-    service: Service = Field(default_factory=Service)
+    service: ServiceLimits = Field(default_factory=ServiceLimits)
     placement: Placement = Field(default_factory=Placement)
-    migration: Migration = Field(default_factory=Migration)
+    migration: MigrationSettings = Field(default_factory=MigrationSettings)
     store: Store = Field(default_factory=Store)
     sensors: Sensors = Field(default_factory=Sensors)
     protection: Protection = Field(default_factory=Protection)

@@ -43,7 +43,7 @@ class Version:
         return digest.intdigest()
 
 
-class History:
+class PossibleVersions:
     """The versions of one file that the cluster may hold now.
 
     Writes that overlap may commit in either order. So a version is ruled out only once a write

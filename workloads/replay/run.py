@@ -16,7 +16,7 @@ from xxhash import xxh3_64
 from tiger.client.asynchronous import AsyncClient
 from tiger.errors import CorruptError, InputError, NotFoundError, TigerError
 from tiger.progress import Progress, unwatched
-from workloads.replay.contents import History, Version, and_since
+from workloads.replay.contents import PossibleVersions, Version, and_since
 from workloads.traces.trace import DELETE, OPS, READ, Row, Trace
 
 PREFIX = "replay/"
@@ -83,7 +83,7 @@ class Replay:
             raise InputError(f"shrink is {shrink:g}, but must be above 0 and at most 1")
         self._client, self._trace, self._prefix, self._shrink = client, trace, prefix, shrink
         self._names = trace.names
-        self._histories: dict[int, History] = {}
+        self._histories: dict[int, PossibleVersions] = {}
         self._gates: dict[int, asyncio.Task[None]] = {}
         self._large = asyncio.Semaphore(_LARGE_IN_FLIGHT_MAX)
         self._faults: Counter[str] = Counter()
@@ -191,7 +191,7 @@ class Replay:
         gate: "asyncio.Task[None] | None",
         due_s: float,
         op: int,
-        history: History,
+        history: PossibleVersions,
         version: Version | None,
         size_bytes: int,
     ) -> None:
@@ -235,7 +235,7 @@ class Replay:
         async with self._large:
             await self._client.put(name, stream(), size_bytes=size_bytes, **options)
 
-    async def _check(self, history: History, length: int) -> None:
+    async def _check(self, history: PossibleVersions, length: int) -> None:
         possible = history.possible.copy()
         try:
             digest = await self._digest(history.name, length)
@@ -256,10 +256,10 @@ class Replay:
                 digest.update(piece)
         return digest.intdigest()
 
-    def _fresh_history(self, file: int) -> History:
+    def _fresh_history(self, file: int) -> PossibleVersions:
         stored_bytes = self._stored_bytes(int(self._trace.size_bytes[file]))
         exists = self._trace.existing[file]
-        return History(self._prefix + self._names[file], stored_bytes if exists else None)
+        return PossibleVersions(self._prefix + self._names[file], stored_bytes if exists else None)
 
     def _stored_bytes(self, model_bytes: int) -> int:
         return min(model_bytes, max(round(model_bytes * self._shrink), _SHRUNK_BYTES_MIN))

@@ -5,7 +5,7 @@ from math import inf
 from tiger import disk
 from tiger.arrays import Ints
 from workloads.simulator.compiled import inner, outlined
-from workloads.simulator.state import State
+from workloads.simulator.state import Simulation
 from workloads.simulator.volumes import (
     schedule_of,
     settle,
@@ -19,7 +19,7 @@ _MOVES_IN_SIGHT = 256
 
 
 @outlined
-def catch_up(state: State, moves: Ints, now_s: float) -> None:
+def catch_up(state: Simulation, moves: Ints, now_s: float) -> None:
     """Do all that falls due by now, in time order. `moves` has rows of file, source and target."""
     run = state.run[0]
     while True:
@@ -36,7 +36,7 @@ def catch_up(state: State, moves: Ints, now_s: float) -> None:
 
 
 @outlined
-def _advance(state: State, moves: Ints) -> None:
+def _advance(state: Simulation, moves: Ints) -> None:
     """Begin the first move in sight whose volumes have finished their last, or wait for one."""
     run, volumes = state.run[0], state.disks.volumes
     now_s, soonest_s = run.move_s, inf
@@ -65,7 +65,7 @@ def _advance(state: State, moves: Ints) -> None:
 
 
 @outlined
-def _move(state: State, file: int, source: int, target: int, now_s: float) -> None:
+def _move(state: Simulation, file: int, source: int, target: int, now_s: float) -> None:
     """The catalogue changes at once, since a read of the new copy would queue behind its write."""
     catalogue, disks = state.catalogue, state.disks
     copies, size_bytes = catalogue.copies[file], catalogue.size_bytes[file]
@@ -86,13 +86,13 @@ def _move(state: State, file: int, source: int, target: int, now_s: float) -> No
 
 
 @inner
-def _next_scrub_s(state: State) -> float:
+def _next_scrub_s(state: Simulation) -> float:
     run = state.run[0]
     return float(run.start_s + (run.scrub + 0.5) * run.scrub_period_s / len(state.scrub_order))
 
 
 @outlined
-def _scrub(state: State, due_s: float) -> None:
+def _scrub(state: Simulation, due_s: float) -> None:
     """Read all that the next enclosure holds. A volume woken for it goes at full speed."""
     run, disks = state.run[0], state.disks
     enclosure = disks.enclosures[state.scrub_order[run.scrub % len(state.scrub_order)]]
@@ -113,7 +113,7 @@ def _scrub(state: State, due_s: float) -> None:
 
 
 @outlined
-def _read_meters(state: State, now_s: float) -> None:
+def _read_meters(state: Simulation, now_s: float) -> None:
     run, disks, meters = state.run[0], state.disks, state.meters
     for index in range(len(disks.enclosures)):
         enclosure = disks.enclosures[index]

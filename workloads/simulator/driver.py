@@ -6,7 +6,7 @@ from math import inf
 import numpy as np
 
 from monitor.control.controller import Controller
-from monitor.control.decision import bearable, decide, read_utilization
+from monitor.control.decision import decide, read_utilization, with_capped_rates
 from monitor.control.estimator import AccessMonitor, VolumeLoad
 from monitor.control.triggers import Trigger
 from tiger.arrays import Bools, Floats, Ints
@@ -57,7 +57,7 @@ class Driver:
         problem = controller.preview(Trigger.MANUAL, unplaced, conditions).problem
         if exact:
             problem = replace(problem, conditions=replace(problem.conditions, watched_s=inf))
-        plan = controller.plan(problem if exact else bearable(problem))
+        plan = controller.plan(problem if exact else with_capped_rates(problem))
         self.planned_utilization = read_utilization(problem, plan)
         controller.assume(plan, self.planned_utilization, self.now_s)
         self.catalogue.copies[files], self.controller = plan.volumes, controller

@@ -9,14 +9,14 @@ from tiger.placement.problem import NOWHERE
 from workloads.simulator.background import catch_up
 from workloads.simulator.compiled import inner, kernel, outlined
 from workloads.simulator.result import BIN_SHIFT, FIRST_BIN
-from workloads.simulator.state import State
+from workloads.simulator.state import Simulation
 from workloads.simulator.volumes import backlog_s, spec_of, standing, submit
 from workloads.traces.trace import READ, WRITE, Requests
 
 
 @kernel
 def serve(
-    state: State, moves: Ints, requests: Requests, draws: Floats, placed: Ints, until_s: float
+    state: Simulation, moves: Ints, requests: Requests, draws: Floats, placed: Ints, until_s: float
 ) -> None:
     """Run to `until_s`. `placed` has a row of volumes for each write.
 
@@ -40,7 +40,7 @@ def serve(
 
 
 @inner
-def _read(state: State, now_s: float, file: int, size_bytes: int, draw: float) -> float:
+def _read(state: Simulation, now_s: float, file: int, size_bytes: int, draw: float) -> float:
     run, copies = state.run[0], state.catalogue.copies[file]
     run.reads += 1
     if copies[0] == NOWHERE:
@@ -64,7 +64,7 @@ def _read(state: State, now_s: float, file: int, size_bytes: int, draw: float) -
 
 
 @outlined
-def _soonest(state: State, now_s: float, copies: Ints, chosen: int) -> int:
+def _soonest(state: Simulation, now_s: float, copies: Ints, chosen: int) -> int:
     """The slowest copy to start sets the price of a wake, since flash starts in no time."""
     run, spin_up_s = state.run[0], 0.0
     for copy in range(len(copies)):
@@ -79,7 +79,7 @@ def _soonest(state: State, now_s: float, copies: Ints, chosen: int) -> int:
 
 @outlined
 def _write(
-    state: State, now_s: float, file: int, size_bytes: int, draw: float, volumes: Ints
+    state: Simulation, now_s: float, file: int, size_bytes: int, draw: float, volumes: Ints
 ) -> float:
     """A write replaces the file, and is done when every copy is."""
     _forget(state, now_s, file)
@@ -98,7 +98,7 @@ def _write(
 
 
 @outlined
-def _forget(state: State, now_s: float, file: int) -> None:
+def _forget(state: Simulation, now_s: float, file: int) -> None:
     """Dropping copies wakes no disk."""
     catalogue, copies = state.catalogue, state.catalogue.copies[file]
     catalogue.written_s[file] = now_s
@@ -116,7 +116,7 @@ def _another(draw: float) -> float:
 
 
 @inner
-def _respond(state: State, response_s: float) -> None:
+def _respond(state: Simulation, response_s: float) -> None:
     counts = state.meters.response_counts
     at = (np.float64(response_s).view(np.int64) >> BIN_SHIFT) - FIRST_BIN
     counts[min(max(at, 0), len(counts) - 1)] += 1

@@ -58,14 +58,14 @@ def _run(site: Site, trace: Trace, policy: str, options: Options, progress: Prog
     if scored_s >= end_s:
         raise InputError(f"the warm-up leaves nothing to score: the trace ends at {end_s:,.0f} s")
     hints = _hints(trace)
-    driver, feed = Driver(site, trace, options, start_s, hints), _Feed(trace)
+    driver, intervals = Driver(site, trace, options, start_s, hints), _Intervals(trace)
     existing = np.flatnonzero(trace.existing)
     driver.lay_out(options.start_from or policy, existing, not np.isnan(hints[existing]).any())
     asleep = np.zeros(len(site.volumes), bool)
 
     def play(until_s: float) -> None:
         driver.power_on(until_s, asleep)
-        for requests, step_end_s in feed.steps(driver, until_s):
+        for requests, step_end_s in intervals.steps(driver, until_s):
             driver.step(requests, step_end_s)
             progress((step_end_s - start_s) / (end_s - start_s))
 
@@ -84,7 +84,7 @@ def _run(site: Site, trace: Trace, policy: str, options: Options, progress: Prog
     return score(site, driver.state, policy, driver.replans, driver.faults)
 
 
-class _Feed:
+class _Intervals:
     """Cuts a trace into control intervals."""
 
     def __init__(self, trace: Trace) -> None:

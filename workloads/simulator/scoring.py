@@ -6,12 +6,12 @@ from tiger.disk import STATES
 from tiger.site.model import Site
 from tiger.thermal.cooling import cool
 from workloads.simulator.result import Replan, Result, Series
-from workloads.simulator.state import State
+from workloads.simulator.state import Simulation
 from workloads.simulator.volumes import drain
 
 
 def score(
-    site: Site, state: State, policy: str, replans: list[Replan], faults: list[str]
+    site: Site, state: Simulation, policy: str, replans: list[Replan], faults: list[str]
 ) -> Result:
     disks, run, meters = state.disks, state.run[0], state.meters
     series, overheated_s = _series(site, state)
@@ -43,7 +43,7 @@ _ROUNDING_W = 1e-6
 _COUNTERS = ("reads", "writes", "deletes", "cold_reads", "missing_reads", "moved_bytes")
 
 
-def _series(site: Site, state: State) -> tuple[Series, float]:
+def _series(site: Site, state: Simulation) -> tuple[Series, float]:
     """The series, and how long an inlet was over the redline."""
     meters = state.meters
     length_s = np.diff(meters.time_s[:-1])
@@ -65,7 +65,7 @@ def _series(site: Site, state: State) -> tuple[Series, float]:
     return series, float(length_s @ climate.overheated)
 
 
-def _broken_limits(site: Site, state: State, span_s: float, overheated_s: float) -> list[str]:
+def _broken_limits(site: Site, state: Simulation, span_s: float, overheated_s: float) -> list[str]:
     run, service = state.run[0], site.spec.service
     cold_share = run["cold_reads"] / max(run["reads"], 1)
     utilization = state.disks.volumes["busy_s"].max() / span_s

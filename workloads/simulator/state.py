@@ -37,7 +37,7 @@ class Disks(NamedTuple):
     """For each enclosure, when each of the spin-ups that it allows at once is over."""
 
 
-class Catalogue(NamedTuple):
+class StoredFiles(NamedTuple):
     copies: Ints
     """Files x copies in read order; `NOWHERE` for a file that does not exist."""
     size_bytes: Ints
@@ -55,9 +55,9 @@ class Meters(NamedTuple):
     response_counts: Ints
 
 
-class State(NamedTuple):
+class Simulation(NamedTuple):
     disks: Disks
-    catalogue: Catalogue
+    catalogue: StoredFiles
     meters: Meters
     run: Records
     """One record of settings, counters and cursors."""
@@ -67,13 +67,13 @@ class State(NamedTuple):
     """With `standings`, room for each copy of one file."""
 
 
-def new_catalogue(site: Site, size_bytes: Ints) -> Catalogue:
+def new_catalogue(site: Site, size_bytes: Ints) -> StoredFiles:
     copies = np.full((len(size_bytes), site.spec.copies), NOWHERE, np.int32)
     never_s = np.full(len(size_bytes), -inf)
-    return Catalogue(copies, size_bytes.copy(), never_s, never_s.copy())
+    return StoredFiles(copies, size_bytes.copy(), never_s, never_s.copy())
 
 
-def new_state(site: Site, catalogue: Catalogue, start_s: float, end_s: float) -> State:
+def new_state(site: Site, catalogue: StoredFiles, start_s: float, end_s: float) -> Simulation:
     """A cluster that holds the catalogue, with nothing queued and nothing counted."""
     run = _records(
         1,
@@ -101,10 +101,10 @@ def new_state(site: Site, catalogue: Catalogue, start_s: float, end_s: float) ->
     scrub_order = np.argsort(np.arange(len(site.enclosures)) * _GOLDEN_RATIO % 1)
     disks, meters = _new_disks(site, catalogue, start_s), _new_meters(site, start_s, end_s)
     standings, backlogs_s = np.zeros(spec.copies, np.int64), np.zeros(spec.copies)
-    return State(disks, catalogue, meters, run, scrub_order, standings, backlogs_s)
+    return Simulation(disks, catalogue, meters, run, scrub_order, standings, backlogs_s)
 
 
-def _new_disks(site: Site, catalogue: Catalogue, start_s: float) -> Disks:
+def _new_disks(site: Site, catalogue: StoredFiles, start_s: float) -> Disks:
     count = len(site.volumes)
     volumes = _records(
         count,

@@ -7,7 +7,7 @@ from tiger import disk
 from tiger.arrays import Bools, Floats
 from tiger.disk import ACTIVE, ASLEEP, IDLE, Schedule, VolumeSpec
 from workloads.simulator.compiled import as_tuple, inner, kernel, outlined
-from workloads.simulator.state import Disks, State
+from workloads.simulator.state import Disks, Simulation
 
 _SPEC_FIELDS, _SCHEDULE_FIELDS = len(VolumeSpec._fields), len(Schedule._fields)
 
@@ -89,7 +89,7 @@ def settle_enclosure(disks: Disks, at: int, to_s: float) -> None:
 
 
 @inner
-def _timeout_s(state: State, at: int, now_s: float, draw: float) -> float:
+def _timeout_s(state: Simulation, at: int, now_s: float, draw: float) -> float:
     volume, run = state.disks.volumes[at], state.run[0]
     if volume.held or draw >= run.sleep_share:
         return inf
@@ -98,7 +98,7 @@ def _timeout_s(state: State, at: int, now_s: float, draw: float) -> float:
 
 
 @outlined
-def _wake(state: State, at: int, now_s: float, work_s: float, timeout_s: float) -> Schedule:
+def _wake(state: Simulation, at: int, now_s: float, work_s: float, timeout_s: float) -> Schedule:
     """Start a sleeping volume as soon as its enclosure allows another spin-up."""
     disks, volume, was = state.disks, state.disks.volumes[at], schedule_of(state.disks, at)
     if state.run[0].enclosure_off:
@@ -114,7 +114,7 @@ def _wake(state: State, at: int, now_s: float, work_s: float, timeout_s: float) 
 
 
 @outlined
-def submit(state: State, at: int, now_s: float, work_s: float, draw: float) -> Schedule:
+def submit(state: Simulation, at: int, now_s: float, work_s: float, draw: float) -> Schedule:
     """Queue work on a volume. A `draw` of `sleep_share` or more keeps it spinning afterwards."""
     disks, was = state.disks, schedule_of(state.disks, at)
     settle(disks, at, now_s)
@@ -128,7 +128,7 @@ def submit(state: State, at: int, now_s: float, work_s: float, draw: float) -> S
 
 
 @kernel
-def power_on(state: State, now_s: float, asleep: Bools, draws: Floats) -> None:
+def power_on(state: Simulation, now_s: float, asleep: Bools, draws: Floats) -> None:
     """Every volume starts idle with its whole budget, or else long asleep if it may be."""
     for at in range(len(asleep)):
         timeout_s = _timeout_s(state, at, now_s, draws[at])
@@ -141,7 +141,7 @@ def power_on(state: State, now_s: float, asleep: Bools, draws: Floats) -> None:
 
 
 @kernel
-def hold(state: State, now_s: float, keep_awake: Bools) -> None:
+def hold(state: Simulation, now_s: float, keep_awake: Bools) -> None:
     """Wake and hold these volumes, and return the rest to the idle timer."""
     disks = state.disks
     for at in range(len(keep_awake)):

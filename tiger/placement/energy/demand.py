@@ -8,7 +8,7 @@ import numpy as np
 from tiger.arrays import Bools, Floats, Ints
 from tiger.placement.problem import Problem
 from tiger.placement.steady import Steady, even_sortpart, moments
-from tiger.site.spec import Service
+from tiger.site.spec import ServiceLimits
 
 # Measured rates are noisy and go stale, so plans use only these shares of what the limits allow.
 _MEASURED_BUDGET, _MEASURED_SLOWDOWN = 0.5, 0.8
@@ -31,7 +31,7 @@ class Demand:
     singled_out: Bools
     """The files with more reads of their own than chance explains."""
     yardstick: Steady
-    service: Service
+    service: ServiceLimits
     queued_max: float
     """The slowdown to aim for, as reads waiting or in service."""
     cold_max_per_s: float

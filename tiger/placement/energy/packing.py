@@ -9,18 +9,18 @@ from math import ceil
 import numpy as np
 
 from tiger.arrays import Floats, Ints
+from tiger.placement.energy.candidates import Candidates
 from tiger.placement.energy.demand import Demand
 from tiger.placement.energy.exchange import exchanged
-from tiger.placement.energy.fleet import Fleet
 from tiger.placement.load import cut, running
 from tiger.placement.steady import Steady, busy, even_cut, steady, traffic_on
 
 _HALVINGS = 12
 _TIGHTEST = 0.9
 # Where only space binds, a few more volumes are worth it to unload the busiest.
-_EVENING = 1.003
+_EXTRA_VOLUMES = 1.003
 # With more files to a volume than this, cutting the list already loads volumes evenly.
-_LUMPY_FILES = 16
+_FEW_FILES = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,14 +39,17 @@ class Packer:
     """Cuts one ordering of the files into equal loads, and searches for the largest load."""
 
     def __init__(
-        self, fleet: Fleet, demand: Demand, size_bytes: Ints, files: Ints, volumes: Ints
+        self, candidates: Candidates, demand: Demand, size_bytes: Ints, files: Ints, volumes: Ints
     ) -> None:
-        self.fleet, self.demand, self.files, self.volumes = fleet, demand, files, volumes
+        self.candidates, self.demand, self.files, self.volumes = candidates, demand, files, volumes
         self.size_bytes = size_bytes[files]
         self.sums = running(demand.moments.take(files, axis=1))
-        self.specs = fleet.site.volumes.specs[volumes]
-        self.free_bytes, self.headroom = fleet.free_bytes[volumes], fleet.headroom[volumes]
-        changes = np.flatnonzero(np.diff(fleet.kind[volumes], prepend=-1, append=-1))
+        self.specs = candidates.site.volumes.specs[volumes]
+        self.free_bytes, self.headroom = (
+            candidates.free_bytes[volumes],
+            candidates.headroom[volumes],
+        )
+        changes = np.flatnonzero(np.diff(candidates.kind[volumes], prepend=-1, append=-1))
         self._kinds = [
             (slice(first, last), busy(self.specs[first], self.sums))
             for first, last in pairwise(changes.tolist())
@@ -76,8 +79,8 @@ class Packer:
         ends = self._evened(level)
         state = self._steady(ends, held)
         packing = Packing(self.files, _positions(ends), state, self.demand.met_by(state))
-        lumpy = len(self.files) < _LUMPY_FILES * len(packing)
-        return self._tightened(packing, held) if lumpy else packing
+        few = len(self.files) < _FEW_FILES * len(packing)
+        return self._tightened(packing, held) if few else packing
 
     def _cut(self, level: float, count: int | None = None) -> Ints | None:
         """Where each volume's files end, if they all fit in the first `count` volumes."""
@@ -95,7 +98,7 @@ class Packer:
         """The lowest cut that needs hardly more volumes than `level` does, if it is no slower."""
         ends = self._cut(level)
         assert ends is not None
-        count = int((len(ends) - 1) * (_EVENING if level == 1 else 1))
+        count = int((len(ends) - 1) * (_EXTRA_VOLUMES if level == 1 else 1))
         _, lowest = _boundary(lambda at: self._cut(at, count) is not None, 0, level, _HALVINGS)
         even = self._cut(lowest, count)
         assert even is not None
@@ -125,7 +128,7 @@ class Packer:
         return self._state(np.diff(self.sums[:, ends]), held)
 
     def _state(self, traffic: Floats, held: bool) -> Steady:
-        timeout_s = self.fleet.site.spec.power.idle_timeout_s
+        timeout_s = self.candidates.site.spec.power.idle_timeout_s
         return steady(self.specs[: traffic.shape[1]], timeout_s, traffic, held)
 
 

@@ -7,11 +7,11 @@ import numpy as np
 from tiger.arrays import Bools, Ints
 from tiger.errors import FullError
 from tiger.placement.energy.batch import place_batch
+from tiger.placement.energy.candidates import Candidates
 from tiger.placement.energy.demand import Demand, demands
-from tiger.placement.energy.fleet import Fleet
 from tiger.placement.energy.fresh import preferred_copies
 from tiger.placement.energy.revise import Revision, move_j_per_byte, reordered, settled
-from tiger.placement.energy.settle import hold, restless, with_spares
+from tiger.placement.energy.settle import hold, mostly_spinning, with_spares
 from tiger.placement.energy.tiers import split
 from tiger.placement.guard import find_fault, new_copies
 from tiger.placement.layout import Layout, held, pinned
@@ -22,14 +22,14 @@ from tiger.thermal.cooling import cool
 from tiger.units import format_bytes
 
 # Laying everything out again must gain this share of the disks' watts, beyond repaying its moves.
-_UPHEAVAL_SHARE = 0.02
+_AFRESH_GAIN_MIN = 0.02
 
 
 @dataclass(frozen=True, eq=False)
 class _Draft:
     placed: Ints
     notes: tuple[str, ...] = ()
-    handicap: float = 0.0
+    gain_share_min: float = 0.0
 
 
 def min_energy(problem: Problem) -> Plan:
@@ -51,30 +51,36 @@ def min_energy(problem: Problem) -> Plan:
     return Plan(draft.placed, True, keep, problem.conditions.open, reasons)
 
 
-def _fleet(problem: Problem, demand: Demand) -> Fleet:
-    return Fleet.of(Layout(problem, pinned(problem), steer_reads=True), demand)
+def _candidates(problem: Problem, demand: Demand) -> Candidates:
+    return Candidates.of(Layout(problem, pinned(problem), steer_reads=True), demand)
 
 
 def _fresh(problem: Problem, demand: Demand) -> _Draft:
-    fleet = _fleet(problem, demand)
-    if not len(fleet.volumes):
+    candidates = _candidates(problem, demand)
+    if not len(candidates.volumes):
         return _Draft(place_batch(problem).volumes)
-    tiers = split(fleet, demand, problem.files.size_bytes)
-    return _Draft(with_spares(problem, preferred_copies(problem, fleet, demand, tiers)))
+    tiers = split(candidates, demand, problem.files.size_bytes)
+    return _Draft(with_spares(problem, preferred_copies(problem, candidates, demand, tiers)))
 
 
 def _replan(problem: Problem, expected: Demand, proven: Demand) -> _Draft:
     """Files move only on the proven rates. What stays awake follows the expected ones."""
     present = _completed(problem)
-    fleet = _fleet(problem, proven)
-    if not len(fleet.volumes):
+    candidates = _candidates(problem, proven)
+    if not len(candidates.volumes):
         return _Draft(present)
-    warm = ~split(fleet, proven, problem.files.size_bytes).cold
-    revision = Revision(problem, fleet, proven, warm, present, restless(problem, expected, present))
+    popular = ~split(candidates, proven, problem.files.size_bytes).cold
+    revision = Revision(
+        problem, candidates, proven, popular, present, mostly_spinning(problem, expected, present)
+    )
     steered = revision.placed.copy()
     revision.shed()
-    revision.evacuate(restless(problem, expected, revision.placed))
-    changes = [_Draft(steered), _Draft(revision.placed), *_upheaval(problem, proven, warm, present)]
+    revision.evacuate(mostly_spinning(problem, expected, revision.placed))
+    changes = [
+        _Draft(steered),
+        _Draft(revision.placed),
+        *_afresh(problem, proven, popular, present),
+    ]
     best = _cheapest(problem, proven, _Draft(present), changes)
     if not revision.waiting_bytes or not np.array_equal(best.placed, revision.placed):
         return best
@@ -103,10 +109,10 @@ def _cheapest(problem: Problem, demand: Demand, present: _Draft, changes: list[_
     return next(d for d in drafts if d is present or not find_fault(problem, Plan(d.placed, True)))
 
 
-def _upheaval(problem: Problem, demand: Demand, warm: Bools, present: Ints) -> list[_Draft]:
+def _afresh(problem: Problem, demand: Demand, popular: Bools, present: Ints) -> list[_Draft]:
     """A fresh layout, if all of its moves can be made at once and in any order."""
     size_bytes, budget_bytes = problem.files.size_bytes, problem.conditions.move_budget_bytes
-    if size_bytes @ warm > 2 * budget_bytes:
+    if size_bytes @ popular > 2 * budget_bytes:
         return []
     try:
         placed = _fresh(problem, demand).placed
@@ -116,7 +122,7 @@ def _upheaval(problem: Problem, demand: Demand, warm: Bools, present: Ints) -> l
     free_bytes = Layout(problem, present).free_bytes.clip(0)
     fits = np.bincount(placed[file, slot], size_bytes[file], len(free_bytes)) <= free_bytes
     if fits.all() and size_bytes[file].sum() <= budget_bytes and settled(problem)[file].all():
-        return [_Draft(placed, ("laying the files out afresh repays",), _UPHEAVAL_SHARE)]
+        return [_Draft(placed, ("laying the files out afresh repays",), _AFRESH_GAIN_MIN)]
     return []
 
 
@@ -127,5 +133,5 @@ def _cost(problem: Problem, demand: Demand, draft: _Draft) -> tuple[float, float
     climate = cool(site, node_watts(site, state))
     moved_bytes = problem.files.size_bytes @ new_copies(problem, draft.placed).sum(axis=1)
     extra_w = moved_bytes * move_j_per_byte(site) / site.spec.placement.payback_s
-    extra_w += draft.handicap * state.watts.sum()
+    extra_w += draft.gain_share_min * state.watts.sum()
     return demand.excess(state), float((climate.it_w + extra_w) * (1 + 1 / climate.cop))

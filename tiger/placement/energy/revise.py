@@ -1,7 +1,7 @@
 """Improves the present layout: first by choosing which copy is read, and only then by moving.
 
-The home volumes are the few that should serve every warm file. Reads are steered there. Each other
-volume that cannot sleep then has its warm files moved home, if its sleep repays the moves.
+The *serving* volumes are the few that should hold every popular file. Reads are steered there. Each
+other volume that cannot sleep then has its popular files moved there, if its sleep repays that.
 """
 
 from dataclasses import replace
@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from tiger.arrays import Bools, Floats, Ints
+from tiger.placement.energy.candidates import Candidates, awake_w, shelf_w
 from tiger.placement.energy.demand import Demand
-from tiger.placement.energy.fleet import Fleet, awake_w, shelf_w
 from tiger.placement.energy.settle import hold
 from tiger.placement.layout import Layout
 from tiger.placement.load import falling, running, within
@@ -18,10 +18,10 @@ from tiger.placement.problem import NOWHERE, Problem
 from tiger.placement.steady import busy, second_moment, steady, traffic_on, volumes_per_load
 from tiger.site.model import Site
 
-_HOME_FILL = 0.97
-# Beyond the cost of its moves, a volume's warm data is worth this share of its idle watts. It
-# keeps slight changes in the rates from changing the home volumes.
-_LOYALTY = 0.1
+_SERVING_FILL = 0.97
+# Beyond the cost of its moves, a volume's popular data is worth this share of its idle watts. It
+# keeps slight changes in the rates from changing the serving volumes.
+_STAYING_SHARE = 0.1
 
 
 def move_j_per_byte(site: Site) -> float:
@@ -56,60 +56,62 @@ class Revision:
     def __init__(
         self,
         problem: Problem,
-        fleet: Fleet,
+        candidates: Candidates,
         demand: Demand,
-        warm: Bools,
+        popular: Bools,
         present: Ints,
-        restless: Bools,
+        spinning: Bools,
     ) -> None:
-        self.problem, self.demand, self.warm = problem, demand, warm
+        self.problem, self.demand, self.popular = problem, demand, popular
         self.budget_bytes, self.movable = problem.conditions.move_budget_bytes, settled(problem)
         self.waiting_bytes = 0.0
-        self.level = self._level(fleet)
-        self.home = self._homes(fleet, present[:, 0])
-        self.placed = self._steered(present, restless)
+        self.level = self._level(candidates)
+        self.serving = self._choose_serving(candidates, present[:, 0])
+        self.placed = self._steered(present, spinning)
 
     def shed(self) -> None:
         """If reads are too slow, unload the volumes that are over the level."""
-        problem, home = self.problem, self.home
+        problem, serving = self.problem, self.serving
         _, state = hold(problem, self.demand, self.placed[:, 0])
         if self.demand.excess(state) == 0:
             return
         preferred, load = self.placed[:, 0], state.utilization.copy()
         file_load = busy(problem.site.volumes.specs.mean(axis=0), self.demand.moments)
-        excess = load - max(self.level, load.sum() / home.sum())
+        excess = load - max(self.level, load.sum() / serving.sum())
         files = np.flatnonzero((file_load <= excess[preferred]) & self.demand.singled_out)
         files = files[falling(file_load[files] / (problem.files.size_bytes[files] + 1))]
         files = files[within(preferred[files], file_load[files], excess)]
-        files = self._read_elsewhere(files, file_load, np.where(home, -excess, 0))
-        files = self._bring_home(files)
-        spare = np.where(problem.conditions.readable & ~home, -excess, 0)
+        files = self._read_elsewhere(files, file_load, np.where(serving, -excess, 0))
+        files = self._move_to_serving(files)
+        spare = np.where(problem.conditions.readable & ~serving, -excess, 0)
         self._read_elsewhere(files, file_load, spare)
 
-    def evacuate(self, restless: Bools) -> None:
-        """Free the restless volumes that are not homes, those that repay soonest first."""
+    def evacuate(self, spinning: Bools) -> None:
+        """Free the other volumes that mostly spin, those that repay soonest first."""
         problem, site, preferred = self.problem, self.problem.site, self.placed[:, 0]
-        strays = np.flatnonzero(self.warm & (restless & ~self.home)[preferred])
-        stray_bytes = np.bincount(
-            preferred[strays], problem.files.size_bytes[strays], len(restless)
+        misplaced = np.flatnonzero(self.popular & (spinning & ~self.serving)[preferred])
+        misplaced_bytes = np.bincount(
+            preferred[misplaced], problem.files.size_bytes[misplaced], len(spinning)
         )
-        cost_j = stray_bytes * move_j_per_byte(site) + site.volumes["spin_up_j"]
+        cost_j = misplaced_bytes * move_j_per_byte(site) + site.volumes["spin_up_j"]
         repaid = self._saving_w() * site.spec.placement.payback_s / np.maximum(cost_j, 1e-9)
-        repaid[preferred[strays[~self.movable[strays]]]] = 0
-        strays = strays[repaid[preferred[strays]] > 1]
+        repaid[preferred[misplaced[~self.movable[misplaced]]]] = 0
+        misplaced = misplaced[repaid[preferred[misplaced]] > 1]
         turn = (-repaid).argsort(kind="stable").argsort()
-        strays = strays[turn[preferred[strays]].argsort(kind="stable")]
-        self.waiting_bytes = problem.files.size_bytes[self._bring_home(strays)].sum(dtype=float)
+        misplaced = misplaced[turn[preferred[misplaced]].argsort(kind="stable")]
+        self.waiting_bytes = problem.files.size_bytes[self._move_to_serving(misplaced)].sum(
+            dtype=float
+        )
 
     def make_room(self) -> None:
-        """Move out of the homes what need not be there, for the next plan to fill."""
+        """Move off the serving volumes what need not be there, for the next plan to fill."""
         problem, placed = self.problem, self.placed
         layout = Layout(problem, placed, steer_reads=True)
         wanted_bytes = min(self.waiting_bytes, problem.conditions.move_budget_bytes)
-        wanted_bytes -= layout.free_bytes[self.home].sum(dtype=float) * _HOME_FILL
-        away = np.flatnonzero(~self.home)
+        wanted_bytes -= layout.free_bytes[self.serving].sum(dtype=float) * _SERVING_FILL
+        away = np.flatnonzero(~self.serving)
         for slot in reversed(range(problem.copies)):
-            idle = self.home[placed[:, slot]] & self.movable & (~self.warm | (slot > 0))
+            idle = self.serving[placed[:, slot]] & self.movable & (~self.popular | (slot > 0))
             files = self._affordable(np.flatnonzero(idle), min(wanted_bytes, self.budget_bytes))
             was = placed[files, slot]
             placed[files, slot] = NOWHERE
@@ -118,50 +120,51 @@ class Revision:
             placed[files[stuck], slot] = was[stuck]
             wanted_bytes -= self._spend(files[~stuck])
 
-    def _level(self, fleet: Fleet) -> float:
-        """The utilisation at which volumes that hold a mix of the warm files meet the limit."""
-        traffic = self.demand.moments @ self.warm
-        load = float(busy(fleet.mean_spec, traffic))
+    def _level(self, candidates: Candidates) -> float:
+        """The utilisation at which volumes that hold a mix of the popular files meet the limit."""
+        traffic = self.demand.moments @ self.popular
+        load = float(busy(candidates.mean_spec, traffic))
         if not load:
             return 1.0
-        spread = float(traffic[0] * second_moment(fleet.mean_spec, traffic)) / load**2
+        spread = float(traffic[0] * second_moment(candidates.mean_spec, traffic)) / load**2
         per_load = volumes_per_load(load + (self.demand.queued_max - load) / spread, load)
-        return float(min(1 / per_load, fleet.headroom[fleet.volumes].mean()))
+        return float(min(1 / per_load, candidates.headroom[candidates.volumes].mean()))
 
-    def _homes(self, fleet: Fleet, preferred: Ints) -> Bools:
-        site, volumes = self.problem.site, fleet.volumes
-        size_bytes = self.problem.files.size_bytes * self.warm
-        load = busy(site.volumes.specs[volumes], self.demand.moments @ self.warm)
+    def _choose_serving(self, candidates: Candidates, preferred: Ints) -> Bools:
+        site, volumes = self.problem.site, candidates.volumes
+        size_bytes = self.problem.files.size_bytes * self.popular
+        load = busy(site.volumes.specs[volumes], self.demand.moments @ self.popular)
         needed = np.maximum(
-            load / self.level, size_bytes.sum(dtype=float) / _HOME_FILL / fleet.free_bytes[volumes]
+            load / self.level,
+            size_bytes.sum(dtype=float) / _SERVING_FILL / candidates.free_bytes[volumes],
         )
         count = running(1 / np.maximum(needed, 1e-9)).searchsorted(1 - 1e-9)
-        warm_bytes = np.bincount(preferred, size_bytes + self.warm, len(site.volumes))
-        worth_w = warm_bytes * move_j_per_byte(site) / site.spec.placement.payback_s
-        worth_w += _LOYALTY * awake_w(site) * warm_bytes / max(warm_bytes.max(), 1)
+        popular_bytes = np.bincount(preferred, size_bytes + self.popular, len(site.volumes))
+        worth_w = popular_bytes * move_j_per_byte(site) / site.spec.placement.payback_s
+        worth_w += _STAYING_SHARE * awake_w(site) * popular_bytes / max(popular_bytes.max(), 1)
         group = volumes[:count], site.volumes["idle_w"][volumes[:count]]
-        home = np.zeros(len(site.volumes), bool)
-        home[fleet.stand_ins([group], -worth_w)[0]] = True
-        return home
+        serving = np.zeros(len(site.volumes), bool)
+        serving[candidates.stand_ins([group], -worth_w)[0]] = True
+        return serving
 
-    def _steered(self, present: Ints, restless: Bools) -> Ints:
-        """Steer reads home. Those with no copy there crowd into few domains, so others can sleep.
+    def _steered(self, present: Ints, spinning: Bools) -> Ints:
+        """Steer reads to the serving volumes, or else into few domains, so others can sleep.
 
-        Volumes that sleep well as they are get no more reads, unless they are homes.
+        Volumes that sleep well as they are get no more reads, unless they are to serve.
         """
         conditions, domain = self.problem.conditions, self.problem.site.failure_domain
-        rank = np.lexsort((domain, np.bincount(domain, self.home)[domain])).argsort()
-        rank = np.where(self.home, len(rank), np.where(restless & conditions.readable, rank, -1))
-        placed, away = present.copy(), np.flatnonzero(~self.home[present[:, 0]])
-        strays = away[self.warm[away] & restless[present[away, 0]]]
-        placed[strays] = reordered(placed[strays], rank)
-        placed[away] = reordered(placed[away], self.home)
+        rank = np.lexsort((domain, np.bincount(domain, self.serving)[domain])).argsort()
+        rank = np.where(self.serving, len(rank), np.where(spinning & conditions.readable, rank, -1))
+        placed, away = present.copy(), np.flatnonzero(~self.serving[present[:, 0]])
+        misplaced = away[self.popular[away] & spinning[present[away, 0]]]
+        placed[misplaced] = reordered(placed[misplaced], rank)
+        placed[away] = reordered(placed[away], self.serving)
         return placed
 
     def _saving_w(self) -> Floats:
         """What each volume would save by keeping only its cold files."""
-        site, cold = self.problem.site, np.flatnonzero(~self.warm)
-        traffic = traffic_on(self.placed[cold, 0], self.demand.moments[:, cold], len(self.home))
+        site, cold = self.problem.site, np.flatnonzero(~self.popular)
+        traffic = traffic_on(self.placed[cold, 0], self.demand.moments[:, cold], len(self.serving))
         timed, spinning = (
             steady(site.volumes.specs, site.spec.power.idle_timeout_s, traffic, held).watts
             for held in (False, True)
@@ -178,8 +181,8 @@ class Revision:
             files = files[~fits]
         return files
 
-    def _bring_home(self, files: Ints) -> Ints:
-        """Move one copy of each file home, as far as the budget goes. Return the other files.
+    def _move_to_serving(self, files: Ints) -> Ints:
+        """Move one copy of each file, as far as the budget goes. Return the other files.
 
         Only space that is free before any move is used, so the moves can run in any order.
         """
@@ -192,16 +195,16 @@ class Revision:
         rate_per_s = np.maximum(problem.files.rate_per_s, self.demand.rate_per_s)
         cautious = replace(problem, files=replace(problem.files, rate_per_s=rate_per_s))
         layout = Layout(cautious, placed, steer_reads=True)
-        homes = np.flatnonzero(self.home)
-        homes = homes[(layout.load[homes] == 0).argsort(kind="stable")]
+        targets = np.flatnonzero(self.serving)
+        targets = targets[(layout.load[targets] == 0).argsort(kind="stable")]
         moved = np.zeros(len(placed), bool)
-        # Another copy has to be the one that moves, if it shares a domain with the homes.
+        # Another copy has to be the one that moves, if it shares a domain with the serving volumes.
         for slot in range(problem.copies):
             tried = queue[~moved[queue] & problem.conditions.writable[placed[queue, slot]]]
             was = placed[tried]
             _prefer(placed, tried, slot)
             placed[tried, 0] = NOWHERE
-            layout.pour(0, tried.copy(), homes, self.level)
+            layout.pour(0, tried.copy(), targets, self.level)
             moved[tried] = placed[tried, 0] != NOWHERE
             placed[tried[~moved[tried]]] = was[~moved[tried]]
         self._spend(moved.nonzero()[0])

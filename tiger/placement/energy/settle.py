@@ -10,7 +10,7 @@ from tiger.placement.problem import NOWHERE, Problem
 from tiger.placement.steady import Steady, steady, traffic_on
 
 # On measured rates, a volume that would sleep less than this share of the time is not worth it.
-_TRIFLE = 0.1
+_SLEEP_SHARE_MIN = 0.1
 
 
 def with_spares(problem: Problem, preferred: Ints) -> Ints:
@@ -49,8 +49,10 @@ def hold(problem: Problem, demand: Demand, preferred: Ints) -> tuple[Bools, Stea
     traffic = traffic_on(preferred, demand.moments, len(specs))
     timed, spinning = (steady(specs, timeout_s, traffic, held) for held in (False, True))
     worn = timed.starts_per_day > demand.budget_share * site.volumes["starts_per_day"]
-    trifle_w = demand.measured * _TRIFLE * (site.volumes["idle_w"] - site.volumes["sleep_w"])
-    keep = (traffic[0] > 0) & (worn | (timed.watts + trifle_w >= spinning.watts))
+    least_saving_w = (
+        demand.measured * _SLEEP_SHARE_MIN * (site.volumes["idle_w"] - site.volumes["sleep_w"])
+    )
+    keep = (traffic[0] > 0) & (worn | (timed.watts + least_saving_w >= spinning.watts))
     rest = np.flatnonzero(~keep & (traffic[0] > 0))
     rest = rest[traffic[0, rest].argsort(kind="stable")]
     queued = spinning.queued.sum() + running((timed.queued - spinning.queued)[rest])
@@ -60,7 +62,7 @@ def hold(problem: Problem, demand: Demand, preferred: Ints) -> tuple[Bools, Stea
     return keep, steady(specs, timeout_s, traffic, keep)
 
 
-def restless(problem: Problem, demand: Demand, placed: Ints) -> Bools:
+def mostly_spinning(problem: Problem, demand: Demand, placed: Ints) -> Bools:
     """The volumes that would spin for most of the time, whether held or on the idle timer."""
     keep, state = hold(problem, demand, placed[:, 0])
     volumes = problem.site.volumes

@@ -6,8 +6,8 @@ import numpy as np
 
 from tiger.arrays import Bools, Floats, Ints
 from tiger.disk import VolumeSpec
+from tiger.placement.energy.candidates import Candidates, awake_w, shelf_w
 from tiger.placement.energy.demand import Demand
-from tiger.placement.energy.fleet import Fleet, awake_w, shelf_w
 from tiger.placement.load import falling, running
 from tiger.placement.steady import busy, steady, volumes_per_load
 from tiger.units import DAY_S
@@ -20,59 +20,68 @@ _SPLITS = 48
 class Tiers:
     cold: Bools
     """For each file. It includes those that are never read."""
-    strain: Floats
+    sleeper_share: Floats
     """The share of one sleeping volume's reads, or load, that each file would use up."""
     awake_count: int
     """About how many volumes the other files need."""
 
 
-def split(fleet: Fleet, demand: Demand, size_bytes: Ints) -> Tiers:
+def split(candidates: Candidates, demand: Demand, size_bytes: Ints) -> Tiers:
     """Try each split of the files, coldest first, on ideal volumes. Keep the cheapest that fits."""
-    spec, rate = fleet.mean_spec, demand.rate_per_s
-    load, space = busy(spec, demand.moments), size_bytes / fleet.free_bytes[fleet.volumes].mean()
-    most_per_s = _sleeper_rate_per_s(fleet, demand)
+    spec, rate = candidates.mean_spec, demand.rate_per_s
+    load, space = (
+        busy(spec, demand.moments),
+        size_bytes / candidates.free_bytes[candidates.volumes].mean(),
+    )
+    most_per_s = _sleeper_rate_per_s(candidates, demand)
     # Reads that arrive during a long one cost no start either.
-    busy_share = most_per_s * size_bytes / fleet.site.volumes["transfer_bytes_s"].max()
-    strain = np.maximum(rate / (most_per_s * (1 + busy_share)), load / _SLEEPER_UTILIZATION_MAX)
+    busy_share = most_per_s * size_bytes / candidates.site.volumes["transfer_bytes_s"].max()
+    sleeper_share = np.maximum(
+        rate / (most_per_s * (1 + busy_share)), load / _SLEEPER_UTILIZATION_MAX
+    )
     footprint = np.maximum(space, load * volumes_per_load(demand.queued_max, load.sum()))
-    order = np.flatnonzero((rate > 0) & (strain <= 1))
+    order = np.flatnonzero((rate > 0) & (sleeper_share <= 1))
     order = order[falling(footprint[order] / rate[order])]
     spent = running(rate[order])
     ends = spent.searchsorted(np.linspace(0, 1, _SPLITS) ** 2 * demand.cold_max_per_s, "right") - 1
     order = order[: ends[-1]]
-    cold_space, cold_strain = (running(values[order])[ends] for values in (space, strain))
-    sleepers = np.ceil(np.maximum(cold_space, cold_strain))
+    cold_space, cold_share = (running(values[order])[ends] for values in (space, sleeper_share))
+    sleepers = np.ceil(np.maximum(cold_space, cold_share))
     watts, awake = _cost_w(
-        fleet, demand, running(demand.moments[:, order])[:, ends], sleepers,
+        candidates, demand, running(demand.moments[:, order])[:, ends], sleepers,
         space @ (rate > 0) - cold_space,
     )  # fmt: skip
     best = int(watts.argmin())
     cold = rate == 0
     cold[order[: ends[best]]] = True
-    return Tiers(cold, strain, int(min(awake[best], len(fleet.volumes))))
+    return Tiers(cold, sleeper_share, int(min(awake[best], len(candidates.volumes))))
 
 
 def _cost_w(
-    fleet: Fleet, demand: Demand, cold_traffic: Floats, sleepers: Floats, warm_space: Floats
+    candidates: Candidates,
+    demand: Demand,
+    cold_traffic: Floats,
+    sleepers: Floats,
+    popular_space: Floats,
 ) -> tuple[Floats, Floats]:
     """For each split, its watts and the number of volumes awake."""
-    site, volumes, spec = fleet.site, fleet.volumes, VolumeSpec(*fleet.mean_spec)
+    site, volumes, spec = candidates.site, candidates.volumes, VolumeSpec(*candidates.mean_spec)
     each = cold_traffic / np.maximum(sleepers, 1)
-    sleeper = steady(fleet.sleeper_spec, site.spec.power.idle_timeout_s, each)
-    load = busy(fleet.mean_spec, demand.moments.sum(axis=1)[:, None] - cold_traffic).clip(0)
+    sleeper = steady(candidates.sleeper_spec, site.spec.power.idle_timeout_s, each)
+    load = busy(candidates.mean_spec, demand.moments.sum(axis=1)[:, None] - cold_traffic).clip(0)
     for_load = load * volumes_per_load(demand.queued_max - sleepers * sleeper.queued, load)
-    for_load = np.maximum(for_load, load / fleet.headroom[volumes].mean())
-    awake = np.ceil(np.maximum(for_load, warm_space) - 1e-9)
+    for_load = np.maximum(for_load, load / candidates.headroom[volumes].mean())
+    awake = np.ceil(np.maximum(for_load, popular_space) - 1e-9)
     watts = awake * awake_w(site)[volumes].mean() + load * (spec.active_w - spec.idle_w)
     # Measured rates say little about cold files, and a wrong guess costs wakes and moves.
-    added_w = (sleeper.watts - VolumeSpec(*fleet.sleeper_spec).sleep_w) / demand.budget_share
+    added_w = (sleeper.watts - VolumeSpec(*candidates.sleeper_spec).sleep_w) / demand.budget_share
     watts += sleepers * (added_w + shelf_w(site)[volumes].mean())
     return np.where(awake + sleepers <= len(volumes), watts, np.inf), awake
 
 
-def _sleeper_rate_per_s(fleet: Fleet, demand: Demand) -> float:
+def _sleeper_rate_per_s(candidates: Candidates, demand: Demand) -> float:
     """The most reads that a volume can take, and still sleep within its start budget."""
-    power = fleet.site.spec.power
+    power = candidates.site.spec.power
     starts_per_s = rate_per_s = max(demand.budget_share * power.starts_per_day / DAY_S, 1e-30)
     # Reads that find the volume still spinning cost no start.
     for _ in range(4):

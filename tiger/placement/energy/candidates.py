@@ -14,7 +14,7 @@ from tiger.site.model import Site
 
 
 @dataclass(frozen=True, eq=False)
-class Fleet:
+class Candidates:
     """Volumes of one kind stand in for each other, so files are packed before they are sited."""
 
     site: Site
@@ -26,7 +26,7 @@ class Fleet:
     headroom: Floats
 
     @staticmethod
-    def of(layout: Layout, demand: Demand) -> "Fleet":
+    def of(layout: Layout, demand: Demand) -> "Candidates":
         """Each kind counts on the room that nine in ten of its volumes have."""
         site, conditions = layout.problem.site, layout.problem.conditions
         kind = kinds(site)
@@ -42,7 +42,7 @@ class Fleet:
         needed = np.maximum(for_load, size_bytes / np.maximum(free_bytes, 1))
         watts = needed * awake_w(site) + load * (site.volumes["active_w"] - site.volumes["idle_w"])
         order = np.lexsort((kind, watts))
-        return Fleet(site, order[usable[order]], kind, free_bytes, headroom)
+        return Candidates(site, order[usable[order]], kind, free_bytes, headroom)
 
     @property
     def mean_spec(self) -> Floats:
