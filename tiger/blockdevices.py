@@ -18,6 +18,8 @@ SWAP = "swap"
 _MOUNTS = "proc/self/mountinfo"
 _SECTOR_BYTES = 512
 _NOT_DISKS = ("loop", "ram", "zram", "zd", "sr", "fd", "md", "dm-")
+_INDIRECT_BUS = re.compile(r"/(session\d|rport-|virtio\d)")  # iSCSI, Fibre Channel, a hypervisor
+_LOGICAL = re.compile(r"PERC|RAID|^MR\d|LOGICAL|VIRTUAL|QEMU|VBOX", re.IGNORECASE)
 
 
 class Mount(NamedTuple):
@@ -39,7 +41,7 @@ class PhysicalDisk:
     model: str
     capacity_bytes: int
     type: str
-    """smartctl's `sat`, `scsi` or `nvme`, or else `other`, as for a virtual or a network disk."""
+    """smartctl's `sat`, `scsi` or `nvme`, or `other` for a virtual, remote or RAID unit."""
     usb: bool
     rotates: bool
 
@@ -112,9 +114,8 @@ class BlockDevices:
             if node.is_block_device():  # without udev, /dev/mapper holds nodes and not links
                 number = node.stat().st_rdev
                 return self._numbered(f"{os.major(number)}:{os.minor(number)}") or str(path)
-        generic = self._root.glob(f"sys/class/scsi_generic/{path.name}/device/block/*")
-        name = next((block.name for block in generic), path.name)
-        return name if path.is_relative_to("/dev") and name in self._folders else str(path)
+        known = path.is_relative_to("/dev") and path.name in self._folders
+        return path.name if known else str(path)
 
     def folder_of(self, name: str) -> Path | None:
         """Its place in /sys."""
@@ -226,7 +227,8 @@ class BlockDevices:
     def _disk(self, name: str) -> PhysicalDisk:
         bus = str(self._folders[name].resolve())
         usb = bool(re.search(r"/usb\d+/", bus))
-        if name.startswith("sd") and not re.search(r"/(session\d|rport-|virtio\d)", bus):
+        model = self._fact(name, "device/model")
+        if name.startswith("sd") and not (_INDIRECT_BUS.search(bus) or _LOGICAL.search(model)):
             # The kernel reports a SATA disk's vendor as ATA, behind a SAS adapter too.
             kind = "sat" if usb or self._fact(name, "device/vendor") == "ATA" else "scsi"
         else:
@@ -234,7 +236,7 @@ class BlockDevices:
         return PhysicalDisk(
             name=name,
             device=self._lasting_paths.get(name, f"/dev/{name}"),
-            model=self._fact(name, "device/model"),
+            model=model,
             capacity_bytes=int(self._fact(name, "size") or 0) * _SECTOR_BYTES,
             type=kind,
             usb=usb,

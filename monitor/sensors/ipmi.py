@@ -22,7 +22,7 @@ def parse(text: str) -> Readout:
 
 
 def _cells(line: str) -> list[str]:
-    return [cell.strip() for cell in line.split("|" if "|" in line else ",")]
+    return [cell.strip().strip('"').strip() for cell in line.split("|" if "|" in line else ",")]
 
 
 def _blocks(text: str) -> list[list[str]]:

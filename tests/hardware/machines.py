@@ -30,7 +30,10 @@ class Tree:
 
     def disk(self, name, vendor="ATA", bus="pci0", rotates=1, sectors=35_156_656_128, **more):
         facts = {"size": sectors, "queue/rotational": rotates, "device/vendor": f"{vendor:8}"}
-        facts |= {"device/model": 'Big "18"', "device/state": more.get("state", "running")}
+        facts |= {
+            "device/model": more.get("model", 'Big "18"'),
+            "device/state": more.get("state", "running"),
+        }
         self._block(name, f"sys/devices/{bus}/{name}/block/{name}", facts)
         self.link(f"sys/block/{name}", self.root / self._homes[name])
         return name

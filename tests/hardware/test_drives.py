@@ -110,6 +110,7 @@ async def test_a_replaced_disk_is_tried_again(shelf, node):
     [
         ("sat", "failing", "failed"),
         ("scsi", "failing", "failed"),
+        ("sat", "no_power_check", "unknown"),
         ("sat", "dead", "unknown"),
         ("scsi", "dead", "missing"),
     ],

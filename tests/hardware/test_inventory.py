@@ -95,7 +95,7 @@ async def test_only_a_volume_with_hard_disks_of_its_own_may_sleep(machine):
     machine.link(f"{VOLUMES[1:]}/4", "/mnt/both/b")
     machine.mount(f"{VOLUMES}/5", machine.disk("sdi", rotates=0))
     machine.mount(f"{VOLUMES}/6", machine.disk("sdj", "LIO-ORG", bus="platform/session1"))
-    machine.mount(f"{VOLUMES}/7", machine.disk("vda"))
+    machine.mount(f"{VOLUMES}/7", machine.disk("sdl", "DELL", model="PERC H730"))
     machine.mount(f"{VOLUMES}/8", machine.stack("bcache0", ["sdf", machine.disk("sdk", rotates=0)]))
     drives = node(machine)
     volumes = [volume(machine, drives, index) for index in range(9)]
@@ -113,8 +113,7 @@ async def test_only_a_volume_with_hard_disks_of_its_own_may_sleep(machine):
 def test_a_table_leaves_out_the_volumes_that_it_does_not_name(machine):
     machine.mount(f"{VOLUMES}/0", machine.partition("sdb", 1))
     machine.mount(f"{VOLUMES}/1", "sdc")
-    machine.link("sys/class/scsi_generic/sg1/device", machine.root / "sys/devices/pci0/sdb")
-    for device in ("/dev/sdb", "/dev/sdb1", "/dev/sg1"):
+    for device in ("/dev/sdb", "/dev/sdb1"):
         drives = node(machine, device)
         assert volume(machine, drives).why_awake == ""
         assert volume(machine, drives, 1).devices == []

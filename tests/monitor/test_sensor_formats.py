@@ -69,6 +69,7 @@ def test_the_command(tmp_path):
         "CPU Temp | 50 degrees C | ok\nInlet Temp       | 22 degrees C      | ok\r\n",
         "Temp 1 | 01h | ok  | 55.1 | 22 degrees C\nInlet 2 | 02h | ok | 7.1 | 30 degrees C",
         "Inlet Temp | 22,000 | degrees C | ok | na",
+        '"Air ","04h","ok","55.1"," 22 degrees C"',
         "Inlet Temp,22,degrees C,ok\nFan 1,5000,RPM,ok\nInlet 2,,,ns",
         "Inlet Temp,22.000,degrees C,ok,na,-7.000,3.000,42.000,47.000,na",
         "T,22,% degrees C,ok,64.1,Air Inlet,Temperature,,,,,55.000,50.000,,,,-128.000,127.000",
