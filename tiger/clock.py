@@ -4,6 +4,7 @@ Disk timers, decay, triggers and budgets use model time. Heartbeats, leases and 
 the event loop's clock, which never jumps.
 """
 
+import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,17 +23,18 @@ class Clock:
 
 
 class SteadyClock:
-    """Model time that never runs backwards, whatever the wall clock does."""
+    """Model time that starts from the wall clock and then follows the event loop's.
+
+    A wall clock that steps, back or forward, does not move it.
+    """
 
     def __init__(self, clock: Clock, last_s: float = -inf) -> None:
         self.speed = clock.speed
-        self._clock, self._last_s, self._skew_s = clock, last_s, 0.0
+        self._loop_s = asyncio.get_running_loop().time
+        self._began_loop_s, self._began_s = self._loop_s(), max(clock.model_s(), last_s)
 
     def model_s(self) -> float:
-        return self.at(self._clock.model_s())
+        return self._began_s + (self._loop_s() - self._began_loop_s) * self.speed
 
-    def at(self, true_s: float) -> float:
-        """For a reading of the true clock that has just been taken."""
-        self._skew_s = max(self._skew_s, self._last_s - true_s)
-        self._last_s = max(self._last_s, true_s + self._skew_s)
-        return self._last_s
+    def advance_to(self, model_s: float) -> None:
+        self._began_s += max(model_s - self.model_s(), 0.0)

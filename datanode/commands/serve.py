@@ -12,11 +12,11 @@ import typer
 
 from datanode.format.local import LocalFilesystem
 from datanode.service import metrics
-from datanode.service.folder import state_folder
-from datanode.service.node import Backend
+from datanode.service.energy import Backend
+from datanode.service.nodes import NodeName
 from datanode.service.server import Datanode
 from tiger.cli import serving
-from tiger.cli.options import SetOption, SiteArgument, node_number, overrides
+from tiger.cli.options import SetOption, SiteArgument, overrides
 from tiger.durable import exclusive
 from tiger.errors import InputError
 from tiger.site.model import Site
@@ -24,7 +24,6 @@ from tiger.tables.site import load_site
 from tiger.wire.connection import Connection
 from tiger.wire.identity import Identity
 from tiger.wire.listener import Listener, announce, listening, run_until_stopped
-from tiger.wire.messages import place_of
 from tiger.wire.transport import HttpTransport
 from tiger.wire.web import application
 
@@ -35,7 +34,7 @@ _THREADS_MAX = 1024
 def datanode(
     site: SiteArgument,
     folder: serving.DirOption,
-    node: Annotated[list[str], typer.Option(metavar="NODE...", help="Numbers or host names.")],
+    node: Annotated[list[str], typer.Option(metavar="NODE...", help="Ids or host names.")],
     backend: Annotated[
         Backend, typer.Option(help="`model` adds the disk model's delays.")
     ] = "real",
@@ -58,33 +57,34 @@ def datanode(
 
     Example: tiger datanode site.toml --dir /srv/tiger --node 0 --create
     """
-    loaded = load_site(site, overrides(settings))
-    nodes = sorted({node_number(text, loaded.spec.hosts) for text in node})
-    places = [_place(text, loaded, nodes) for text in replaced or []]
+    loaded = load_site(site, overrides(settings), whole=False)
+    nodes, volumes = list(map(_node, node)), list(map(_volume, replaced or []))
     listener = Listener(host, port, advertise, tls_cert, tls_key, no_tls)
     listener.tls()
     with suppress(ValueError, OSError):
         resource.setrlimit(
             resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2
         )
-    run_until_stopped(_serve(loaded, folder, nodes, backend, create, places, listener))
+    run_until_stopped(_serve(loaded, folder, nodes, backend, create, volumes, listener))
 
 
-def _place(text: str, site: Site, nodes: list[int]) -> int:
+def _node(text: str) -> NodeName:
+    return int(text) if text.isdecimal() else text
+
+
+def _volume(text: str) -> tuple[NodeName, int]:
     if match := re.fullmatch(r"(.+):(\d+)", text):
-        node, volume = node_number(match[1], site.spec.hosts), int(match[2])
-        if node in nodes and volume < (site.volumes.node == node).sum():
-            return place_of(node, volume)
-    raise InputError(f"--replaced {text}: expected NODE:VOLUME, of a node that this server runs")
+        return _node(match[1]), int(match[2])
+    raise InputError(f"--replaced {text}: expected NODE:VOLUME")
 
 
 async def _serve(
     site: Site,
     folder: Path,
-    nodes: list[int],
+    nodes: list[NodeName],
     backend: Backend,
     create: bool,
-    replaced: list[int],
+    replaced: list[tuple[NodeName, int]],
     listener: Listener,
 ) -> None:
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS_MAX))
@@ -97,9 +97,7 @@ async def _serve(
         server = Datanode(
             site, identity, nodes, clock, transport, filesystem, folder, urls, backend
         )
-        for node in nodes:
-            filesystem.make_folder(state_folder(folder, node))
-            stack.enter_context(exclusive(state_folder(folder, node)))
+        server.nodes.hold = lambda state: stack.enter_context(exclusive(state))
         await server.open(create, replaced)
         stack.push_async_callback(server.close)
         app = application(server.service, metrics.registry(server))

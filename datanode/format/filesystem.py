@@ -38,6 +38,9 @@ class OpenFile(Protocol):
 
     def truncate(self, size_bytes: int) -> None: ...
 
+    def release(self, offset: int, size_bytes: int) -> None:
+        """Give back the space of a range, if the filesystem can. That needs no free space."""
+
     def sync(self) -> None: ...
 
     def close(self) -> None:
@@ -50,8 +53,19 @@ class Filesystem(Names, Protocol):
 
     def names(self, folder: Path) -> list[str]: ...
 
+    def size_bytes(self, path: Path) -> int: ...
+
+    def device(self, path: Path) -> int:
+        """The same for all paths on one filesystem."""
+
+    def stamp(self, folder: Path) -> object:
+        """Changes when the folder is replaced, or gains or loses a file. It reads no listing."""
+
     def make_folder(self, folder: Path) -> None:
         """Durably, with its parents."""
+
+    def link(self, path: Path, target: Path) -> None:
+        """Durably. It takes the place of another link, or of an empty folder."""
 
     def sync_all(self, path: Path) -> None:
         """Leave a file's filesystem with nothing to write later, which would wake its disk."""

@@ -16,6 +16,9 @@ from tiger.wire.service import FileRange
 
 _FLAGS = {"read": os.O_RDONLY, "write": os.O_RDWR}
 _BULK_BYTES = 2**21
+_PUNCH_HOLE = 0x03
+"""FALLOC_FL_PUNCH_HOLE, with FALLOC_FL_KEEP_SIZE."""
+_LIBC = ctypes.CDLL(None)
 
 
 class LocalFile:
@@ -50,6 +53,10 @@ class LocalFile:
                     return self.read(offset, size_bytes)
             return FileRange(self._file, offset, size_bytes)
 
+        def release(self, offset: int, size_bytes: int) -> None:
+            span = ctypes.c_int64(offset), ctypes.c_int64(size_bytes)
+            _LIBC.fallocate(self._descriptor, _PUNCH_HOLE, *span)
+
         def sync(self) -> None:
             os.fdatasync(self._descriptor)
 
@@ -60,6 +67,9 @@ class LocalFile:
 
         def stage(self, offset: int, size_bytes: int) -> bytes | FileRange:
             return self.read(offset, size_bytes)
+
+        def release(self, offset: int, size_bytes: int) -> None:
+            pass
 
         def sync(self) -> None:
             os.fsync(self._descriptor)
@@ -124,15 +134,33 @@ class LocalFilesystem(LocalNames):
     def names(self, folder: Path) -> list[str]:
         return os.listdir(folder)  # noqa: PTH208 - a Path for each of a million files is slow
 
+    def size_bytes(self, path: Path) -> int:
+        return path.stat().st_size
+
+    def device(self, path: Path) -> int:
+        return path.stat().st_dev
+
+    def stamp(self, folder: Path) -> object:
+        found = folder.stat()
+        return found.st_dev, found.st_ino, found.st_ctime_ns
+
     def make_folder(self, folder: Path) -> None:
         if not folder.is_dir():
             self.make_folder(folder.parent)
             folder.mkdir(exist_ok=True)
             sync_folder(folder.parent)
 
+    def link(self, path: Path, target: Path) -> None:
+        if path.resolve() != target.resolve():
+            if path.is_dir() and not path.is_symlink():
+                path.rmdir()
+            self.remove(path)
+            path.symlink_to(target)
+            sync_folder(path.parent)
+
     def sync_all(self, path: Path) -> None:
         with closing(LocalFile(descriptor := os.open(path, os.O_RDONLY))):
-            ctypes.CDLL(None).syncfs(descriptor)
+            _LIBC.syncfs(descriptor)
 
     def space(self, folder: Path) -> Space:
         found = os.statvfs(folder)

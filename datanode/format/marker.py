@@ -1,60 +1,51 @@
 """The file that says which volume a folder is."""
 
-import json
-from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
-from datanode.format.filesystem import PARTIAL, Filesystem, read_file, replace_file
-from datanode.format.records import FORMAT
+import msgspec
+from msgspec import Struct, field
+
+from datanode.format import version1
+from datanode.format.envelope import FORMAT
+from datanode.format.filesystem import Filesystem, read_file, replace_file
 from tiger.errors import ConflictError, check_format
 
 FILE = "volume.json"
 
-_BLANK = {"lost+found", FILE + PARTIAL}
 
-
-class Marker(NamedTuple):
-    cluster_id: str
-    node: int
-    node_id: str
-    volume: int
-    volume_id: str
-    node_volumes: int
-    """How many the node had, so that one which is absent is never taken to be new."""
+class Marker(Struct, frozen=True):
+    version: int = field(name="format")
+    cluster_id: str = field(name="cluster")
+    node: int = field(name="node")
+    node_serial: str = field(name="node_serial")
+    volume: int = field(name="volume")
+    serial: str = field(name="serial")
+    node_volumes: int = field(name="volumes")
+    """How many indexes the node had used, so that an absent volume is never taken to be new."""
 
 
 def read_marker(filesystem: Filesystem, folder: Path) -> Marker:
     path = folder / FILE
     try:
-        keys = json.loads(read_file(filesystem, path))
-        version = int(keys.pop("format"))
-        marker = Marker(**keys) if version <= FORMAT else None
+        keys = msgspec.json.decode(read_file(filesystem, path), type=dict)
+        version = msgspec.convert(keys.get("format"), int)
+        check_format(version, FORMAT, path)
+        return msgspec.convert(version1.upgrade_marker(keys) if version == 1 else keys, Marker)
     except (FileNotFoundError, NotADirectoryError):
         raise ConflictError(f"{folder} has no {FILE}; is its disk mounted?") from None
-    except (AttributeError, KeyError, TypeError, ValueError):
+    except (msgspec.DecodeError, UnicodeDecodeError):
         raise ConflictError(f"{path} is damaged") from None
-    check_format(version, FORMAT, path)
-    assert marker
-    return marker
 
 
 def write_marker(filesystem: Filesystem, folder: Path, marker: Marker) -> None:
-    text = json.dumps({"format": FORMAT} | marker._asdict(), indent=2) + "\n"
-    replace_file(filesystem, folder / FILE, [text.encode()])
-
-
-def is_blank(filesystem: Filesystem, folder: Path) -> bool:
-    with suppress(FileNotFoundError):
-        return _BLANK.issuperset(filesystem.names(folder))
-    return True
+    replace_file(filesystem, folder / FILE, [msgspec.json.format(msgspec.json.encode(marker))])
 
 
 def check_marker(found: Marker, expected: Marker, folder: Path) -> None:
-    """An empty `volume_id` accepts any."""
+    """An empty `serial` accepts any."""
     if found.cluster_id != expected.cluster_id:
         raise ConflictError(f"{folder} belongs to another cluster, {found.cluster_id}")
     if (found.node, found.volume) != (expected.node, expected.volume):
         raise ConflictError(f"{folder} holds node {found.node} volume {found.volume}")
-    if found.node_id != expected.node_id or expected.volume_id not in ("", found.volume_id):
+    if found.node_serial != expected.node_serial or expected.serial not in ("", found.serial):
         raise ConflictError(f"{folder} holds a disk that has since been replaced")

@@ -1,7 +1,7 @@
 """The `model` backend: requests wait as long as the disk model says."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from math import inf
 
 from datanode.power.pace import wait_until
@@ -43,6 +43,9 @@ class ModelSpindle(Spindle):
 
         await reach(0)
         yield reach
+
+    def touching(self, cause: str) -> AbstractAsyncContextManager[object]:
+        return nullcontext()
 
     def _queue(self, cause: str, work_s: float) -> float:
         """Returns when the work will be done."""

@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager
 from math import inf
-from typing import Any
 
+from datanode.format.records import StoredPower, StoredSchedule
 from monitor.control.estimator import decay
 from tiger import disk
 from tiger.clock import SteadyClock
@@ -67,6 +67,7 @@ class Spindle(ABC):
         self.wake_cause = ""
         self.fault = ""
         self.kept = False
+        self.spins = True
         self.changed = True
         """Since it was last saved."""
         self._before, self._begins_s = self.schedule, -inf
@@ -94,6 +95,10 @@ class Spindle(ABC):
         self, cause: str, access_s: float, model_bytes: float
     ) -> AbstractAsyncContextManager[Reach]:
         """Do I/O inside this. It is entered once the volume is awake and has sought."""
+
+    def touching(self, cause: str) -> AbstractAsyncContextManager[object]:
+        """Do one step of a stream inside this, once `using` has accepted the whole of it."""
+        return self.using(cause, 0, 0)
 
     @abstractmethod
     def retime(self) -> None:
@@ -147,6 +152,8 @@ class Spindle(ABC):
     def why_awake(self) -> str:
         if not self.spinning:
             return ""
+        if not self.spins:
+            return "it does not spin"
         if self.kept:
             return "the policy keeps it awake"
         if self._holds:
@@ -163,17 +170,31 @@ class Spindle(ABC):
             self._add(self._before, min(now_s, self._begins_s), powered)
         self._add(self.schedule, now_s, powered)
 
-    def save(self) -> dict[str, Any]:
+    def save(self) -> StoredPower:
         self.changed = False
-        return {key: getattr(self, key) for key in _SAVED} | {"wakes": dict(self.wakes)}
+        return StoredPower(
+            schedule=_stored(self.schedule),
+            before=_stored(self._before),
+            begins_s=self._begins_s,
+            settled_s=self.settled_s,
+            seconds=self.seconds,
+            joules=self.joules,
+            wakes=dict(self.wakes),
+            wake_cause=self.wake_cause,
+            kept=self.kept,
+            awake_until_s=self._awake_until_s,
+        )
 
-    def restore(self, saved: dict[str, Any]) -> None:
-        vars(self).update({key: saved[key] for key in _SAVED})
-        self.schedule, self._before = disk.Schedule(*self.schedule), disk.Schedule(*self._before)
+    def restore(self, saved: StoredPower) -> None:
+        self.schedule, self._before = _schedule(saved.schedule), _schedule(saved.before)
+        self._begins_s, self.settled_s = saved.begins_s, saved.settled_s
+        self.seconds, self.joules = saved.seconds, saved.joules
+        self.wake_cause, self.kept = saved.wake_cause, saved.kept
+        self._awake_until_s = saved.awake_until_s
         if self.schedule.free_s == inf:  # real I/O, or a real wake, was under way
             ready_s = min(self.schedule.ready_s, self.settled_s)
             self.schedule = self.schedule._replace(ready_s=ready_s, free_s=self.settled_s)
-        self.wakes = Counter(saved["wakes"])
+        self.wakes = Counter(saved.wakes)
         self.starts = self.wakes.total()
 
     def _timeout_s(self, from_s: float) -> float:
@@ -199,7 +220,9 @@ class Spindle(ABC):
         self.settled_s = to_s
 
 
-_SAVED = (
-    *("schedule", "settled_s", "seconds", "joules", "wake_cause", "kept"),
-    *("_before", "_begins_s", "_awake_until_s"),
-)
+def _stored(was: disk.Schedule) -> StoredSchedule:
+    return StoredSchedule(was.wake_s, was.ready_s, was.free_s, was.sleep_s, was.day, was.starts)
+
+
+def _schedule(was: StoredSchedule) -> disk.Schedule:
+    return disk.Schedule(was.wake_s, was.ready_s, was.free_s, was.sleep_s, was.day, was.starts)

@@ -1,25 +1,26 @@
 """The methods that clients call."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import partial
 from typing import Literal
 
-from datanode.service.activity import ReadTally
+from datanode.format.rows import IndexRow
+from datanode.service.admission import withdrawn
+from datanode.service.heartbeat import Reporter
 from datanode.service.places import Places
 from datanode.service.upkeep import VolumeUpkeep
 from datanode.store import reader
 from datanode.store.frames import arriving
-from datanode.store.table import IndexRow
 from datanode.store.writer import Outcome, Small
 from datanode.tasks import BackgroundTasks
 from tiger import disk
-from tiger.clock import Clock
+from tiger.clock import SteadyClock
 from tiger.errors import InputError, TigerError, UnavailableError
 from tiger.wire import blocks
 from tiger.wire.limits import (
     FILE_BYTES_MAX,
     MESSAGE_BYTES_MAX,
-    check_batch,
     check_metadata,
     check_name,
 )
@@ -65,43 +66,50 @@ def _check_upload(copy: Copy) -> None:
 
 class ClientMethods:
     def __init__(
-        self, places: Places, reads: ReadTally, clock: Clock, tasks: BackgroundTasks
+        self, places: Places, reporter: Reporter, clock: SteadyClock, tasks: BackgroundTasks
     ) -> None:
-        self._places, self._reads, self._clock, self._tasks = places, reads, clock, tasks
+        self._places, self._reporter, self._clock, self._tasks = places, reporter, clock, tasks
+        self._reads, self._admission = reporter.reads, reporter.admission
 
     async def write(
         self, copies: list[Copy], frames: list[bytes], tickets: list[Ticket]
     ) -> list[Outcome]:
-        """One frame for each copy. That of an empty blob is empty, or is left out."""
-        check_batch(copies)
+        """One frame and one ticket for each copy. An empty blob's frame may be left out."""
         if len(frames) != len(copies):
             if len(frames) != sum(copy.size_bytes > 0 for copy in copies):
                 raise InputError(f"{len(copies)} copies came with {len(frames)} frames")
             given = iter(frames)
             frames = [next(given) if copy.size_bytes > 0 else b"" for copy in copies]
+        await self._reporter.introduce()
         outcomes: list[Outcome] = [None] * len(copies)
         groups: dict[int, list[tuple[int, Small]]] = defaultdict(list)
         for at, small in enumerate(zip(copies, frames, strict=True)):
             try:
                 _check_upload(small[0])
+                self._admission.check(tickets[at] if at < len(tickets) else None, small[0])
                 check_frame(*small)
                 groups[self._places[small[0].place].volume.place].append((at, small))
             except TigerError as error:
                 outcomes[at] = error
-        await self._places.scatter(
-            groups, lambda upkeep, all: upkeep.writer.write(all, "write"), outcomes
-        )
+        await self._places.scatter(groups, self._write, outcomes)
         return outcomes
 
     async def upload(self, copy: Copy, ticket: Ticket | None, body: Stream) -> None:
         _check_upload(copy)
-        frames = arriving(body, copy.blob, copy.size_bytes)
-        await self._places[copy.place].writer.store(copy, frames, "write")
+        await self._reporter.introduce()
+        self._admission.check(ticket, copy)
+        upkeep, frames = self._places[copy.place], arriving(body, copy.blob, copy.size_bytes)
+        try:
+            async with self._admission.running(copy):
+                await upkeep.writer.store(copy, frames, "write")
+        finally:
+            dropped = await self._drop_again(upkeep, [copy])
+        if dropped:
+            raise withdrawn(copy)
 
     async def read(
         self, wanted: list[tuple[int, int]], cause: Cause = "read"
     ) -> list[reader.Frame]:
-        check_batch(wanted)
         frames: list[reader.Frame] = [b""] * len(wanted)
         groups: dict[int, list[tuple[int, IndexRow]]] = defaultdict(list)
         room_bytes = MESSAGE_BYTES_MAX
@@ -152,10 +160,25 @@ class ClientMethods:
         ]
 
     async def prefetch(self, places: list[int]) -> None:
-        check_batch(places)
         for upkeep in [self._places[place] for place in places]:
             upkeep.spindle.wake("prefetch")
             upkeep.start_chores()
+
+    async def _write(self, upkeep: VolumeUpkeep, smalls: list[Small]) -> list[Outcome]:
+        outcomes = await upkeep.writer.write(smalls, "write")
+        if dropped := await self._drop_again(upkeep, (copy for copy, _ in smalls)):
+            for at, (copy, _) in enumerate(smalls):
+                outcomes[at] = withdrawn(copy) if copy.blob in dropped else outcomes[at]
+        return outcomes
+
+    async def _drop_again(self, upkeep: VolumeUpkeep, copies: Iterable[Copy]) -> set[int]:
+        """A drop that came during a write found nothing to drop. Returns the blobs."""
+        dropped = self._admission.dropped
+        blobs = {copy.blob for copy in copies if copy[:2] in dropped} if dropped else set()
+        if blobs:
+            upkeep.volume.drop([(blob, blob) for blob in sorted(blobs)])
+            await upkeep.make_durable()
+        return blobs
 
     async def _read(
         self, cause: str, upkeep: VolumeUpkeep, copies: list[IndexRow]

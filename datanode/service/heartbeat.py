@@ -2,11 +2,14 @@
 
 import asyncio
 import logging
+from contextlib import suppress
+from functools import partial
 from itertools import islice
 
 from datanode.service.activity import ReadTally
-from datanode.service.node import RunningNode
-from tiger.clock import Clock
+from datanode.service.admission import UploadAdmission
+from datanode.service.node import NodeSetting, RunningNode
+from datanode.service.nodes import RunningNodes
 from tiger.errors import ConflictError, TigerError, UnavailableError
 from tiger.wire.auth import Gate
 from tiger.wire.batching import Batcher
@@ -25,11 +28,12 @@ log = logging.getLogger(__name__)
 
 class Reporter:
     def __init__(
-        self, nodes: list[RunningNode], masters: Masters, gate: Gate, clock: Clock
+        self, setting: NodeSetting, nodes: RunningNodes, masters: Masters, gate: Gate
     ) -> None:
-        self._nodes, self._masters, self._gate, self._clock = nodes, masters, gate, clock
-        self._period_s = nodes[0].site.spec.store.heartbeat_s
-        self.reads = ReadTally(nodes[0].site.spec.migration.half_life_s)
+        self._setting, self._nodes, self._masters, self._gate = setting, nodes, masters, gate
+        self._period_s = setting.spec.store.heartbeat_s
+        self.reads = ReadTally(setting.spec.migration.half_life_s)
+        self.admission = UploadAdmission(gate)
         self.url = ""
         self.answered = True
         self._term: int | None = None
@@ -38,6 +42,13 @@ class Reporter:
     async def beat(self) -> None:
         """Returns once a report that was made after this call has been answered."""
         await self._beats(None)
+
+    async def introduce(self) -> None:
+        """Until a master has answered, nobody here knows which tickets are void."""
+        if self._term is None:
+            await self.beat()
+            if self._term is None:
+                raise UnavailableError("this datanode follows no master yet")
 
     async def run(self) -> None:
         fault = ""
@@ -51,12 +62,16 @@ class Reporter:
             await asyncio.sleep(min(_RETRY_S, self._period_s) if fault else self._period_s)
 
     async def obey(self, position: Position) -> None:
-        """Admit an order. No crash can then make this node forget the order's term."""
+        """Admit an order. No crash can then make this node forget the order's term.
+
+        A full state folder is no reason to refuse, since a node may lose that folder anyway.
+        """
         self._require_term(position.term)
         for node in self._nodes:
             node.remember(position, set())
             if node.folder.state.seen[0] < position.term:
-                await node.save()
+                with suppress(TigerError):
+                    await node.save()
         self._require_term(position.term)
 
     def _require_term(self, term: int) -> None:
@@ -65,13 +80,14 @@ class Reporter:
             raise ConflictError(f"the order is of term {term}, but this datanode follows {known}")
 
     async def _beat(self, callers: list[None]) -> list[None]:
-        now_s = self._clock.model_s()
-        volumes = {
-            upkeep.volume.place: upkeep.volume for node in self._nodes for upkeep in node.volumes
-        }
+        if not (nodes := list(self._nodes)):
+            return callers
+        self._gate.revoked.update(*(node.revoked for node in nodes))
+        now_s = self._setting.clock.model_s()
+        volumes = {one.volume.place: one.volume for node in nodes for one in node.volumes.values()}
         damaged = [one for v in volumes.values() for one in islice(sorted(v.damaged), _DAMAGED_MAX)]
         activity = self.reads.take(_FILES_MAX if self.answered else 0, now_s)
-        reports = [node.report(now_s) for node in self._nodes]
+        reports = [node.report(now_s, self._nodes.changes.journals) for node in nodes]
         beat = Heartbeat(self.url, now_s, reports, activity, damaged, sorted(self._gate.revoked))
         try:
             reply = await self._call(beat)
@@ -98,11 +114,22 @@ class Reporter:
         self._gate.revoked.update(directives.revoked)
         for node in self._nodes:
             node.remember(directives.position, self._gate.revoked)
-        if directives.position.term < max(node.seen.term for node in self._nodes):
+        if directives.position.term < max((node.seen.term for node in self._nodes), default=0):
             return
         self._term = directives.position.term
+        self.admission.adopt(directives)
+        self._nodes.changes.forget(directives.changes_from)
         keep_awake, hot = set(directives.keep_awake), set(directives.hot)
+        record_of = self._term, directives.epoch
         for node in self._nodes:
-            for upkeep in node.volumes:
+            if node.record_of != record_of:
+                self._setting.tasks.start((node, "record"), partial(self._refresh, node, record_of))
+            for upkeep in node.volumes.values():
                 upkeep.volume.hot = upkeep.volume.place in hot
                 upkeep.spindle.keep(upkeep.volume.place in keep_awake)
+
+    async def _refresh(self, node: RunningNode, record_of: tuple[int, int]) -> None:
+        before = node.described
+        await self._nodes.refresh(node, record_of)
+        if node.described != before:
+            await self.beat()

@@ -67,10 +67,10 @@ class _Collector(Collector):
         server = self._server
         for node in server.nodes:
             own = {"node": str(node.number)}
-            yield "datanode_energy_joules_total", own, node.joules(server.clock.model_s())
-            yield "datanode_power_watts", own, node.watts()
+            yield "datanode_energy_joules_total", own, node.power.joules(server.clock.model_s())
+            yield "datanode_power_watts", own, node.power.watts()
             yield "datanode_master_answers", own, server.reporter.answered
-            for upkeep in node.volumes:
+            for upkeep in node.volumes.values():
                 volume = own | {"volume": str(index_of(upkeep.volume.place))}
                 for name, labels, value in _volume_samples(upkeep, server.clock.model_s()):
                     yield f"disk_{name}", volume | labels, value

@@ -1,166 +1,268 @@
-"""One node: its enclosures and volumes, and what it keeps across a restart."""
+"""One node: the volumes that it runs, and what it keeps across a restart."""
 
 import asyncio
-from collections.abc import Collection
-from dataclasses import replace
-from math import inf
-from typing import Literal
+import logging
+from collections.abc import Collection, Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
-import numpy as np
+import msgspec
 
-from datanode.format.filesystem import explain
+from datanode.format.filesystem import Space
+from datanode.format.journal import StateJournal
+from datanode.format.records import NodeState, StoredVolume
 from datanode.power.drives import NodeDrives
-from datanode.power.model import ModelSpindle
-from datanode.power.real import RealEnclosure, RealSpindle
-from datanode.power.spindle import EnclosurePower, Spindle
+from datanode.service.energy import Backend, NodePower
 from datanode.service.folder import NodeFolder
+from datanode.service.places import Places
 from datanode.service.upkeep import VolumeUpkeep
 from datanode.store.folder import VolumeFolder
 from datanode.store.index import VolumeIndex
 from datanode.store.scrub import Scrubber
+from datanode.store.space import FreeSpaces
 from datanode.store.volume import VolumeStore
 from datanode.tasks import BackgroundTasks
 from tiger.clock import Clock, SteadyClock
-from tiger.errors import InputError
-from tiger.site.model import Site
-from tiger.wire.messages import NodeReport, Position, describe, index_of, node_of, place_of
+from tiger.errors import ConflictError, InputError, TigerError
+from tiger.site.spec import SiteSpec
+from tiger.topology.model import TopologyVolume
+from tiger.topology.places import place_of
+from tiger.topology.records import node_from_record
+from tiger.units import format_bytes
+from tiger.wire.messages import NodeReport, Position, describe
 
-Backend = Literal["real", "model"]
+_STATE_FREE_BYTES_MIN = 16 * 2**20
+_ENCLOSURES_A_NODE = 16
+"""Only to give each enclosure in the room its own time to scrub."""
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class NodeSetting:
+    """What the nodes of one process share."""
+
+    spec: SiteSpec
+    backend: Backend
+    wall_clock: Clock
+    clock: SteadyClock
+    tasks: BackgroundTasks
+    places: Places
+    spaces: FreeSpaces
 
 
 class RunningNode:
     def __init__(
-        self, site: Site, folder: NodeFolder, clock: Clock, tasks: BackgroundTasks
+        self, setting: NodeSetting, folder: NodeFolder, record: dict[str, Any], create: bool
     ) -> None:
-        self.site, self.folder, self.number = site, folder, folder.state.node
-        self._clock, self._tasks = clock, tasks
-        self._volume_ids = np.flatnonzero(site.volumes.node == self.number).tolist()
-        if not self._volume_ids:
-            raise InputError(f"the site has no node {self.number} with disks")
-        self._group = site.spec.nodes[site.nodes.group[self.number]]
-        self.volumes: list[VolumeUpkeep] = []
-        self.enclosures: list[EnclosurePower] = []
-        self.seen = Position(0, 0)
-        self.revoked: set[str] = set()
-        self._saving = asyncio.Lock()
-        self._unsaved = False
-
-    async def open(self, backend: Backend, create: bool, replaced: Collection[int]) -> None:
-        """Reads the state folder. Each volume is opened afterwards."""
-        folder, count = self.folder, len(self._volume_ids)
-        own = [index_of(place) for place in replaced if node_of(place) == self.number]
-        await asyncio.to_thread(folder.open, count, create, own)
+        """`folder` has been loaded. `create` lets blank volumes that are new be initialised."""
+        self.folder, self.number, self._setting, self._create = (
+            folder,
+            folder.state.node,
+            setting,
+            create,
+        )
+        self.record, self.record_of = record, folder.state.record_of
+        self.described = node_from_record(record)
+        self.volumes: dict[int, VolumeUpkeep] = {}
         self.seen, self.revoked = Position(*folder.state.seen), set(folder.state.revoked)
-        counters = folder.state.counters
-        self.clock = SteadyClock(self._clock, counters.get("model_s", -inf))
-        self._born_s = counters.get("born_s", self.clock.model_s())
-        spindles = self._real_spindles() if backend == "real" else self._model_spindles()
-        for at, (spindle, volume_id) in enumerate(zip(spindles, self._volume_ids, strict=True)):
-            files = VolumeFolder(folder.filesystem, folder.volume_path(at), folder.cluster)
-            index = VolumeIndex(folder.journal(f"index-{at}"))
-            await asyncio.to_thread(index.load)
-            volume = VolumeStore(folder.marker(at, count), files, index, spindle)
-            capacity_bytes = int(self.site.volumes.capacity_bytes[volume_id])
-            scrubber = Scrubber(volume, self._clock, int(self.site.volumes.enclosure[volume_id]))
-            self.volumes.append(VolumeUpkeep(volume, capacity_bytes, scrubber, self._tasks))
-        for upkeep, saved in zip(self.volumes, counters.get("volumes", ()), strict=False):
-            upkeep.restore(saved)
-        for enclosure, saved in zip(self.enclosures, counters.get("enclosures", ()), strict=False):
-            enclosure.joules, enclosure.settled_s = saved
-        for upkeep in self.volumes:
-            upkeep.spindle.resume()
+        spec, host, drives = setting.spec, self.described.host, None
+        if setting.backend == "real":
+            drives = NodeDrives(spec, host, folder.state_path, setting.wall_clock.wall_s)
+        chassis = self.described.chassis
+        self.power = NodePower(spec, chassis, setting.clock, drives, folder.state, self.save)
+        self._running: dict[int, TopologyVolume] = {}
+        self._state_space = Space(0, 0)
+        self._saving, self._changing = asyncio.Lock(), asyncio.Lock()
+        self._unsaved = True
+
+    async def open(self, replaced: Collection[int]) -> None:
+        """Each volume is opened afterwards, in the background."""
+        folder = self.folder
+        await asyncio.to_thread(folder.recognise)
+        for index in set(replaced) - self._wanted().keys():
+            raise InputError(f"--replaced: node {self.number} has no volume {index}")
+        folder.state.record = self.record
+        await asyncio.to_thread(folder.claim, self._create or bool(replaced))
+        await self._initialise(replaced)
+        await self._match()
+        self.power.started()
+
+    async def adopt(self, record: dict[str, Any], record_of: tuple[int, int]) -> None:
+        """Follow the master's description of this node."""
+        async with self._changing:
+            await self._adopt(record)
+            self.record_of = record_of
+
+    async def prepare(
+        self, record: dict[str, Any], index: int, target: Path | None, replacing: bool
+    ) -> None:
+        """Make a blank folder a volume, and open it. It is harmless to repeat."""
+        described, folder = node_from_record(record), self.folder
+        if described.volume(index).retired:
+            raise ConflictError(f"volume {index} of {described.host} is retired")
+        async with self._changing:
+            path, old = target or folder.volume_path(index), self.volumes.get(index)
+            used = bool(old and old.volume.index.table)
+            done = await asyncio.to_thread(folder.holds, index, path) and not (used and replacing)
+            if not done:
+                if used and not replacing:
+                    raise ConflictError(f"volume {index} of {described.host} exists; replace it")
+                await asyncio.to_thread(folder.check_new, index, target, list(self.volumes))
+            try:
+                if old and not done:
+                    await self._remove(index)
+                async with self._saving:
+                    if target:
+                        await asyncio.to_thread(folder.link, index, target)
+                    if not done:
+                        await asyncio.to_thread(folder.initialise, index)
+            except TigerError:
+                await self._match()
+                raise
+            # The master may yet fail to commit the record, so it is asked for again.
+            self.record_of = 0, 0
+            await self._adopt(record)
+            upkeep = self.volumes[index]
+        await upkeep.opened()
 
     def remember(self, position: Position, revoked: set[str]) -> None:
         if position > self.seen or not revoked <= self.revoked:
             self.seen, self.revoked = max(self.seen, position), self.revoked | revoked
             self._unsaved = True
 
-    @property
-    def dirty(self) -> bool:
-        return self._unsaved or any(upkeep.spindle.changed for upkeep in self.volumes)
+    def tend(self) -> None:
+        self._setting.tasks.start((self, "space"), self._measure)
+        if self._dirty:
+            self._setting.tasks.start((self, "save"), self.save)
 
     async def save(self) -> None:
         await asyncio.shield(self._save())
 
-    def joules(self, model_s: float) -> float:
-        """Also brings every volume's totals up to that time, which is the present."""
-        now_s = self.clock.at(model_s)
-        for enclosure in self.enclosures:
-            enclosure.settle(now_s)
-        parts_j = sum(one.joules for one in self.enclosures)
-        parts_j += sum(upkeep.spindle.joules for upkeep in self.volumes)
-        return float(parts_j + self._group.base_w * (now_s - self._born_s))
+    def report(self, model_s: float, shared: Iterable[StateJournal]) -> NodeReport:
+        """`shared` are files that the process keeps in its nodes' state folders."""
+        joules, serial = self.power.joules(model_s), self.folder.state.serial
+        volumes = [self.volumes[index].report() for index in sorted(self.volumes)]
+        return NodeReport(self.number, serial, joules, self.seen, volumes, self._faults(shared))
 
-    def watts(self) -> float:
-        return float(self._group.base_w + sum(enclosure.watts() for enclosure in self.enclosures))
+    def _faults(self, shared: Iterable[StateJournal]) -> tuple[str, ...]:
+        path, (total_bytes, free_bytes) = self.folder.state_path, self._state_space
+        if free_bytes < min(_STATE_FREE_BYTES_MIN, total_bytes // 16):
+            return (f"the state folder {path} is full: {format_bytes(free_bytes)} are left",)
+        indexes = (upkeep.volume.index.journal for upkeep in self.volumes.values())
+        for journal in (self.folder.state_journal, *indexes, *shared):
+            if journal.fault and journal.path.parent == path:
+                return (f"the state folder cannot be written: {journal.fault}",)
+        return ()
 
-    def report(self, model_s: float) -> NodeReport:
-        joules, node_id = self.joules(model_s), self.folder.state.node_id
-        return NodeReport(
-            self.number, node_id, joules, self.seen, [b.report() for b in self.volumes]
+    async def _measure(self) -> None:
+        self._state_space = await asyncio.to_thread(
+            self.folder.filesystem.space, self.folder.state_path
         )
+
+    async def _adopt(self, record: dict[str, Any]) -> None:
+        self.described, self.record, self._unsaved = node_from_record(record), record, True
+        self.power.set_chassis(self.described.chassis)
+        await self._initialise(())
+        await self._match()
+
+    def _wanted(self) -> dict[int, TopologyVolume]:
+        """Those of the record, and any other that a marker has named, as like a sibling."""
+        described = self.described
+        if described.retired:
+            return {}
+        known = {volume.index: volume for volume in described.volumes}
+        for sibling in (described.live_volumes or described.volumes)[-1:]:
+            for index in self.folder.state.volumes.keys() - known.keys():
+                like = replace(sibling, index=index, state="active")
+                known[index] = self._running.get(index, like)
+        return {index: known[index] for index in sorted(known) if not known[index].retired}
+
+    async def _initialise(self, replaced: Collection[int]) -> None:
+        folder, wanted = self.folder, self._wanted()
+        for index in wanted:
+            new = index not in folder.state.volumes and index not in self.volumes
+            if index in replaced or (self._create and new):
+                try:
+                    async with self._saving:
+                        await asyncio.to_thread(folder.check_new, index, None, wanted)
+                        await asyncio.to_thread(folder.initialise, index)
+                except TigerError as error:
+                    log.error("volume %d was not initialised: %s", index, error)
+
+    async def _match(self) -> None:
+        wanted = self._wanted()
+        for index in sorted(self.volumes.keys() - wanted.keys()):
+            log.info("%s is retired", self.volumes[index].volume.name)
+            await self._remove(index)
+        fresh = [volume for index, volume in wanted.items() if index not in self.volumes]
+        indexes = [VolumeIndex(self.folder.journal(f"index-{one.index}")) for one in fresh]
+        for loaded in indexes:
+            await asyncio.to_thread(loaded.load)
+        with ExitStack() as starting:  # once their enclosures have all their counters back
+            for volume, loaded in zip(fresh, indexes, strict=True):
+                self._add(volume, loaded)
+                starting.callback(self.volumes[volume.index].start)
+        for index, volume in wanted.items():
+            if volume.hardware != self._running[index].hardware:
+                self.power.refit(self.volumes[index].spindle, volume.hardware)
+                self.volumes[index].writer.capacity_bytes = volume.hardware.capacity_bytes
+            self._running[index] = volume
+
+    def _add(self, described: TopologyVolume, loaded: VolumeIndex) -> None:
+        folder, setting, index = self.folder, self._setting, described.index
+        place, path = place_of(self.number, index), folder.volume_path(index)
+        saved = folder.state.volumes.get(index, StoredVolume())
+        spindle = self.power.add(describe(place), described, path)
+        files = VolumeFolder(folder.filesystem, path, folder.cluster)
+        marker = folder.marker(index, saved.serial)
+        volume = VolumeStore(marker, files, loaded, spindle, setting.spaces)
+        scrubber = Scrubber(volume, self.number * _ENCLOSURES_A_NODE + described.enclosure)
+        upkeep = VolumeUpkeep(volume, described.hardware.capacity_bytes, scrubber, setting.tasks)
+        upkeep.restore(saved)
+        self.volumes[index] = setting.places[place] = upkeep
+        self._running[index] = described
+
+    async def _remove(self, index: int) -> None:
+        upkeep = self.volumes[index]
+        await upkeep.close()
+        async with self._saving:
+            self.power.remove(index, upkeep.spindle)
+            self.folder.state = self._state()
+            del self.volumes[index], self._setting.places[upkeep.volume.place]
+            self._unsaved = True
+
+    @property
+    def _dirty(self) -> bool:
+        return self._unsaved or any(upkeep.spindle.changed for upkeep in self.volumes.values())
+
+    def _state(self) -> NodeState:
+        old = self.folder.state
+        state = msgspec.structs.replace(
+            old,
+            seen=self.seen,
+            revoked=sorted(self.revoked),
+            model_s=self._setting.clock.model_s(),
+            record=self.record,
+            record_of=self.record_of,
+            volumes=dict(old.volumes),
+        )
+        self.power.save(state)
+        for index, upkeep in self.volumes.items():
+            saved = upkeep.save(old.volumes.get(index, StoredVolume()), self.folder.system_devices)
+            if saved.serial or index in old.volumes:  # or else --create may yet initialise it
+                state.volumes[index] = saved
+        return state
 
     async def _save(self) -> None:
         async with self._saving:
-            if not self.dirty:
-                return
-            self._unsaved = False
-            counters = {
-                "model_s": self.clock.model_s(),
-                "born_s": self._born_s,
-                "volumes": [upkeep.save() for upkeep in self.volumes],
-                "enclosures": [(one.joules, one.settled_s) for one in self.enclosures],
-            }
-            expected = (upkeep.volume.expected for upkeep in self.volumes)
-            ids = self.folder.state.volume_ids | {
-                m.volume: m.volume_id for m in expected if m.volume_id
-            }
-            state = replace(
-                self.folder.state,
-                volume_ids=ids,
-                seen=self.seen,
-                revoked=sorted(self.revoked),
-                counters=counters,
-            )
-            try:
-                await asyncio.to_thread(self.folder.save, state)
-            except OSError as error:
-                self._unsaved = True
-                raise explain(error, self.folder.state_path) from None
-            self.folder.state = state
-
-    def _enclosure_terms(self) -> tuple[SteadyClock, float, float | None, int]:
-        group, power = self._group, self.site.spec.power
-        off_w = group.enclosure_off_w if power.enclosure_off else None
-        return self.clock, group.enclosure_w, off_w, max(power.spin_ups_max // group.members, 1)
-
-    def _model_spindles(self) -> list[Spindle]:
-        self.enclosures = [
-            EnclosurePower(*self._enclosure_terms()) for _ in range(self._group.enclosures)
-        ]
-        spec, each = self.site.volumes.spec(self._volume_ids[0]), self._group.volumes_per_enclosure
-        return [
-            ModelSpindle(self._name(at), spec, self.site.spec, self.enclosures[at // each])
-            for at in range(len(self._volume_ids))
-        ]
-
-    def _real_spindles(self) -> list[Spindle]:
-        host, folder = self.site.hosts[self.number], self.folder
-        drives = NodeDrives(self.site.spec, host, folder.state_path, self._clock.wall_s)
-        switches = map(drives.enclosure, range(self._group.enclosures))
-        enclosures = [RealEnclosure(*self._enclosure_terms(), switch) for switch in switches]
-        self.enclosures = list(enclosures)
-        spec, each = self.site.volumes.spec(self._volume_ids[0]), self._group.volumes_per_enclosure
-        volumes = [
-            drives.add_volume(at, at // each, folder.volume_path(at))
-            for at in range(len(self._volume_ids))
-        ]
-        return [
-            RealSpindle(
-                self._name(at), spec, self.site.spec, enclosures[at // each], drive, self.save
-            )
-            for at, drive in enumerate(volumes)
-        ]
-
-    def _name(self, volume: int) -> str:
-        return describe(place_of(self.number, volume))
+            if self._dirty:
+                self._unsaved, state = False, self._state()
+                try:
+                    await asyncio.to_thread(self.folder.save, state)
+                except TigerError:
+                    self._unsaved = True
+                    raise
+                self.folder.state = state

@@ -4,33 +4,32 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import takewhile
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import Any, Literal
 
-from pydantic import Field
-
+from datanode.format.filesystem import Filesystem
 from datanode.power.pace import Pace
 from datanode.service.clients import check_label
 from datanode.service.copying import Copying
 from datanode.service.heartbeat import Reporter
-from datanode.service.places import Places
+from datanode.service.node import NodeSetting
+from datanode.service.nodes import RunningNodes
 from datanode.store import reader
 from datanode.store.writer import Outcome
-from tiger.clock import Clock, SteadyClock
-from tiger.wire.limits import BATCH_MAX, check_batch
+from tiger.blockdevices import backing
+from tiger.errors import InputError
+from tiger.topology.records import node_from_record
+from tiger.wire.limits import BATCH_MAX
 from tiger.wire.messages import Copy, CopyId, Label, Position, Source
 from tiger.wire.transport import Transport
 
 
 class MasterOrders:
     def __init__(
-        self, places: Places, reporter: Reporter, transport: Transport, clock: Clock
+        self, setting: NodeSetting, nodes: RunningNodes, reporter: Reporter, transport: Transport
     ) -> None:
-        self._places, self._reporter, self._transport, self._clock = (
-            places,
-            reporter,
-            transport,
-            clock,
-        )
+        self._places, self._clock = setting.places, setting.clock
+        self._nodes, self._reporter, self._transport = nodes, reporter, transport
 
     async def copy(
         self,
@@ -38,28 +37,23 @@ class MasterOrders:
         copies: list[Copy],
         sources: list[list[Source]],
         cause: Literal["move", "repair"],
-        bytes_per_s: Annotated[float, Field(gt=0)],
+        bytes_per_s: float,
     ) -> list[Outcome]:
-        check_batch(copies)
         await self._reporter.obey(position)
-        pace = Pace(SteadyClock(self._clock), bytes_per_s)
+        pace = Pace(self._clock, bytes_per_s)
         return await Copying(self._places, self._transport, copies, sources, cause, pace).run()
 
     async def drop(self, position: Position, copies: list[CopyId]) -> None:
-        check_batch(copies)
         groups = defaultdict(list)
         for place, blob, generation in copies:
             groups[place].append((blob, generation))
         await self._admit(position, groups)
+        self._reporter.admission.drop(copies)
         for place, drops in groups.items():
-            volume = self._places[place].volume
-            volume.index.drop_up_to(drops)
-            if not volume.indexed:
-                volume.index.defer(drops)
+            self._places[place].volume.drop(drops)
         await self._sync(groups)
 
     async def relabel(self, position: Position, labels: list[tuple[int, int, Label]]) -> None:
-        check_batch(labels)
         groups = defaultdict(list)
         for place, blob, label in labels:
             check_label(label)
@@ -91,16 +85,38 @@ class MasterOrders:
     async def beat(self) -> None:
         await self._reporter.beat()
 
-    async def wake_all(self, hold_s: Annotated[float, Field(ge=0)]) -> None:
+    async def wake_all(self, hold_s: float) -> None:
         """`hold_s` is in model time."""
         for upkeep in self._places.values():
             upkeep.spindle.wake_for(hold_s)
             upkeep.start_chores()
 
-    async def scrub(self, places: list[int]) -> None:
+    async def scrub(self, places: list[int], asked_s: float | None) -> dict[int, int]:
+        """For each place whose pass is unfinished, a number that grows as it advances."""
+        asked_s = self._clock.model_s() if asked_s is None else asked_s
+        unfinished = {}
         for upkeep in [self._places[place] for place in places]:
-            upkeep.scrubber.demand()
-            upkeep.start_chores()
+            if (steps := upkeep.scrubber.demand(asked_s)) is not None:
+                unfinished[upkeep.volume.place] = steps
+                upkeep.start_chores()
+        return unfinished
+
+    async def save_changes(self, position: Position, changes: list[tuple[int, bytes]]) -> None:
+        await self._reporter.obey(position)
+        await self._nodes.changes.save(changes)
+
+    async def node_records(self) -> list[dict[str, Any]]:
+        return [node.record for node in self._nodes]
+
+    async def examine(self, path: str) -> dict[str, int | bool | None]:
+        return await asyncio.to_thread(_examine, self._nodes.filesystem, _absolute(path))
+
+    async def prepare_volume(
+        self, position: Position, record: dict[str, Any], index: int, path: str | None, old: bool
+    ) -> None:
+        node, target = self._nodes[node_from_record(record).id], path and _absolute(path)
+        await self._reporter.obey(position)
+        await asyncio.shield(node.prepare(record, index, target or None, old))
 
     async def _admit(self, position: Position, places: Iterable[int]) -> None:
         """An order that names a volume which is not here changes nothing."""
@@ -109,7 +125,19 @@ class MasterOrders:
         await self._reporter.obey(position)
 
     async def _sync(self, places: Iterable[int]) -> None:
-        named = [self._places[place] for place in places]
-        await asyncio.gather(*(upkeep.volume.index.sync() for upkeep in named))
-        for upkeep in named:
-            upkeep.start_chores()
+        await asyncio.gather(*(self._places[place].make_durable() for place in places))
+
+
+def _absolute(path: str) -> Path:
+    if not Path(path).is_absolute():
+        raise InputError(f"{path} is read on the node, so it must start with /")
+    return Path(path)
+
+
+def _examine(filesystem: Filesystem, folder: Path) -> dict[str, int | bool | None]:
+    try:
+        capacity_bytes = filesystem.space(folder).total_bytes
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}; is its disk mounted?") from None
+    found = backing(folder)
+    return {"capacity_bytes": capacity_bytes, "spins": found.spins if found.disks else None}

@@ -4,20 +4,24 @@ import asyncio
 import logging
 from collections.abc import Collection, Sequence
 from contextlib import AsyncExitStack, suppress
+from math import inf
 from pathlib import Path
 
 from datanode.format.filesystem import Filesystem
 from datanode.service.clients import ClientMethods
-from datanode.service.folder import NodeFolder
+from datanode.service.energy import Backend
 from datanode.service.heartbeat import Reporter
-from datanode.service.node import Backend, RunningNode
+from datanode.service.node import NodeSetting
+from datanode.service.nodes import NodeName, RunningNodes
 from datanode.service.orders import MasterOrders
 from datanode.service.places import Places
 from datanode.service.snapshots import SnapshotStore
+from datanode.store.space import FreeSpaces
 from datanode.tasks import BackgroundTasks
-from tiger.clock import Clock
+from tiger.clock import Clock, SteadyClock
 from tiger.errors import TigerError
 from tiger.site.model import Site
+from tiger.topology.places import index_of, node_of
 from tiger.wire.auth import Gate
 from tiger.wire.identity import Identity
 from tiger.wire.masters import Masters
@@ -25,7 +29,6 @@ from tiger.wire.service import Service
 from tiger.wire.transport import Transport
 from tiger.wire.watching import WatchedTransport
 
-_OPENING_S = 5.0
 _CLOSING_S = 2.0
 _TEND_MIN_S = 0.05
 
@@ -42,7 +45,7 @@ class Datanode:
         self,
         site: Site,
         identity: Identity,
-        nodes: Sequence[int],
+        nodes: Sequence[NodeName],
         clock: Clock,
         transport: Transport,
         filesystem: Filesystem,
@@ -50,19 +53,19 @@ class Datanode:
         master_urls: Sequence[str],
         backend: Backend = "real",
     ) -> None:
-        self.site, self.clock, self._backend = site, clock, backend
+        """Of the site it uses only the rules. Its hardware is what the master says."""
+        self.site, self.clock = site, SteadyClock(clock)
         self.tasks, self.places = BackgroundTasks(), Places()
-        folders = [NodeFolder(filesystem, root, identity.cluster_id, node) for node in nodes]
-        self.nodes = [RunningNode(site, folder, clock, self.tasks) for folder in folders]
+        setting = NodeSetting(
+            site.spec, backend, clock, self.clock, self.tasks, self.places, FreeSpaces()
+        )
+        masters = Masters(transport, master_urls)
+        self.nodes = RunningNodes(setting, nodes, filesystem, root, identity.cluster_id, masters)
         self.service = Service(Gate(identity.secret))
-        self.reporter = Reporter(
-            self.nodes, Masters(transport, master_urls), self.service.gate, clock
-        )
-        clients = ClientMethods(self.places, self.reporter.reads, clock, self.tasks)
-        orders, kept = (
-            MasterOrders(self.places, self.reporter, WatchedTransport(transport), clock),
-            SnapshotStore(folders),
-        )
+        self.reporter = Reporter(setting, self.nodes, masters, self.service.gate)
+        clients = ClientMethods(self.places, self.reporter, self.clock, self.tasks)
+        orders = MasterOrders(setting, self.nodes, self.reporter, WatchedTransport(transport))
+        kept = SnapshotStore(self.nodes)
         self.service.bind(
             {
                 "read": clients.read,
@@ -80,33 +83,39 @@ class Datanode:
                 "beat": orders.beat,
                 "wake_all": orders.wake_all,
                 "scrub": orders.scrub,
+                "save_changes": orders.save_changes,
+                "load_changes": self.nodes.changes.page,
+                "node_records": orders.node_records,
+                "examine": orders.examine,
+                "prepare_volume": orders.prepare_volume,
                 "save_snapshot": kept.save_snapshot,
                 "snapshot_info": kept.snapshot_info,
                 "load_snapshot": kept.load_snapshot,
             }
         )
 
-    async def open(self, create: bool = False, replaced: Collection[int] = ()) -> None:
-        """`replaced` holds places. A volume that is slow to open joins later."""
-        await asyncio.gather(*(node.open(self._backend, create, replaced) for node in self.nodes))
-        for node in self.nodes:
-            self.service.gate.revoked |= node.revoked
-            self.places.update({upkeep.volume.place: upkeep for upkeep in node.volumes})
-        opening = [
-            self.tasks.start((upkeep, "open"), upkeep.open) for upkeep in self.places.values()
+    async def open(
+        self, create: bool = False, replaced: Collection[int | tuple[NodeName, int]] = ()
+    ) -> None:
+        """`replaced` holds places, or nodes with indexes. A node with no record may join later."""
+        self.nodes.create = create
+        self.nodes.replaced = [
+            (node_of(one), index_of(one)) if isinstance(one, int) else one for one in replaced
         ]
-        await asyncio.wait(opening, timeout=_OPENING_S)
+        await self.nodes.open()
+        self.service.gate.revoked.update(*(node.revoked for node in self.nodes))
 
     async def run(self, url: str) -> None:
         self.reporter.url = url
-        await asyncio.gather(self.reporter.run(), self._keep_tending())
+        await asyncio.gather(self.reporter.run(), self._keep_tending(), self._join())
 
     def tend(self) -> float:
         """Start all background work that is due. Returns the wall time until the next pass."""
-        next_s = min(upkeep.tend() for upkeep in self.places.values())
+        next_s = min((upkeep.tend() for upkeep in self.places.values()), default=inf)
         for node in self.nodes:
-            if node.dirty:
-                self.tasks.start((node, "save"), node.save)
+            node.tend()
+        if self.nodes.changes.untidy:
+            self.tasks.start("changes", self.nodes.changes.tidy)
         return min(max(next_s, _TEND_MIN_S), self.site.spec.store.heartbeat_s)
 
     async def close(self) -> None:
@@ -114,7 +123,7 @@ class Datanode:
         async with AsyncExitStack() as writing:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_CLOSING_S):
-                    for upkeep in self.places.values():
+                    for upkeep in list(self.places.values()):
                         await writing.enter_async_context(upkeep.volume.writing)
             self.tasks.cancel()
         real = [upkeep.real.awake("shutdown") for upkeep in self.places.values() if upkeep.real]
@@ -136,3 +145,8 @@ class Datanode:
     async def _keep_tending(self) -> None:
         while True:
             await asyncio.sleep(self.tend())
+
+    async def _join(self) -> None:
+        if await self.nodes.wait_for_records():
+            with suppress(TigerError):
+                await self.reporter.beat()

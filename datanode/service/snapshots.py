@@ -1,20 +1,19 @@
 """Keeps the newest snapshot of the master's catalogue, without looking inside it."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import closing, suppress
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
-from pydantic import Field
-
-from datanode.format import records
+from datanode.format import envelope
 from datanode.format.filesystem import PARTIAL, OpenFile, explain
+from datanode.format.records import SnapshotHead
 from datanode.service.folder import NodeFolder
+from datanode.service.nodes import RunningNodes
 from datanode.store.frames import Frames, take, write_frames
 from tiger.durable import publish
-from tiger.errors import NotFoundError
+from tiger.errors import NotFoundError, UnavailableError
 from tiger.wire import blocks
-from tiger.wire.codec import pack
 from tiger.wire.messages import Position
 from tiger.wire.service import Download, FileRange
 from tiger.wire.transport import Stream
@@ -33,16 +32,17 @@ class _Kept(NamedTuple):
 class SnapshotStore:
     """It writes to the first node's state folder, and reads from any."""
 
-    def __init__(self, folders: list[NodeFolder]) -> None:
-        self._folders, self._saving = folders, asyncio.Lock()
+    def __init__(self, nodes: RunningNodes) -> None:
+        self._nodes, self._saving = nodes, asyncio.Lock()
 
-    async def save_snapshot(
-        self, size_bytes: Annotated[int, Field(ge=0)], taken: Position, body: Stream
-    ) -> None:
+    async def save_snapshot(self, size_bytes: int, taken: Position, body: Stream) -> None:
         async with self._saving:
             kept = await asyncio.to_thread(self._newest)
             if kept is None or kept.taken <= taken:
-                await self._save(self._folders[0], size_bytes, taken, body)
+                for node in self._nodes:
+                    return await self._save(node.folder, size_bytes, taken, body)
+                raise UnavailableError("this datanode runs no node")
+        return None
 
     async def snapshot_info(self) -> tuple[Position, int] | None:
         kept = await asyncio.to_thread(self._newest)
@@ -58,10 +58,10 @@ class SnapshotStore:
     ) -> None:
         filesystem, path = folder.filesystem, folder.state_path / _FILE
         partial = path.with_name(_FILE + PARTIAL)
-        head = records.encode(folder.cluster, 0, records.STATE, pack((taken, size_bytes)))
+        head = envelope.encode(folder.cluster, 0, SnapshotHead(taken, size_bytes))
         try:
             with closing(await asyncio.to_thread(filesystem.open, partial, "create")) as file:
-                await write_frames(file, head, _sealed(body, size_bytes), asyncio.to_thread)
+                await write_frames(file, head, _sealed(body, size_bytes), _in_thread)
             await asyncio.to_thread(publish, filesystem, partial, path)
         except OSError as error:
             raise explain(error, path) from None
@@ -71,13 +71,21 @@ class SnapshotStore:
 
     def _newest(self) -> _Kept | None:
         found = []
-        for folder in self._folders:
+        for folder in (node.folder for node in self._nodes):
             with suppress(OSError):
                 file = folder.filesystem.open(path := folder.state_path / _FILE)
-                head = records.record_at(file.read, 0, path)
+                head = envelope.record_at(file.read, 0, path)
                 if head and head.cluster == folder.cluster:
-                    found.append(_Kept(Position(*head.fields[0]), head.fields[1], head.end, file))
+                    found.append(
+                        _Kept(
+                            Position(*head.payload.taken), head.payload.size_bytes, head.end, file
+                        )
+                    )
         return max(found, key=lambda kept: kept.taken, default=None)
+
+
+async def _in_thread(write: Callable[[], None], _size_bytes: int) -> None:
+    await asyncio.to_thread(write)
 
 
 async def _sealed(body: Stream, size_bytes: int) -> Frames:

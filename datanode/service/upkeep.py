@@ -1,21 +1,25 @@
 """A volume together with the background work that it needs."""
 
 import asyncio
-from dataclasses import astuple
+from collections.abc import Collection
 from math import inf
-from typing import Any
+
+from msgspec.structs import replace
 
 from datanode.format import marker
 from datanode.format.filesystem import Space
+from datanode.format.records import StoredVolume
 from datanode.power.real import RealSpindle
-from datanode.store.scrub import Scrubber, ScrubProgress
+from datanode.store.scrub import Scrubber
 from datanode.store.volume import VolumeStore
 from datanode.store.writer import VolumeWriter
 from datanode.tasks import BackgroundTasks
 from tiger import disk
+from tiger.errors import TigerError
 from tiger.wire.messages import VolumeReport
 
 _CHECK_HEARTBEATS = 5
+_OPENING_S = 5.0
 
 
 class VolumeUpkeep:
@@ -30,11 +34,26 @@ class VolumeUpkeep:
         self._starts = 0
         volume.after_use = self.start_chores
 
-    async def open(self) -> None:
+    def start(self) -> None:
+        self.spindle.resume()
+        self._tasks.start((self, "open"), self._open)
+
+    async def opened(self) -> None:
+        """Waits until it has been tried, or for a few seconds. One that is slow joins later."""
+        if self._tasks.running((self, "open")):
+            await asyncio.wait([self._tasks.start((self, "open"), self._open)], timeout=_OPENING_S)
+
+    async def close(self) -> None:
+        """For good: the volume is retired, or its disk is being replaced."""
+        await self.volume.close()
+        if self.real:
+            self.real.tasks.cancel()
+
+    async def _open(self) -> None:
         """A real volume that was left asleep stays so, unless its index has been lost."""
         volume = self.volume
         if self.real and not self.real.spinning:
-            if volume.index.volume_id and volume.index.volume_id == volume.expected.volume_id:
+            if volume.index.serial and volume.index.serial == volume.expected.serial:
                 return volume.trust_index()
             await self.real.awake("start")
         return await volume.check()
@@ -52,6 +71,8 @@ class VolumeUpkeep:
                 self._tasks.start((self, "check"), self._check)
             else:
                 volume.open_segments.clear()
+        if self.real and self.real.spinning and volume.health[0] == "ok":
+            self._tasks.start((self, "check"), self._glance)
         self.start_chores()
         due_in_s = self.real.due_in_s() if self.real else inf
         if real := due_in_s <= 0 and self.real:
@@ -68,6 +89,18 @@ class VolumeUpkeep:
             self._tasks.start((self, "tidy"), self._tidy)
         if self.scrubber.due:
             self._tasks.start((self, "scrub"), self.scrubber.scrub)
+
+    async def make_durable(self) -> None:
+        """Drops and labels go to the state folder or, if that fails, to the volume itself."""
+        volume = self.volume
+        try:
+            await volume.index.sync()
+        except TigerError:
+            if volume.health[0] != "ok":
+                raise
+            async with volume.using("write", 0, 0), volume.writing:
+                await self.writer.compactor.write_notes()
+        self.start_chores()
 
     def report(self) -> VolumeReport:
         spindle, (health, fault) = self.spindle, self.volume.health
@@ -91,15 +124,24 @@ class VolumeUpkeep:
             backlog_s=self.volume.backlog.left_s,
         )
 
-    def save(self) -> dict[str, Any]:
-        scrub = astuple(self.scrubber.progress)
-        return {"power": self.spindle.save(), "scrub": scrub, "space": self.volume.space}
+    def save(self, known: StoredVolume, system_devices: Collection[int]) -> StoredVolume:
+        volume = self.volume
+        mounted = known.mounted if volume.device is None else volume.device not in system_devices
+        scrub = replace(self.scrubber.progress)
+        return StoredVolume(
+            volume.expected.serial, mounted, volume.free.space, self.spindle.save(), scrub
+        )
 
-    def restore(self, saved: dict[str, Any]) -> None:
-        self.spindle.restore(saved["power"])
+    def restore(self, saved: StoredVolume) -> None:
+        if saved.power:
+            self.spindle.restore(saved.power)
         self._starts = self.spindle.starts
-        self.scrubber.progress = ScrubProgress(*saved["scrub"])
-        self.volume.space = Space(*saved["space"])
+        self.scrubber.progress = saved.scrub or self.scrubber.progress
+        self.volume.free.space = Space(*saved.space)
+
+    async def _glance(self) -> None:
+        if not await self.volume.is_undisturbed():
+            await self._check()
 
     async def _check(self) -> None:
         if self.real and not self.real.spinning:

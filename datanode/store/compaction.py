@@ -3,15 +3,15 @@
 from contextlib import suppress
 from itertools import islice
 
-from datanode.store.folder import Entry, drop_entry, label_entry, segment_number
-from datanode.store.table import OWN_FILE, IndexRow, segment_file
+from datanode.format.rows import OWN_FILE, IndexRow, segment_file, segment_number
+from datanode.store.folder import Entry, drop_entry, label_entry
 from datanode.store.volume import VolumeStore
 from tiger.errors import TigerError
 from tiger.wire.messages import Copy, Label
 
 _DEAD_SHARE = 0.5
 _DEAD_SHARE_WHEN_FULL = 0.05
-_FULL_SHARE = 0.9
+_SPARE_SHARE_WHEN_FULL = 0.07
 _FILES_A_TURN = 256
 
 
@@ -22,6 +22,8 @@ class Compactor:
         self._volume = volume
         self._stuck: set[int] = set()
         """Segments that hold a damaged copy, which stays where it is until it is replaced."""
+        self._short: set[int] = set()
+        """Segments that were cut short, and so can take no notes."""
         self._reclaimable = -1, 0
         self._owed = True
 
@@ -67,19 +69,33 @@ class Compactor:
 
     async def write_notes(self, most: int | None = None) -> None:
         volume, index = self._volume, self._volume.index
-        dead = {name: index.dead_in(name) for name in islice(index.dead, most)}
+        overfull = volume.free.spare_bytes < 0
+        dead = {
+            name: index.dead_in(name) for name in islice(index.dead, None if overfull else most)
+        }
         large = [name for name in dead if segment_number(name) == OWN_FILE]
         self._owed |= len(large) < len(dead)
+        await self._sync_index()
         if large:
             await volume.change(volume.folder.remove, large)
             index.dead_noted([(name, len(dead.pop(name))) for name in large])
+        # Space is freed first, which leaves room for the notes on a full disk.
+        for name, rows in dead.items() if overfull else ():
+            await volume.change(volume.folder.release, name, rows)
         labels = self._waiting_labels(most)
         try:
-            # Empty segments go first, which leaves room for the notes on a full disk.
             for name in sorted(dead | labels, key=self._is_empty, reverse=True):
                 await self._note(name, dead.get(name, []), labels.get(name, []))
         finally:
-            await index.sync()
+            await self._sync_index()
+
+    async def _sync_index(self) -> None:
+        """With the index ahead, a crash cannot make what is removed next look lost.
+
+        Space must be freed even if the state folder is full.
+        """
+        with suppress(TigerError):
+            await self._volume.index.sync()
 
     def _waiting_labels(self, most: int | None) -> dict[str, list[tuple[IndexRow, Label]]]:
         index, void = self._volume.index, []
@@ -90,7 +106,7 @@ class Compactor:
                 by_file.setdefault(row.file, []).append((row, label))
             else:
                 void.append(blob)
-        index.labelled(void)
+        index.labels_noted(void)
         return by_file
 
     async def _note(
@@ -102,9 +118,12 @@ class Compactor:
             return await self._remove(number)
         entries: list[Entry] = [label_entry(row, label) for row, label in labels]
         entries += map(drop_entry, dead)
-        # A truncated file must not grow, or its notes would lie where a reader expects frames.
         end = index.segments[number].end if number else labels[0][0].end
         offsets = await volume.change(volume.folder.note, name, entries, end)
+        if number and offsets:
+            index.scanned([(number, offsets[-1][1])])
+        elif number:
+            self._short.add(number)
         index.dead_noted([(name, len(dead))] if dead else [])
         for at, (row, label) in enumerate(labels):
             if not offsets:
@@ -112,7 +131,7 @@ class Compactor:
             elif (current := index.table.get(row.blob)) and row.is_at(current):
                 index.put([current._replace(label_offset=offsets[at][0])])
             if index.labels.get(row.blob) is label:
-                index.labelled([row.blob])
+                index.labels_noted([row.blob])
         return None
 
     def _is_empty(self, name: str) -> bool:
@@ -121,14 +140,16 @@ class Compactor:
 
     def _wasteful(self) -> list[int]:
         """The segments that repay compaction, the cheapest first."""
-        volume, (total_bytes, free_bytes) = self._volume, self._volume.space
-        full = free_bytes < (1 - _FULL_SHARE) * total_bytes
+        volume, free = self._volume, self._volume.free
+        full = free.spare_bytes < _SPARE_SHARE_WHEN_FULL * free.space.total_bytes
         share = _DEAD_SHARE_WHEN_FULL if full else _DEAD_SHARE
         found = []
         for number, segment in volume.index.segments.items():
-            least_bytes = volume.segment_bytes // 32 if number == volume.active_segment else 0
+            least_bytes = free.segment_bytes // 32 if number == volume.active_segment else 0
             worth = segment.end - segment.live_bytes >= max(share * segment.end, least_bytes)
-            if not segment.live_bytes or (worth and number not in self._stuck):
+            if not segment.live_bytes or (
+                (worth or number in self._short) and number not in self._stuck
+            ):
                 found.append((segment.live_bytes, number))
         return [number for _, number in sorted(found)]
 
@@ -180,10 +201,9 @@ class Compactor:
         volume = self._volume
         if volume.active_segment == number:
             volume.active_segment = None
-        # With the moves journalled first, a crash cannot make their old places look lost.
-        with suppress(TigerError):
-            await volume.index.sync()
+        await self._sync_index()
         volume.open_segments.pop(number, None)
         await volume.change(volume.folder.remove, [segment_file(number)])
         volume.index.removed([number])
         self._stuck.discard(number)
+        self._short.discard(number)

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from datanode.format.envelope import Read, cluster_tag
 from datanode.format.filesystem import Filesystem, OpenFile
 from datanode.format.marker import read_marker
-from datanode.format.records import Read, cluster_tag
-from datanode.store.folder import VolumeFolder, read_block, segment_number
-from datanode.store.table import IndexRow
+from datanode.format.rows import IndexRow, segment_number
+from datanode.store.folder import VolumeFolder, read_block
 from tiger.client.paths import local_path
 from tiger.durable import replacing
 from tiger.errors import ConflictError, CorruptError, InputError, TigerError
@@ -86,7 +86,7 @@ def _parts(folder: VolumeFolder, damaged: list[str]) -> Iterator[_Part]:
         if segment_number(name) is not None:
             try:
                 with closing(folder.open(name)) as file:
-                    found, sound_bytes = folder.replay(name, _forgiving(file))
+                    found, _, sound_bytes = folder.replay(name, _forgiving(file))
                     whole = sound_bytes == file.size_bytes()
             except OSError:
                 found, whole = [], False

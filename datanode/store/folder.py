@@ -5,24 +5,24 @@ Small copies share a segment, and a large one has a file of its own.
 """
 
 import errno
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import msgpack
-
-from datanode.format import records
+from datanode.format import envelope
+from datanode.format.envelope import Read
 from datanode.format.filesystem import PARTIAL, Filesystem, Mode, OpenFile, read_file, replace_file
-from datanode.format.records import COPY, DROP, LABEL, Read, StoredRecord
-from datanode.store.table import OWN_FILE, IndexRow
+from datanode.format.records import CopyRecord, DropNote, LabelNote, stored_label, wire_label
+from datanode.format.rows import OWN_FILE, IndexRow, segment_number
 from tiger.durable import publish
 from tiger.errors import CorruptError
 from tiger.wire import blocks
 from tiger.wire.messages import Copy, Label, file_key
 
-Entry = tuple[int, Sequence[Any], bytes]
-"""The kind, fields and body of a record to write."""
+Note = LabelNote | DropNote
+Entry = tuple[CopyRecord | Note, bytes]
+"""A record to write, and the frames that follow it."""
 
 _PROBE = "probe" + PARTIAL
 
@@ -32,16 +32,25 @@ class LabelledRow(NamedTuple):
     label: Label
 
 
+class Replayed(NamedTuple):
+    live: list[LabelledRow]
+    notes: list[tuple[int, Note]]
+    """Those about copies that lie before the start, with their offsets."""
+    sound_bytes: int
+    """How many were understood."""
+
+
 def copy_entry(copy: Copy, body: bytes = b"") -> Entry:
-    return COPY, copy[1:], body
+    _, blob, generation, size_bytes, model_bytes, label = copy
+    return CopyRecord(blob, generation, size_bytes, model_bytes, stored_label(label)), body
 
 
 def label_entry(row: IndexRow, label: Label) -> Entry:
-    return LABEL, (row.head_offset, label), b""
+    return LabelNote(row.head_offset, row.blob, stored_label(label)), b""
 
 
 def drop_entry(row: IndexRow) -> Entry:
-    return DROP, (row.head_offset,), b""
+    return DropNote(row.head_offset, row.blob), b""
 
 
 def index_row(copy: Copy, segment: int, head_offset: int, body_offset: int) -> IndexRow:
@@ -50,24 +59,39 @@ def index_row(copy: Copy, segment: int, head_offset: int, body_offset: int) -> I
     return IndexRow._make((*described, head_offset, segment, head_offset, body_offset, False))
 
 
-def segment_number(name: str) -> int | None:
-    """`OWN_FILE` for a large copy, and None for a file that holds no copies."""
-    stem, _, suffix = name.partition(".")
-    if suffix == "segment" and stem.isdecimal():
-        return int(stem)
-    return OWN_FILE if suffix == "blob" and stem.replace("-", "", 1).isdecimal() else None
-
-
 class VolumeFolder:
     def __init__(self, filesystem: Filesystem, path: Path, cluster: bytes | None) -> None:
         """With no `cluster` it reads the records of any."""
         self.filesystem, self.path, self._cluster = filesystem, path, cluster
+        self._last_append: tuple[str, int] | None = None
 
     def open(self, name: str, mode: Mode = "read") -> OpenFile:
         return self.filesystem.open(self.path / name, mode)
 
     def names(self) -> list[str]:
         return self.filesystem.names(self.path)
+
+    def sizes(self, names: Sequence[str]) -> dict[str, int]:
+        found = {}
+        for name in names:
+            with suppress(FileNotFoundError):
+                found[name] = self.filesystem.size_bytes(self.path / name)
+        return found
+
+    def lost_last_append(self) -> bool:
+        """Whether the file that grew last is shorter again. It says so once."""
+        if self._last_append:
+            name, end = self._last_append
+            if self.sizes([name]).get(name, end) < end:
+                self._last_append = None
+                return True
+        return False
+
+    def release(self, name: str, copies: Sequence[IndexRow]) -> None:
+        """Free the frames of dead copies where they lie."""
+        with suppress(FileNotFoundError), closing(self.open(name, "write")) as file:
+            for row in copies:
+                file.release(row.body_offset, row.end - row.body_offset)
 
     def remove(self, names: Sequence[str]) -> None:
         for name in names:
@@ -96,77 +120,92 @@ class VolumeFolder:
         return self._encode([copy_entry(copy)], 0)[0]
 
     def append(
-        self, name: str, entries: Sequence[Entry], mode: Mode = "write"
+        self,
+        name: str,
+        entries: Sequence[Entry],
+        end: int,
+        check_room: Callable[[], None] = lambda: None,
     ) -> list[tuple[int, int]]:
-        """Durably add all of the records or none. Returns the offsets of each head and body."""
-        with closing(self.open(name, mode)) as file:
+        """Durably add all of the records or none. Returns the offsets of each head and body.
+
+        `end` is the least size that the file should have, and 0 makes a new one.
+        """
+        check_room()
+        with closing(self.open(name, "write" if end else "create")) as file:
             start = file.size_bytes()
+            if start < end:  # new records would lie where a reader expects frames
+                raise OSError(errno.EIO, f"{name} has been cut short")
             data, offsets = self._encode(entries, start)
             try:
                 file.write(start, [data])
+                check_room()
                 file.sync()
-                if mode == "create":
+                if not end:
                     self.filesystem.sync_folder(self.path)
             except OSError:
                 with suppress(OSError):
                     file.truncate(start)
                     file.sync()
                 raise
+        self._last_append = name, start + len(data)
         return offsets
 
     def note(self, name: str, entries: Sequence[Entry], end: int) -> list[tuple[int, int]]:
         """Append, unless the file has gone or is shorter than `end`."""
-        with suppress(FileNotFoundError):
-            with closing(self.open(name)) as file:
-                whole = file.size_bytes() >= end
-            if whole:
-                return self.append(name, entries)
-        return []
+        return self.append(name, entries, end) if self.sizes([name]).get(name, 0) >= end else []
 
-    def scan(self, name: str, start: int = 0) -> tuple[list[LabelledRow], int]:
-        """The live copies from an offset on, and the file's size."""
+    def scan(self, name: str, start: int = 0) -> Replayed:
         with closing(self.open(name)) as file:
             # What a killed process wrote may be only in memory, and is about to be relied on.
             file.sync()
-            size_bytes = file.size_bytes()
             shared = segment_number(name) != OWN_FILE and start == 0
-            read = records.reader(file.read(0, size_bytes)) if shared else file.read
-            return self.replay(name, read, start)[0], size_bytes
+            read = envelope.reader(file.read(0, file.size_bytes())) if shared else file.read
+            return self.replay(name, read, start)
 
     def load(self, name: str) -> list[tuple[LabelledRow, bytes]]:
         """The live copies of a segment, with their frames."""
         data = read_file(self.filesystem, self.path / name)
-        found, _ = self.replay(name, records.reader(data))
-        return [(one, data[one.row.body_offset : one.row.end]) for one in found]
+        live = self.replay(name, envelope.reader(data)).live
+        return [(one, data[one.row.body_offset : one.row.end]) for one in live]
 
-    def replay(self, name: str, read: Read, offset: int = 0) -> tuple[list[LabelledRow], int]:
-        """The live copies, and how many bytes were understood.
-
-        It passes over damage, and leaves out a small copy that is torn or damaged.
-        """
-        segment, where = segment_number(name) or OWN_FILE, self.path / name
-        live, sound_bytes = dict[int, LabelledRow](), 0
-        while record := records.next_record(read, offset, where):
-            offset = record.end
+    def replay(self, name: str, read: Read, start: int = 0) -> Replayed:
+        """It passes over damage, and leaves out a small copy that is torn or damaged."""
+        segment, where, offset = segment_number(name) or OWN_FILE, self.path / name, start
+        live, unsound_bytes = dict[int, LabelledRow](), dict[int, int]()
+        notes, sound_bytes = list[tuple[int, Note]](), 0
+        while record := envelope.next_record(read, offset, where):
+            offset, found = record.end, record.payload
             if self._cluster not in (None, record.cluster):
                 continue
             sound_bytes += record.end - record.offset
-            if record.kind != COPY:
-                _apply_note(record, live)
-                continue
-            blob, generation, size_bytes, model_bytes, label = record.fields
-            copy = Copy(0, blob, generation, size_bytes, model_bytes, Label(*label))
-            row = index_row(copy, segment, record.offset, record.end)
-            if segment == OWN_FILE or _sound(read, row, range(blocks.block_count(size_bytes))):
-                live[record.offset], offset = LabelledRow(row, copy.label), row.end
-                sound_bytes += row.end - record.end
-        return list(live.values()), sound_bytes
+            if isinstance(found, CopyRecord):
+                sizes, label = (found.size_bytes, found.model_bytes), wire_label(found.label)
+                copy = Copy(0, found.blob, found.generation, *sizes, label)
+                row = index_row(copy, segment, record.offset, record.end)
+                wanted = range(blocks.block_count(row.size_bytes))
+                if segment == OWN_FILE or _sound(read, row, wanted):
+                    live[record.offset], offset = LabelledRow(row, label), row.end
+                    sound_bytes += row.end - record.end
+                else:
+                    unsound_bytes[record.offset] = row.end - record.end
+            elif found.head_offset < start:
+                notes.append((record.offset, found))
+            elif isinstance(found, DropNote):
+                live.pop(found.head_offset, None)
+                sound_bytes += unsound_bytes.pop(found.head_offset, 0)
+            elif old := live.get(found.head_offset):
+                label = wire_label(found.label)
+                row = old.row.labelled(label)._replace(label_offset=record.offset)
+                live[found.head_offset] = LabelledRow(row, label)
+        return Replayed(list(live.values()), notes, sound_bytes)
 
     def label(self, row: IndexRow) -> Label | None:
         """None if it is damaged."""
         with suppress(FileNotFoundError), closing(self.open(row.file)) as file:
-            if record := records.record_at(file.read, row.label_offset, self.path / row.file):
-                return Label(*record.fields[-1])
+            if record := envelope.record_at(file.read, row.label_offset, self.path / row.file):
+                # A full state folder may have kept a later label out of the index.
+                own = self.replay(row.file, file.read).live if row.segment == OWN_FILE else []
+                return own[0].label if own else wire_label(record.payload.label)
         return None
 
     def verify(self, row: IndexRow, wanted: range) -> bool:
@@ -174,7 +213,7 @@ class VolumeFolder:
         heads = {row.head_offset, row.label_offset} if wanted.start == 0 else set()
         try:
             with closing(self.open(row.file)) as file:
-                described = all(records.record_at(file.read, at, row.file) for at in heads)
+                described = all(envelope.record_at(file.read, at, row.file) for at in heads)
                 return described and _sound(file.read, row, wanted)
         except OSError as error:
             if is_damage(error):
@@ -183,9 +222,9 @@ class VolumeFolder:
 
     def _encode(self, entries: Sequence[Entry], offset: int) -> tuple[bytes, list[tuple[int, int]]]:
         assert self._cluster
-        pack, pieces, offsets = msgpack.Packer().pack, [], []
-        for kind, fields, body in entries:
-            head = records.encode(self._cluster, offset, kind, pack(fields))
+        pieces, offsets = [], []
+        for payload, body in entries:
+            head = envelope.encode(self._cluster, offset, payload)
             pieces += [head, body]
             offsets.append((offset, offset + len(head)))
             offset += len(head) + len(body)
@@ -211,13 +250,3 @@ def _sound(read: Read, row: IndexRow, wanted: range) -> bool:
     except CorruptError:
         return False
     return True
-
-
-def _apply_note(note: StoredRecord, live: dict[int, LabelledRow]) -> None:
-    target = note.fields[0]
-    if note.kind == DROP:
-        live.pop(target, None)
-    elif note.kind == LABEL and target in live:
-        label = Label(*note.fields[1])
-        row = live[target].row.labelled(label)
-        live[target] = LabelledRow(row._replace(label_offset=note.offset), label)

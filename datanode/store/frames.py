@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
-from typing import Any
+from functools import partial
 
 from datanode.format.filesystem import OpenFile
 from tiger.errors import UnavailableError
@@ -11,19 +11,30 @@ from tiger.wire import blocks
 from tiger.wire.transport import TIMEOUT_S, Stream
 
 Frames = AsyncGenerator[bytes]
+RunWrite = Callable[[Callable[[], None], int], Awaitable[None]]
+"""Takes a write that blocks, and its size."""
 
 _RUN_FRAMES = 8
+_RUN_S = 1.0
+"""A slow stream is written as it comes, so that its disk does not doze between runs."""
 _SYNC_BYTES = 256 * 2**20
 
 
 async def take(body: Stream, size_bytes: int) -> bytes:
+    """Only silence ends the wait, however slowly the bytes come."""
+    pieces = []
     try:
-        async with asyncio.timeout(TIMEOUT_S):
-            return await body.readexactly(size_bytes)
+        while size_bytes:
+            async with asyncio.timeout(TIMEOUT_S):
+                pieces.append(piece := await body.read(size_bytes))
+            if not piece:
+                raise EOFError
+            size_bytes -= len(piece)
     except TimeoutError:
         raise UnavailableError(f"the upload stalled for {TIMEOUT_S:g} s") from None
     except (EOFError, ConnectionError):
         raise UnavailableError("the upload was cut short") from None
+    return b"".join(pieces)
 
 
 async def arriving(body: Stream, blob: int, size_bytes: int) -> Frames:
@@ -33,25 +44,26 @@ async def arriving(body: Stream, blob: int, size_bytes: int) -> Frames:
         yield frame
 
 
-async def write_frames(
-    file: OpenFile, head: bytes, frames: Frames, run: Callable[..., Awaitable[Any]]
-) -> None:
+async def write_frames(file: OpenFile, head: bytes, frames: Frames, run: RunWrite) -> None:
     """One run of frames arrives while the last is written. Ends with a sync."""
-    offset, pieces = 0, [head]
+    now_s = asyncio.get_running_loop().time
+    offset, pieces, due_s = 0, [head], now_s() + _RUN_S
     writing: asyncio.Future[None] | None = None
     try:
         async with aclosing(frames):
             async for frame in frames:
                 pieces.append(frame)
-                if len(pieces) >= _RUN_FRAMES:
+                if len(pieces) >= _RUN_FRAMES or now_s() > due_s:
                     if writing:
                         await asyncio.shield(writing)
-                    writing = asyncio.ensure_future(run(_write, file, offset, pieces, False))
-                    offset, pieces = offset + sum(map(len, pieces)), []
+                    size_bytes = sum(map(len, pieces))
+                    write = partial(_write, file, offset, pieces, False)
+                    writing = asyncio.ensure_future(run(write, size_bytes))
+                    offset, pieces, due_s = offset + size_bytes, [], now_s() + _RUN_S
     finally:
         if writing:
             await writing
-    await run(_write, file, offset, pieces, True)
+    await run(partial(_write, file, offset, pieces, True), sum(map(len, pieces)))
 
 
 def _write(file: OpenFile, offset: int, pieces: list[bytes], last: bool) -> None:

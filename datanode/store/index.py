@@ -6,24 +6,25 @@ finds whatever a crash kept out. Drops and labels go the other way, and so wake 
 
 import asyncio
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import starmap
 from math import inf
-from typing import TypeVar
+from typing import Any
 
-from datanode.format.filesystem import explain
-from datanode.format.journal import Event, StateJournal
-from datanode.store.table import OWN_FILE, ROW, IndexRow, RowTable, segment_file, unpack_rows
-from tiger.errors import CorruptError
+from datanode.format import records
+from datanode.format.journal import StateJournal
+from datanode.format.records import IndexEvent, IndexRecord, stored_label, wire_label
+from datanode.format.rows import OWN_FILE, ROW, IndexRow, segment_file, unpack_rows
+from datanode.store.table import RowTable
+from tiger.errors import CorruptError, FullError, TigerError, UnavailableError
 from tiger.wire.messages import Label
-
-Item = TypeVar("Item")
 
 _EVENT_ITEMS = 1024
 _EVENT_LABELS = 32
 _CHECKPOINT_CHANGES_MIN = 20_000
-_TOTALS = "volume_id", "newest_segment", "model_bytes", "quarantined", "own_files"
+_RECORD_EVENTS = 64
 
 log = logging.getLogger(__name__)
 
@@ -31,20 +32,21 @@ log = logging.getLogger(__name__)
 @dataclass(slots=True)
 class Segment:
     end: int = 0
-    """Every copy before this offset has been indexed."""
+    """Every record before this offset has been indexed."""
     live_bytes: int = 0
 
 
 class VolumeIndex:
     def __init__(self, journal: StateJournal) -> None:
-        self._journal = journal
+        self.journal = journal
         self._syncing = asyncio.Lock()
+        self._closed = False
         self.dead_changes = 0
         """Changes whenever the space that could be reclaimed may have."""
         self.reset()
 
     def reset(self) -> None:
-        self.volume_id = ""
+        self.serial = ""
         self.table = RowTable()
         self.segments: dict[int, Segment] = {}
         self.newest_segment = 0
@@ -57,28 +59,28 @@ class VolumeIndex:
         """New labels that the volume has not been given."""
         self.deferred: dict[int, int] = {}
         """Drops, as blob and generation, of copies that opening the volume may yet find."""
-        self._unsynced: list[Event] = []
+        self._unsynced: list[IndexEvent] = []
         self._changes: float = inf
         """Since the last checkpoint. Infinity calls for a new one."""
 
-    def claim(self, volume_id: str) -> None:
+    def claim(self, serial: str) -> None:
         """The index now covers all of this volume."""
-        if self.volume_id != volume_id:
-            self.volume_id, self._changes = volume_id, inf
+        if self.serial != serial:
+            self.serial, self._changes = serial, inf
 
     @property
     def dirty(self) -> bool:
         return bool(self._unsynced) or self._changes == inf
 
     def put(self, copies: Sequence[IndexRow]) -> None:
-        """Add or update rows. A record that one displaces is buried."""
+        """Add or update rows. A record that one displaces is dead."""
         for row in copies:
             if old := self.table.put(row):
                 self._count(old, -1)
                 if not row.is_at(old):
                     self._mark_dead(old)
             self._count(row, 1)
-        self._log_rows("put", copies)
+        self._log(records.PutEvent, list(starmap(ROW.pack, copies)))
 
     def drop(self, blobs: Sequence[int]) -> None:
         for blob in blobs:
@@ -86,7 +88,7 @@ class VolumeIndex:
             if row := self.table.pop(blob):
                 self._count(row, -1)
                 self._mark_dead(row)
-        self._log("drop", blobs)
+        self._log(records.DropEvent, blobs)
 
     def drop_up_to(self, orders: Iterable[tuple[int, int]]) -> None:
         """Drop each blob, unless its generation is above the one given."""
@@ -98,7 +100,7 @@ class VolumeIndex:
         for row in copies:
             self._count(row, 0)
             self._mark_dead(row)
-        self._log_rows("mark_dead", copies)
+        self._log(records.DeadEvent, list(starmap(ROW.pack, copies)))
 
     def defer(self, drops: Sequence[tuple[int, int]]) -> None:
         """A generation of -1 ends the wait."""
@@ -106,7 +108,7 @@ class VolumeIndex:
             known = self.deferred.pop(blob, -1)
             if generation >= 0:
                 self.deferred[blob] = max(generation, known)
-        self._log("defer", drops)
+        self._log(records.DeferEvent, drops)
 
     def relabel(self, labels: Sequence[tuple[int, Label]]) -> None:
         for blob, label in labels:
@@ -115,47 +117,58 @@ class VolumeIndex:
                 self.labels[blob] = label
                 if row:
                     self.table.put(row.labelled(label))
-        self._log("relabel", labels, _EVENT_LABELS)
+        self._log(_labels_event, labels, _EVENT_LABELS)
 
-    def labelled(self, blobs: Sequence[int]) -> None:
+    def labels_noted(self, blobs: Sequence[int]) -> None:
         for blob in blobs:
             self.labels.pop(blob, None)
-        self._log("labelled", blobs)
+        self._log(records.LabelsNotedEvent, blobs)
 
     def dead_noted(self, files: Sequence[tuple[str, int]]) -> None:
-        """The volume knows of the first so many of each file's graves."""
+        """The volume knows of the first so many of each file's dead copies."""
         for file, count in files:
             del self.dead.setdefault(file, bytearray())[: count * ROW.size]
             if not self.dead[file]:
                 del self.dead[file]
-        self._log("dead_noted", files)
+        self.dead_changes += 1
+        self._log(records.DeadNotedEvent, files)
 
     def scanned(self, segments: Sequence[tuple[int, int]]) -> None:
         for number, end in segments:
             self.segments.setdefault(number, Segment()).end = end
             self.newest_segment = max(self.newest_segment, number)
-        self._log("scanned", segments)
+        self._log(records.EndsEvent, segments)
 
     def removed(self, segments: Sequence[int]) -> None:
         for number in segments:
             self.segments.pop(number, None)
             self.dead.pop(segment_file(number), None)
-        self._log("removed", segments)
+        self.dead_changes += 1
+        self._log(records.RemovedEvent, segments)
 
     async def sync(self) -> None:
         """Make every change so far durable."""
         await asyncio.shield(self._sync())
 
+    async def close(self) -> None:
+        with suppress(TigerError):
+            await self.sync()
+        async with self._syncing:
+            self._closed = True
+
     def load(self) -> None:
-        """Blocks. An index that is lost or damaged comes back empty, with no `volume_id`."""
+        """Blocks. An index that is lost or damaged comes back empty, with no `serial`."""
         self._changes, whole = 0, False
         try:
-            for kind, items in self._journal.load():
-                self._replay(kind, items)
+            for record in self.journal.load():
+                for event in record.events:
+                    self._replay(event)
+                    whole |= isinstance(event, records.TotalsEvent)
                 self._unsynced.clear()
-                whole |= kind == "totals"
+            if self.journal.outdated:
+                self._changes = inf
             if not whole:
-                raise CorruptError(f"{self._journal.path} is incomplete")
+                raise CorruptError(f"{self.journal.path} is incomplete")
         except FileNotFoundError:
             self.reset()
         except CorruptError as error:
@@ -164,60 +177,80 @@ class VolumeIndex:
 
     async def _sync(self) -> None:
         async with self._syncing:
+            if self._closed:
+                raise UnavailableError(f"{self.journal.path} has been closed")
+            if self.journal.fault:
+                await self._require_room()
             if self._changes > max(_CHECKPOINT_CHANGES_MIN, len(self.table) // 4):
-                write, events, self._changes = self._journal.rewrite, self._checkpoint(), 0
+                write, events, self._changes = self.journal.rewrite, self._checkpoint(), 0
             elif self._unsynced:
-                write, events = self._journal.append, self._unsynced
+                write, events = self.journal.append, self._unsynced
             else:
                 return
             self._unsynced = []
+            parts = [IndexRecord(part) for part in _chunks(events, _RECORD_EVENTS)]
             try:
-                await asyncio.to_thread(write, events)
-            except OSError as error:
+                await asyncio.to_thread(write, parts)
+            except TigerError:
                 self._changes = inf
-                raise explain(error, self._journal.path) from None
+                raise
 
-    def _checkpoint(self) -> list[Event]:
+    async def _require_room(self) -> None:
+        """A checkpoint that cannot fit would only fill the filesystem, again and again."""
+        with suppress(OSError):
+            if await asyncio.to_thread(self.journal.free_bytes) < len(self.table) * ROW.size:
+                raise FullError(self.journal.fault)
+
+    def _checkpoint(self) -> list[IndexEvent]:
         segments = [(number, one.end, one.live_bytes) for number, one in self.segments.items()]
         dead = [
-            (file, bytes(part))
-            for file, packed in self.dead.items()
-            for part in _chunks(packed, _EVENT_ITEMS * ROW.size)
+            part for rows in self.dead.values() for part in _chunks(rows, _EVENT_ITEMS * ROW.size)
         ]
+        totals = self.newest_segment, self.model_bytes, self.quarantined, self.own_files
         return [
-            *(("page", page) for page in self.table.pages()),
-            *(("segments", part) for part in _chunks(segments, _EVENT_ITEMS)),
-            *(("graves", dead_part) for dead_part in dead),
-            *(("relabel", part) for part in _chunks(list(self.labels.items()), _EVENT_LABELS)),
-            *(("defer", part) for part in _chunks(list(self.deferred.items()), _EVENT_ITEMS)),
-            ("totals", {key: getattr(self, key) for key in _TOTALS}),
+            *map(records.PageEvent, self.table.pages()),
+            *map(records.SegmentsEvent, _chunks(segments, _EVENT_ITEMS)),
+            *(records.DeadEvent([bytes(part)]) for part in dead),
+            *map(_labels_event, _chunks(list(self.labels.items()), _EVENT_LABELS)),
+            *map(records.DeferEvent, _chunks(list(self.deferred.items()), _EVENT_ITEMS)),
+            records.TotalsEvent(self.serial, *totals),
         ]
 
-    def _replay(self, *event: object) -> None:
+    def _replay(self, event: IndexEvent) -> None:
         match event:
-            case "page", bytes(page):
+            case records.PageEvent(page):
                 self.table.add_page(page)
-            case "segments", list(segments):
+            case records.SegmentsEvent(segments):
                 self.segments.update({number: Segment(*rest) for number, *rest in segments})
-            case "graves", [str(file), bytes(packed)]:
-                self.dead.setdefault(file, bytearray()).extend(packed)
-            case "totals", dict(totals):
-                vars(self).update(totals)
-            case "put" | "bury" | "mark_dead" as kind, list(packed):
-                (self.put if kind == "put" else self.mark_dead)(list(unpack_rows(b"".join(packed))))
-            case "relabel", list(labels):
-                self.relabel([(blob, Label(*label)) for blob, label in labels])
-            case str(kind), items:
-                getattr(self, {"buried": "dead_noted"}.get(kind, kind))(items)
+            case records.TotalsEvent():
+                self.serial, self.newest_segment = event.serial, event.newest_segment
+                self.model_bytes, self.quarantined = event.model_bytes, event.quarantined
+                self.own_files = event.own_files
+            case records.PutEvent(rows):
+                self.put(list(unpack_rows(b"".join(rows))))
+            case records.DropEvent(blobs):
+                self.drop(blobs)
+            case records.DeadEvent(rows):
+                self.mark_dead(list(unpack_rows(b"".join(rows))))
+            case records.DeadNotedEvent(files):
+                self.dead_noted(files)
+            case records.DeferEvent(drops):
+                self.defer(drops)
+            case records.LabelsEvent(labels):
+                self.relabel([(blob, wire_label(label)) for blob, label in labels])
+            case records.LabelsNotedEvent(blobs):
+                self.labels_noted(blobs)
+            case records.EndsEvent(ends):
+                self.scanned(ends)
+            case records.RemovedEvent(numbers):
+                self.removed(numbers)
 
-    def _log_rows(self, kind: str, copies: Sequence[IndexRow]) -> None:
-        self._log(kind, list(starmap(ROW.pack, copies)))
-
-    def _log(self, kind: str, items: Sequence[object], most: int = _EVENT_ITEMS) -> None:
+    def _log(
+        self, event: Callable[[Any], IndexEvent], items: Sequence[object], most: int = _EVENT_ITEMS
+    ) -> None:
         if self._changes < inf:  # or else a checkpoint is coming
-            self._unsynced += [(kind, part) for part in _chunks(items, most)]
+            self._unsynced += map(event, _chunks(items, most))
         self._changes += len(items)
-        self.dead_changes += kind in ("dead_noted", "removed")
 
     def _count(self, row: IndexRow, sign: int) -> None:
         self.model_bytes += sign * row.model_bytes
@@ -241,5 +274,9 @@ class VolumeIndex:
         return list(unpack_rows(self.dead.get(file, b"")))
 
 
-def _chunks(items: Sequence[Item], size: int) -> Iterable[Sequence[Item]]:
+def _labels_event(labels: Iterable[tuple[int, Label]]) -> IndexEvent:
+    return records.LabelsEvent([(blob, stored_label(label)) for blob, label in labels])
+
+
+def _chunks(items: Sequence[object], size: int) -> Iterable[Any]:
     return (items[start : start + size] for start in range(0, len(items), size))

@@ -6,7 +6,7 @@ from contextlib import closing
 from itertools import islice
 
 from datanode.format.filesystem import OpenFile, explain
-from datanode.store.table import IndexRow, segment_file
+from datanode.format.rows import IndexRow, segment_file
 from datanode.store.volume import VolumeStore
 from tiger.errors import CorruptError, InputError, NotFoundError, TigerError, UnavailableError
 from tiger.wire import blocks
@@ -117,22 +117,24 @@ async def _pieces(
     """Yields once, nothing, when the volume is awake and the file is open."""
     total_bytes = starts.stop - starts.start
     model_bytes = row.model_bytes * total_bytes / (blocks.framed_bytes(row.size_bytes) or 1)
-    async with volume.using(cause, volume.spindle.spec.access_s, model_bytes) as reach:
-        row, file = await _open(volume, row.blob)
+    async with volume.streaming(cause, volume.spindle.spec.access_s, model_bytes) as reach:
+        async with volume.touching(cause):
+            row, file = await _open(volume, row.blob)
         with closing(file):
             yield b""
             for start in starts:
                 size_bytes = min(starts.step, starts.stop - start)
-                try:
-                    piece = await volume.run(file.stage, row.body_offset + start, size_bytes)
-                except OSError as error:
-                    raise await _fault(volume, row, error) from None
+                async with volume.touching(cause):
+                    try:
+                        piece = await volume.run(file.stage, row.body_offset + start, size_bytes)
+                    except OSError as error:
+                        raise await _fault(volume, row, error) from None
+                    short = isinstance(piece, bytes) and len(piece) < size_bytes
+                    fault = await _fault(volume, row, None) if short else None
                 await reach((start + size_bytes - starts.start) / total_bytes)
-                if isinstance(piece, bytes) and len(piece) < size_bytes:
-                    fault = await _fault(volume, row, None)
-                    yield piece
-                    raise fault
                 yield piece
+                if fault:
+                    raise fault
 
 
 async def _open(volume: VolumeStore, blob: int) -> tuple[IndexRow, OpenFile]:

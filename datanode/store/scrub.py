@@ -1,27 +1,19 @@
 """Reads every copy on a volume once a period, to find damage before a reader does."""
 
-from dataclasses import dataclass
 from itertools import islice
+from math import inf
 
+from msgspec.structs import replace
+
+from datanode.format.records import ScrubProgress
+from datanode.format.rows import IndexRow
 from datanode.power.pace import Pace
-from datanode.store.table import IndexRow
 from datanode.store.volume import VolumeStore
-from tiger.clock import Clock
 from tiger.wire import blocks
 
 _EARLY_SHARE = 0.5
 _STEP_BLOCKS = 64
 _GOLDEN_RATIO = 0.618034
-
-
-@dataclass
-class ScrubProgress:
-    scrubbed_s: float
-    """When the last finished pass began."""
-    lead_s: float = 0.0
-    began_s: float | None = None
-    after_blob: int = -1
-    demanded: bool = False
 
 
 class Scrubber:
@@ -30,34 +22,50 @@ class Scrubber:
     It is paced only while others want the volume. Otherwise it hurries, so that it can sleep.
     """
 
-    def __init__(self, volume: VolumeStore, clock: Clock, enclosure: int) -> None:
-        self._volume, self._clock, self._store = volume, clock, volume.spindle.site.store
+    def __init__(self, volume: VolumeStore, enclosure: int) -> None:
+        self._volume, self._clock, self._store = (
+            volume,
+            volume.spindle.clock,
+            volume.spindle.site.store,
+        )
         # Enclosures reach their first deadlines at different times, and so all later ones too.
         lead_share = (1 - _EARLY_SHARE) * (enclosure * _GOLDEN_RATIO % 1)
-        self.progress = ScrubProgress(clock.model_s(), lead_share * self._store.scrub_period_s)
+        self.progress = ScrubProgress(
+            self._clock.model_s(), lead_s=lead_share * self._store.scrub_period_s
+        )
 
-    def demand(self) -> None:
-        self.progress = ScrubProgress(self.progress.scrubbed_s, demanded=True)
+    def demand(self, asked_s: float) -> int | None:
+        """Make sure of a pass that begins at or after this time. Gives its steps, until it ends."""
+        progress = self.progress
+        if progress.finished and progress.scrubbed_s >= asked_s:
+            return None
+        if progress.began_s is not None and progress.began_s < asked_s:
+            progress = self.progress = replace(progress, began_s=None, after_blob=-1)
+        progress.asked_s = asked_s if progress.asked_s is None else max(asked_s, progress.asked_s)
         self._volume.spindle.changed = True
+        return progress.steps
 
     @property
     def due(self) -> bool:
         volume, progress, store = self._volume, self.progress, self._store
         age_s = self._clock.model_s() - progress.scrubbed_s
         early = progress.began_s is not None or age_s >= _EARLY_SHARE * store.scrub_period_s
-        if not (early or progress.demanded) or not self._may_run():
+        asked = progress.asked_s is not None
+        if not (early or asked) or not self._may_run():
             return False
         spec = volume.spindle.spec
         takes_s = (
             progress.lead_s + spec.spin_up_s + volume.index.model_bytes / spec.transfer_bytes_s
         )
-        return progress.demanded or volume.spindle.wanted or age_s + takes_s >= store.scrub_period_s
+        return asked or volume.spindle.wanted or age_s + takes_s >= store.scrub_period_s
 
     async def scrub(self) -> None:
         """Go on from where the pass last stopped, until it ends or the volume gets hot."""
         volume, progress = self._volume, self.progress
         if progress.began_s is None:
-            progress.began_s = self._clock.model_s()
+            # After a restart, this clock may be a little behind the time that the master heard.
+            asked_s = -inf if progress.asked_s is None else progress.asked_s
+            progress.began_s = max(self._clock.model_s(), asked_s)
         with volume.spindle.held("it is being scrubbed"):
             while step := self._next_step(progress.after_blob):
                 if not self._may_run() or progress is not self.progress:
@@ -65,7 +73,7 @@ class Scrubber:
                 await self.verify(step, "scrub")
                 progress.after_blob, volume.spindle.changed = step[-1].blob, True
         if progress is self.progress:
-            self.progress, volume.spindle.changed = ScrubProgress(progress.began_s), True
+            self.progress, volume.spindle.changed = ScrubProgress(progress.began_s, True), True
 
     async def verify(self, copies: list[IndexRow], cause: str) -> None:
         """Quarantine those that are bad. Only the first may be longer than a step."""
@@ -82,6 +90,7 @@ class Scrubber:
                     await volume.blame(bad)
                     volume.require_readable()
                 await reach(1)
+            self.progress.steps += cause == "scrub"
             if cause == "scrub" and self._shared():
                 await pace.spend(model_bytes)
             if bad:

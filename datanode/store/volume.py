@@ -3,32 +3,46 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    asynccontextmanager,
+    suppress,
+)
 from math import inf
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from datanode.format.filesystem import PARTIAL, OpenFile, Space, explain
-from datanode.format.marker import Marker, check_marker, read_marker
+from datanode.format.marker import Marker, check_marker, read_marker, write_marker
+from datanode.format.rows import IndexRow, segment_file
 from datanode.power.backlog import Backlog
 from datanode.power.spindle import Reach, Spindle
 from datanode.store.folder import VolumeFolder, copy_entry, index_row, is_damage
 from datanode.store.index import VolumeIndex
-from datanode.store.reconcile import reconcile
-from datanode.store.table import IndexRow, segment_file
+from datanode.store.reconcile import Reconciliation
+from datanode.store.space import FreeSpace, FreeSpaces
 from tiger.errors import ConflictError, FullError, InputError, TigerError, UnavailableError
 from tiger.wire.messages import Copy, CopyId, Health, describe, place_of
 
 Result = TypeVar("Result")
 
 _THREADS_MAX = 4
-_SEGMENT_BYTES_MAX = 32 * 2**20
+_CLOSING_S = 2.0
+"""A disk that hangs is not waited for."""
 
 log = logging.getLogger(__name__)
 
 
 class VolumeStore:
     def __init__(
-        self, expected: Marker, folder: VolumeFolder, index: VolumeIndex, spindle: Spindle
+        self,
+        expected: Marker,
+        folder: VolumeFolder,
+        index: VolumeIndex,
+        spindle: Spindle,
+        spaces: FreeSpaces,
     ) -> None:
         self.expected, self.folder, self.index, self.spindle = expected, folder, index, spindle
         self.place = place_of(expected.node, expected.volume)
@@ -39,7 +53,8 @@ class VolumeStore:
         self.requested_s = -inf
         """When it was last used for anything but a scrub."""
         self.backlog = Backlog(spindle.clock)
-        self.space = Space(0, 0)
+        self.free = FreeSpace(Space(0, 0))
+        self.device: int | None = None
         self.damaged: set[CopyId] = set()
         """Found bad, and not yet reported."""
         self.open_segments: dict[int, OpenFile] = {}
@@ -49,7 +64,11 @@ class VolumeStore:
         """Whether the index is known to list all that the volume holds."""
         self.after_use: Callable[[], None] = lambda: None
         self._health: tuple[Health, str] = "missing", "it is being opened"
-        self._opened = False
+        self._opened = self._reconciling = self._closed = False
+        self._spaces = spaces
+        self._stamp: object = None
+        """Of the folder, as this process left it."""
+        self._tampered = False
         self._checked_starts = -1
         self._threads = asyncio.Semaphore(_THREADS_MAX)
         self._calls, self._progress_s = 0, 0.0
@@ -61,11 +80,6 @@ class VolumeStore:
         if self._calls and asyncio.get_running_loop().time() - self._progress_s > limit_s:
             return "failed", f"its disk has not answered for {limit_s:g} s"
         return ("failed", self.spindle.fault) if self.spindle.fault else self._health
-
-    @property
-    def segment_bytes(self) -> int:
-        """Also the space that writes leave free, so that a segment can always be compacted."""
-        return min(_SEGMENT_BYTES_MAX, self.space.total_bytes // 32)
 
     def require_writable(self) -> None:
         health, fault = self.health
@@ -79,25 +93,37 @@ class VolumeStore:
 
     @asynccontextmanager
     async def using(self, cause: str, access_s: float, model_bytes: float) -> AsyncIterator[Reach]:
-        """Wake it, and if it has slept make sure that it is still the same volume."""
-        if cause != "scrub":
-            self.requested_s = self.spindle.clock.model_s()
-        try:
-            with self.backlog.holding(access_s + model_bytes / self.spindle.spec.transfer_bytes_s):
-                async with self.spindle.using(cause, access_s, model_bytes) as reach:
-                    if self.unchecked:
-                        await self.check_after_wake()
-                        self.require_readable()
-                    yield reach
-        except OSError as error:
-            raise explain(error, self.name) from None
-        finally:
-            self.after_use()
+        """For work that waits for nothing but the disk."""
+        with self._queued(access_s, model_bytes):
+            async with self._awake(
+                cause, self.spindle.using(cause, access_s, model_bytes)
+            ) as reach:
+                yield reach
+
+    @asynccontextmanager
+    async def streaming(
+        self, cause: str, access_s: float, model_bytes: float
+    ) -> AsyncIterator[Reach]:
+        """For work at a client's pace. The disk may sleep, except inside `touching`."""
+        with self._queued(access_s, model_bytes):
+            async with self._awake(
+                cause, self.spindle.using(cause, access_s, model_bytes)
+            ) as reach:
+                pass
+            yield reach
+
+    def touching(self, cause: str) -> AbstractAsyncContextManager[object]:
+        return self._awake(cause, self.spindle.touching(cause))
+
+    def claiming(self, size_bytes: int) -> AbstractContextManager[Callable[[], None]]:
+        return self.free.claiming(size_bytes, self._measure)
 
     async def run(self, call: Callable[..., Result], *arguments: object) -> Result:
         """Block in a thread. A disk that hangs ties up only a few."""
         loop = asyncio.get_running_loop()
         async with self._threads:
+            if self._closed:
+                raise UnavailableError(f"{self.name} has been closed")
             if not self._calls:
                 self._progress_s = loop.time()
             self._calls += 1
@@ -108,29 +134,42 @@ class VolumeStore:
                 self._progress_s = loop.time()
 
     async def change(self, call: Callable[..., Result], *arguments: object) -> Result:
-        """Write to the volume, having made sure that it is the right one."""
+        """Write to the volume, having made sure that it is the right one. Hold `writing`."""
 
         def checked() -> Result:
             self._identify()
-            result = call(*arguments)
-            self._measure()
-            return result
+            self._compare()
+            try:
+                return call(*arguments)
+            finally:
+                with suppress(OSError):  # which must not fail a write that has succeeded
+                    self._stamp = self.folder.filesystem.stamp(self.folder.path)
+                self._measure()
 
         try:
             return await self.run(checked)
         except (OSError, ConflictError, InputError) as error:
             raise self.fail(error) from None
 
-    async def append(self, copies: Sequence[tuple[Copy, bytes]]) -> list[IndexRow]:
+    async def append(
+        self, copies: Sequence[tuple[Copy, bytes]], check_room: Callable[[], None] = lambda: None
+    ) -> list[IndexRow]:
         """Durably add small copies to a segment. The caller holds `writing`, and indexes them."""
-        number, mode = self.active_segment, "write"
-        if number is None or self.index.segments[number].end >= self.segment_bytes:
-            number, mode = self.index.newest_segment + 1, "create"
+        number = self.active_segment
+        if number is None or self.index.segments[number].end >= self.free.segment_bytes:
+            number = self.index.newest_segment + 1
             self.index.scanned([(number, 0)])
         entries = [copy_entry(copy, frame) for copy, frame in copies]
-        offsets = await self.change(self.folder.append, segment_file(number), entries, mode)
+        name, end = segment_file(number), self.index.segments[number].end
+        offsets = await self.change(self.folder.append, name, entries, end, check_room)
         self.active_segment = number
         return [index_row(copy, number, *at) for (copy, _), at in zip(copies, offsets, strict=True)]
+
+    def drop(self, orders: Sequence[tuple[int, int]]) -> None:
+        """Each is a blob, and the highest generation that goes."""
+        self.index.drop_up_to(orders)
+        if self._reconciling or not self.indexed:
+            self.index.defer(orders)
 
     def trust_index(self) -> None:
         """It was left asleep, which it never is before its index has been synced."""
@@ -150,6 +189,24 @@ class VolumeStore:
         async with self.writing:
             await self._check()
 
+    async def is_undisturbed(self) -> bool:
+        """A glance at the folder itself, which the kernel answers from memory."""
+        async with self.writing:
+            with suppress(OSError):
+                await self.run(self._glance)
+                return not self._tampered
+        return False
+
+    async def close(self) -> None:
+        """Nothing touches the folder or the index after this, since others may take them over."""
+        self._closed, self.indexed = True, False
+        self._health = "missing", "it has been closed"
+        self.open_segments.clear()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CLOSING_S), self.writing:
+                pass
+        await self.index.close()
+
     def quarantine(self, row: IndexRow) -> None:
         """Does nothing if the copy has moved or gone since it was looked up."""
         current = self.index.table.get(row.blob)
@@ -162,47 +219,107 @@ class VolumeStore:
     async def blame(self, copies: Sequence[IndexRow], error: OSError | None = None) -> None:
         """A read went wrong. The copies are at fault only if the volume is still in place."""
         if error is None or is_damage(error):
-            with suppress(TigerError):
-                await self.change(lambda: None)
+            try:
+                await self.run(self._identify)
+            except (OSError, TigerError) as fault:
+                self.fail(fault)
+            else:
                 for row in copies:
                     self.quarantine(row)
+
+    def _queued(self, access_s: float, model_bytes: float) -> AbstractContextManager[None]:
+        return self.backlog.holding(access_s + model_bytes / self.spindle.spec.transfer_bytes_s)
+
+    @asynccontextmanager
+    async def _awake(
+        self, cause: str, spinning: AbstractAsyncContextManager[Result]
+    ) -> AsyncIterator[Result]:
+        """If it has slept, make sure that it is still the same volume."""
+        if cause != "scrub":
+            self.requested_s = self.spindle.clock.model_s()
+        try:
+            async with spinning as given:
+                if self.unchecked:
+                    await self.check_after_wake()
+                    self.require_readable()
+                yield given
+        except OSError as error:
+            raise explain(error, self.name) from None
+        finally:
+            self.after_use()
 
     async def _check(self) -> None:
         starts = self.spindle.starts
         self.open_segments.clear()
         try:
-            marker = await self.run(self._identify)
-            await self.run(self._measure)
-            if not self._opened:
+            marker = await self.run(self._examine)
+            if self._tampered or not self._opened:
                 await self._open(marker)
         except (OSError, TigerError) as error:
             self.fail(error)
         self._checked_starts = starts
 
     async def _open(self, marker: Marker) -> None:
-        if self.index.volume_id not in ("", marker.volume_id):
+        if self.index.serial not in ("", marker.serial):
             self.index.reset()
-        self.expected = self.expected._replace(volume_id=marker.volume_id)
-        names = await self.run(self.folder.names)
-        for row in await reconcile(self.index, self.folder, names, self.run):
-            self.damaged.add(CopyId(self.place, row.blob, row.generation))
-        self.index.claim(marker.volume_id)
-        self.indexed, self.active_segment = True, None
-        if self._health[0] == "failed":
-            await self.run(self.folder.probe)
-        if leftovers := [n for n in names if n.endswith(PARTIAL) and n not in self.uploading]:
-            await self.run(self.folder.remove, leftovers)
+        self.expected = replace(self.expected, serial=marker.serial)
+        self.active_segment, self._reconciling = None, True
+        try:
+            names = await self.run(self._list)
+            lost = await Reconciliation(self.index, self.folder, self.run).run(names)
+        finally:
+            self._reconciling = False
+        if lost:
+            log.error("%s lacks %d copies that it had; was it restored?", self.name, len(lost))
+        self.damaged |= {CopyId(self.place, row.blob, row.generation) for row in lost}
+        self.index.claim(marker.serial)
+        self.indexed = True
+        leftovers = [n for n in names if n.endswith(PARTIAL) and n not in self.uploading]
+        await self.run(self._prepare, marker, leftovers)
         self._opened = True
         self._report("ok", "")
+
+    def _list(self) -> list[str]:
+        self._stamp, self._tampered = self.folder.filesystem.stamp(self.folder.path), False
+        return self.folder.names()
+
+    def _prepare(self, marker: Marker, leftovers: list[str]) -> None:
+        folder = self.folder
+        self._compare()
+        if self._health[0] == "failed":
+            folder.probe()
+        if leftovers:
+            folder.remove(leftovers)
+        if marker != self.expected:
+            with suppress(OSError):  # the old one is sound, and serves until the next start
+                write_marker(folder.filesystem, folder.path, self.expected)
+        self._stamp = folder.filesystem.stamp(folder.path)
+
+    def _examine(self) -> Marker:
+        marker = self._identify()
+        device = self.folder.filesystem.device(self.folder.path)
+        self.spindle.changed |= device != self.device
+        self.device, self.free = device, self._spaces[device]
+        self._glance()
+        self._tampered |= self.folder.lost_last_append()
+        return marker
 
     def _identify(self) -> Marker:
         marker = read_marker(self.folder.filesystem, self.folder.path)
         check_marker(marker, self.expected, self.folder.path)
         return marker
 
+    def _glance(self) -> None:
+        self._compare()
+        self._measure()
+
+    def _compare(self) -> None:
+        """An old copy of the volume differs in its list of files, or else in the last append."""
+        self._tampered |= self.folder.filesystem.stamp(self.folder.path) != self._stamp
+
     def _measure(self) -> None:
-        with suppress(OSError):  # which must not fail a write that has succeeded
-            self.space = self.folder.filesystem.space(self.folder.path)
+        with suppress(OSError):
+            self.free.space = self.folder.filesystem.space(self.folder.path)
 
     def fail(self, error: OSError | TigerError) -> TigerError:
         # Nothing more goes into a segment after a write to it has failed.
@@ -218,6 +335,8 @@ class VolumeStore:
         return UnavailableError(f"{self.name} is {self._health[0]}: {fault}")
 
     def _report(self, health: Health, fault: str) -> None:
+        if self._closed:
+            return
         if fault and (health, fault) != self._health:
             log.error("%s is %s: %s", self.name, health, fault)
         self._health = health, fault

@@ -1,16 +1,17 @@
 """Puts copies on a volume: small ones in groups that share a sync, and large ones as streams."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import aclosing, closing, suppress
+from functools import partial
 from itertools import count
-from typing import Any
 
 from datanode.format.filesystem import PARTIAL
+from datanode.format.rows import OWN_FILE, IndexRow, blob_file
 from datanode.power.spindle import Reach
 from datanode.store.compaction import Compactor
 from datanode.store.folder import index_row
 from datanode.store.frames import Frames, write_frames
-from datanode.store.table import OWN_FILE, IndexRow, blob_file
 from datanode.store.volume import VolumeStore
 from tiger.errors import ConflictError, CorruptError, FullError, TigerError
 from tiger.units import format_bytes
@@ -37,7 +38,9 @@ class VolumeWriter:
     def free_bytes(self) -> int:
         free_bytes = self._unclaimed_bytes()
         if self._dedicated:
-            free_bytes = min(free_bytes, self._spare_bytes() + self.compactor.reclaimable_bytes())
+            free_bytes = min(
+                free_bytes, self.volume.free.spare_bytes + self.compactor.reclaimable_bytes()
+            )
         return max(free_bytes, 0)
 
     def needs(self, copy: Copy) -> bool:
@@ -88,10 +91,8 @@ class VolumeWriter:
         self._arriving_model_bytes += copy.model_bytes
         try:
             access_s = volume.spindle.spec.write_access_s
-            async with volume.using(cause, access_s, copy.model_bytes) as reach:
-                async with volume.writing:
-                    await self._make_room(blocks.framed_bytes(copy.size_bytes))
-                await self._receive(copy, _timed(frames, copy, reach))
+            async with volume.streaming(cause, access_s, copy.model_bytes) as reach:
+                await self._receive(copy, _timed(frames, copy, reach), cause)
         finally:
             self._arriving_model_bytes -= copy.model_bytes
 
@@ -101,8 +102,9 @@ class VolumeWriter:
             fresh: dict[int, Small] = {}
             outcomes = self._admit(requests, fresh)
             if fresh:
-                await self._make_room(sum(len(frame) for _, frame in fresh.values()))
-                self._index(await self.volume.append(list(fresh.values())))
+                await self._make_room(size_bytes := sum(len(frame) for _, frame in fresh.values()))
+                with self.volume.claiming(size_bytes) as check_room:
+                    self._index(await self.volume.append(list(fresh.values()), check_room))
             return outcomes
 
     def _admit(self, requests: list[list[Small]], fresh: dict[int, Small]) -> list[list[Outcome]]:
@@ -123,41 +125,51 @@ class VolumeWriter:
 
         return [list(map(admit, request)) for request in requests]
 
-    async def _receive(self, copy: Copy, frames: Frames) -> None:
+    async def _receive(self, copy: Copy, frames: Frames, cause: str) -> None:
         volume, head = self.volume, self.volume.folder.head(copy)
-        partial = f"{copy.blob}-{next(self._uploads)}{PARTIAL}"
+        name = f"{copy.blob}-{next(self._uploads)}{PARTIAL}"
         mode = "bulk" if copy.size_bytes >= _BULK_BYTES_MIN else "create"
-        volume.uploading.add(partial)
+        volume.uploading.add(name)
         try:
-            with closing(await volume.change(volume.folder.open, partial, mode)) as file:
-                await write_frames(file, head, frames, self._run)
-            await asyncio.shield(
-                self._publish(partial, index_row(copy, OWN_FILE, 0, len(head)), copy)
-            )
+            async with volume.touching(cause), volume.writing:
+                await self._make_room(blocks.framed_bytes(copy.size_bytes))
+                file = await volume.change(volume.folder.open, name, mode)
+            with closing(file):
+                await write_frames(file, head, frames, partial(self._write_run, cause))
+            row = index_row(copy, OWN_FILE, 0, len(head))
+            async with volume.touching(cause):
+                await asyncio.shield(self._publish(name, row, copy))
         except BaseException:
-            with suppress(OSError):
-                async with volume.writing:
-                    await volume.run(volume.folder.remove, [partial])
+            with suppress(TigerError):
+                async with volume.touching(cause), volume.writing:
+                    await volume.change(volume.folder.remove, [name])
             raise
         finally:
-            volume.uploading.discard(partial)
+            volume.uploading.discard(name)
 
-    async def _run(self, *call: Any) -> None:
-        try:
-            await self.volume.run(*call)
-        except OSError as error:
-            raise self.volume.fail(error) from None
+    async def _write_run(self, cause: str, write: Callable[[], None], size_bytes: int) -> None:
+        def checked() -> None:
+            check_room()
+            write()
+            check_room()
 
-    async def _publish(self, partial: str, row: IndexRow, copy: Copy) -> None:
+        async with self.volume.touching(cause):
+            try:
+                with self.volume.claiming(size_bytes) as check_room:
+                    await self.volume.run(checked)
+            except OSError as error:
+                raise self.volume.fail(error) from None
+
+    async def _publish(self, unfinished: str, row: IndexRow, copy: Copy) -> None:
         volume, name = self.volume, blob_file(copy.blob, copy.generation)
         async with volume.writing:
             volume.require_writable()
             if not self.needs(copy):
-                await volume.change(volume.folder.remove, [partial])
+                await volume.change(volume.folder.remove, [unfinished])
                 return
             if name in volume.index.dead:  # or that drop would later remove this file
                 await self.compactor.write_notes()
-            await volume.change(volume.folder.publish, partial, name)
+            await volume.change(volume.folder.publish, unfinished, name)
             self._index([row])
 
     def _index(self, copies: list[IndexRow]) -> None:
@@ -170,18 +182,15 @@ class VolumeWriter:
     def _unclaimed_bytes(self) -> int:
         return self.capacity_bytes - self.volume.index.model_bytes - self._arriving_model_bytes
 
-    def _spare_bytes(self) -> int:
-        return self.volume.space.free_bytes - self.volume.segment_bytes
-
     def _require_capacity(self, copy: Copy, free_bytes: int) -> None:
         if copy.model_bytes > free_bytes and not self.volume.index.table.get(copy.blob):
             raise self._full(copy.model_bytes, free_bytes, "its capacity")
 
     async def _make_room(self, size_bytes: int) -> None:
-        if size_bytes > self._spare_bytes():
+        if size_bytes > self.volume.free.spare_bytes:
             await self.compactor.make_room()
-        if size_bytes > self._spare_bytes():
-            raise self._full(size_bytes, self._spare_bytes(), "its filesystem")
+        if size_bytes > self.volume.free.spare_bytes:
+            raise self._full(size_bytes, self.volume.free.spare_bytes, "its filesystem")
 
     def _full(self, size_bytes: int, free_bytes: int, limit: str) -> FullError:
         wanted, left = format_bytes(size_bytes), format_bytes(max(free_bytes, 0))

@@ -22,8 +22,8 @@ def fault(code, path=None):
 
 
 class Inode:
-    def __init__(self):
-        self.data, self.synced = bytearray(), b""
+    def __init__(self, data=b""):
+        self.data, self.synced, self.holes = bytearray(data), data, {}
 
 
 class Disk:
@@ -31,6 +31,8 @@ class Disk:
         self.capacity_bytes = capacity_bytes
         """For each folder, as if each were a mount point."""
         self.folders = {}
+        self.on_root = set()
+        """Folders that are no mount points after all, and share the root's capacity."""
         self.hook = lambda call, path: None
         """Runs before every call. It may raise, crash the disk or keep a log."""
         self._synced_folders = defaultdict(dict)
@@ -72,7 +74,9 @@ class Disk:
         inode.synced = bytes(inode.data)
 
     def used_bytes(self, folder):
-        return sum(len(inode.data) for inode in self.folders[folder].values())
+        sharing = self.on_root & self.folders.keys() if folder in self.on_root else [folder]
+        inodes = [inode for one in sharing for inode in self.folders[one].values()]
+        return sum(len(inode.data) - sum(inode.holes.values()) for inode in inodes)
 
     def _forget(self, inode, keep_share):
         data, start = inode.data, len(inode.synced)
@@ -110,7 +114,27 @@ class Filesystem:
         return File(self, path, names[path.name])
 
     def names(self, folder):
+        depth = len(folder.parts)
+        below = (one.parts for one in self.disk.folders if one.parts[:depth] == folder.parts)
+        if inner := {parts[depth] for parts in below if len(parts) > depth}:
+            self.enter("names", folder)
+            return sorted(inner)
         return list(self._folder("names", folder))
+
+    def size_bytes(self, path):
+        names = self._folder("size", path, path.parent)
+        if path.name not in names:
+            raise fault(errno.ENOENT, path)
+        return len(names[path.name].data)
+
+    def device(self, path):
+        self.enter("device", path)
+        if not any(one.is_relative_to(path) for one in self.disk.folders):
+            raise fault(errno.ENOENT, path)
+        return 0 if path in self.disk.on_root or path == Path("/") else hash(path)
+
+    def stamp(self, folder):
+        return dict(self._folder("stamp", folder))
 
     def make_folder(self, folder: Path):
         self.enter("make_folder", folder)
@@ -119,6 +143,10 @@ class Filesystem:
     def sync_folder(self, folder):
         self._folder("sync_folder", folder)
         self.disk.sync_folder(folder)
+
+    def link(self, path, target):
+        self.disk.folders[path] = self._folder("link", target)
+        self.disk.sync_folder(path)
 
     def sync_all(self, path):
         self.enter("sync_all", path)
@@ -172,6 +200,11 @@ class File:
 
     def truncate(self, size_bytes):
         del self._data("truncate")[size_bytes:]
+
+    def release(self, offset, size_bytes):
+        data = self._data("release")
+        self._inode.holes[offset] = size_bytes = len(data[offset : offset + size_bytes])
+        data[offset : offset + size_bytes] = bytes(size_bytes)
 
     def sync(self):
         self._inode.synced = bytes(self._data("sync"))

@@ -2,22 +2,25 @@
 
 import asyncio
 import random
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from datanode.service.server import Datanode
-from tests.datanode.memory import Disk
+from tests.datanode.memory import Disk, Inode
 from tests.datanode.virtual import Network
 from tiger.clock import Clock
 from tiger.errors import TigerError, UnavailableError
 from tiger.tables.site import load_site
+from tiger.topology.records import node_record
 from tiger.wire import blocks
 from tiger.wire.auth import Gate
 from tiger.wire.identity import Identity
-from tiger.wire.messages import Copy, Directives, Heartbeat, Label, Position, Source
+from tiger.wire.messages import Copy, Directives, Label, Part, Position, Source
 from tiger.wire.reading import read_frames
 from tiger.wire.service import Service
+from tiger.wire.tickets import Tickets
 
 ROOT = Path("/cluster")
 IDENTITY = Identity("cluster", "secret")
@@ -40,18 +43,34 @@ def blob_of(blob, size_bytes, place=0, model_bytes=None, **label):
 
 
 class FakeMaster:
-    def __init__(self, identity):
-        self.position = Position(1, 0)
+    def __init__(self, identity, topology):
+        self.position, self.topology = Position(1, 0), topology
         self.keep_awake, self.hot, self.revoked, self.beats = [], [], [], []
-        self.up = True
+        self.up, self.next_id, self.tickets_from, self.changes_from = True, 100, 0, 0
         self.service = Service(Gate(identity.secret))
-        self.service.bind({"heartbeat": self.heartbeat})
+        self.service.bind({"heartbeat": self.heartbeat, "node_record": self.node_record})
+        self._tickets = Tickets(self.service.gate)
 
-    async def heartbeat(self, beat: Heartbeat):
+    def ticket(self, copy):
+        place, blob, _, size_bytes, model_bytes, label = copy
+        claim = label.name, label.version, label.offset_bytes, label.file_bytes, label.modified_s
+        self.next_id += 1
+        part = Part(blob, size_bytes, model_bytes, [place])
+        return self._tickets.issue(self.next_id - 1, part, claim)
+
+    async def heartbeat(self, beat):
+        self._require_up()
+        self.beats.append(beat)
+        told = self.position, self.keep_awake, self.hot, self.revoked, self.topology.epoch
+        return Directives(*told, self.tickets_from, self.changes_from, self.next_id)
+
+    async def node_record(self, node):
+        self._require_up()
+        return node_record(self.topology.node(node))
+
+    def _require_up(self):
         if not self.up:
             raise UnavailableError("the master is down")
-        self.beats.append(beat)
-        return Directives(self.position, self.keep_awake, self.hot, self.revoked)
 
 
 class Caller:
@@ -59,6 +78,10 @@ class Caller:
         self.transport, self.url, self.master = transport, url, master
 
     async def call(self, method, body=None, **message):
+        if method == "write":
+            message.setdefault("tickets", list(map(self.master.ticket, message["copies"])))
+        elif method == "upload":
+            message.setdefault("ticket", self.master.ticket(message["copy"]))
         return await self.transport.call(self.url, method, message, body=body)
 
     async def order(self, method, **message):
@@ -131,20 +154,22 @@ class Rig(Caller):
     """Node 0 of the `small` preset, in memory. Settings are site keys, with `__` for the dot."""
 
     def __init__(self, disk=None, speed=1.0, backend="model", identity=IDENTITY, **settings):
-        super().__init__(Network(identity.server_credential()), "node", FakeMaster(identity))
-        self.transport.services["master"] = self.master.service
         self.site = _site(tuple((key.replace("__", "."), one) for key, one in settings.items()))
+        master = FakeMaster(identity, self.site.topology)
+        super().__init__(Network(identity.server_credential()), "node", master)
+        self.transport.services["master"] = master.service
         self.disk, self.backend, self.identity = disk or Disk(), backend, identity
         self.clock = Clock(speed=speed, wall_s=asyncio.get_running_loop().time)
         self.server = self._running = None
 
-    async def start(self, create=True, replaced=(), run=False):
+    async def start(self, create=True, replaced=(), run=False, nodes=(0,)):
         """Without `run`, background work happens only in `settle`."""
-        parts = self.site, self.identity, [0], self.clock, self.transport, self.disk.mount()
+        parts = self.site, self.identity, nodes, self.clock, self.transport, self.disk.mount()
         self.server = Datanode(*parts, ROOT, ["master"], self.backend)
         await self.server.open(create, replaced)
         self.transport.services[self.url] = self.server.service
-        await self.call("beat")
+        with suppress(UnavailableError):
+            await self.call("beat")
         self._running = asyncio.create_task(self.server.run(self.url)) if run else None
         return self
 
@@ -162,6 +187,19 @@ class Rig(Caller):
     async def restart(self, keep_share=0.0, **options):
         self.crash(keep_share)
         await self.start(**{"create": False} | options)
+
+    def copy_of(self, folder):
+        """What `restore` takes."""
+        return {name: bytes(inode.data) for name, inode in self.disk.folders[folder].items()}
+
+    def restore(self, folder, files):
+        self.disk.folders[folder] = {name: Inode(data) for name, data in files.items()}
+        self.disk.sync_folder(folder)
+
+    async def faults(self):
+        await self.settle()
+        await self.call("beat")
+        return self.master.beats[-1].nodes[0].faults
 
     def lose_state(self):
         self.disk.move_folder(STATE, ROOT / "lost")

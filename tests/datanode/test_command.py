@@ -1,5 +1,6 @@
 """`tiger datanode` as a real process, on a real filesystem and over HTTP."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from prometheus_client import CollectorRegistry
 from tests.datanode.rig import Caller, FakeMaster, blob_of
 from tests.support import program, tiger_error
 from tiger.errors import DeniedError, FullError
+from tiger.tables.site import load_site
 from tiger.wire.auth import Gate, Role
 from tiger.wire.connection import Connection
 from tiger.wire.identity import Identity
@@ -25,7 +27,7 @@ from tiger.wire.web import application
 async def master(tmp_path):
     identity = Identity.create().at_speed(1000)
     identity.save(tmp_path)
-    fake = FakeMaster(identity)
+    fake = FakeMaster(identity, load_site("small").topology)
     async with listening(application(fake.service, CollectorRegistry()), Listener()) as url:
         Connection(url).save(tmp_path)
         yield fake
@@ -40,7 +42,8 @@ async def running(folder, master, *options):
         [*command, "--node", "0", "--node", "1", *options], stdout=subprocess.PIPE
     ) as process:
         try:
-            caller = Caller(transport, json.loads(process.stdout.readline())["url"], master)
+            announced = await asyncio.to_thread(process.stdout.readline)
+            caller = Caller(transport, json.loads(announced)["url"], master)
             await caller.call("beat")
             yield caller
         finally:
@@ -93,9 +96,12 @@ async def test_metrics_pass_promtool_and_only_they_are_open(tmp_path, master):
     [
         (["--node", 0], "give --create"),
         (["--node", 6, "--create"], "no node 6"),
-        (["--node", 0, "--replaced", "0:9"], "NODE:VOLUME"),
+        (["--node", "nod1"], "did you mean 'node1'"),
+        (["--node", 0, "--replaced", "0"], "NODE:VOLUME"),
+        (["--node", 0, "--replaced", "node0:9"], "no volume 9"),
         (["--node", 0, "--host", "192.0.2.1"], "--tls-cert"),
     ],
 )
 async def test_a_bad_start_names_its_cause(tmp_path, master, options, message):
-    assert message in tiger_error("datanode", "small", "--dir", tmp_path, *options)
+    command = "datanode", "small", "--dir", tmp_path, *options
+    assert message in await asyncio.to_thread(tiger_error, *command)

@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from datanode.format import records
+from datanode.format import envelope
 from tests.datanode.memory import Disk, fault
 from tests.datanode.rig import IDENTITY, LARGE, ROOT, STATE, Rig, blob_of, volume_path
 from tests.datanode.virtual import simulated
@@ -114,23 +114,6 @@ async def test_running_out_of_space_midway_is_no_failure_of_the_disk(size):
     assert rig.disk.used_bytes(volume_path()) < 300
 
 
-@simulated
-async def test_a_drop_is_not_acknowledged_until_the_state_folder_takes_it():
-    rig = await Rig().start()
-    await rig.write(blob := blob_of(1, 10), other := blob_of(2, 10))
-    await rig.drop()
-    await asyncio.sleep(1000)
-    fail(rig, "write", errno.ENOSPC, STATE)
-    for _ in range(2):
-        with pytest.raises(FullError, match="state/index-0"):
-            await rig.drop(blob.copy)
-    assert await rig.read(other) == [other.data]
-    fail(rig, None)
-    await rig.drop(blob.copy)
-    await rig.restart()
-    assert await rig.holds() == [(2, 2, False)]
-
-
 @SIZES
 @simulated
 async def test_rot_that_a_reader_meets_is_quarantined_reported_and_replaced(size):
@@ -210,7 +193,7 @@ async def test_files_lost_while_it_was_down_are_reported():
         del rig.disk.folders[volume_path()][name]
     await rig.start()
     assert rig.master.beats[-1].damaged == [(0, 1, 1), (0, 2, 2)]
-    assert await rig.holds() == []
+    assert await rig.holds() == [(1, 1, True), (2, 2, True)]
 
 
 @SIZES
@@ -317,19 +300,19 @@ async def test_another_clusters_folder_is_refused():
 async def test_a_newer_format_is_refused_by_name(monkeypatch):
     rig = await Rig().start()
     marker = rig.disk.folders[volume_path(1)]["volume.json"]
-    marker.data[:] = marker.synced = json.dumps({"format": 2, "new": 0}).encode()
+    marker.data[:] = marker.synced = json.dumps({"format": 3, "new": 0}).encode()
     with monkeypatch.context() as patch:
-        patch.setattr(records, "FORMAT", 2)
+        patch.setattr(envelope, "FORMAT", 3)
         await rig.write(blob_of(1, 10))
     await rig.restart()
-    assert "1.segment has format version 2" in (await rig.report(0)).fault
-    assert "volume.json has format version 2" in (await rig.report(1)).fault
+    assert "1.segment has format version 3" in (await rig.report(0)).fault
+    assert "volume.json has format version 3" in (await rig.report(1)).fault
     await rig.settle()
     assert rig.files() == ["1.segment"]
     with monkeypatch.context() as patch:
-        patch.setattr(records, "FORMAT", 2)
+        patch.setattr(envelope, "FORMAT", 3)
         rig.server.nodes[0].folder.save(rig.server.nodes[0].folder.state)
-    with pytest.raises(InputError, match="state/node has format version 2"):
+    with pytest.raises(InputError, match="state/node has format version 3"):
         await rig.restart()
 
 

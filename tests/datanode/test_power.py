@@ -45,7 +45,7 @@ async def test_a_cold_read_costs_what_was_worked_by_hand(speed, size):
 async def test_an_enclosure_is_off_while_all_of_its_volumes_sleep():
     rig = await Rig(power__enclosure_off=True, **shelf(enclosure_off_w=2)).start()
     await until(rig, 1000)
-    assert rig.server.nodes[0].watts() == 72
+    assert rig.server.nodes[0].power.watts() == 72
     await rig.call("prefetch", places=[0])
     await until(rig, 2000)
     await rig.call("beat")
@@ -148,16 +148,66 @@ async def test_the_master_and_the_operator_can_hold_volumes_awake():
     assert await states() == ["asleep", "asleep"]
 
 
+@pytest.mark.parametrize("step_s", [-50 * DAY_S, 50 * DAY_S])
 @simulated
-async def test_a_clock_that_jumps_back_stalls_nothing():
+async def test_a_wall_clock_that_steps_changes_nothing(step_s):
+    async def story(step_s):
+        rig = await Rig(store__scrub_period_s=10 * DAY_S).start(run=True)
+        began_s = rig.server.clock.model_s()
+        await rig.upload(blob := blob_of(1, LARGE, model_bytes=10**9))
+        await rig.download(blob)
+        moving = asyncio.create_task(rig.copy([blob], 1, 10, bytes_per_s=1e7))
+        await asyncio.sleep(30)
+        object.__setattr__(rig.clock, "epoch_model_s", step_s)
+        await rig.download(blob)
+        assert await moving == [None]
+        moved_s = rig.server.clock.model_s() - began_s
+        await asyncio.sleep(1000)
+        report, reads = await rig.report(), sum(sum(b.activity.reads) for b in rig.master.beats)
+        rig.crash()
+        return moved_s, report.joules, report.starts, report.scrubbed_s - began_s, reads
+
+    assert await story(step_s) == pytest.approx(await story(0), rel=1e-3, abs=1e-3)
+
+
+@simulated
+async def test_a_restart_with_the_clock_set_back_goes_on_from_the_saved_time():
     rig = await Rig().start()
     await rig.write(blob := blob_of(1, 10))
     await until(rig, 100)
-    before = await rig.report()
+    await rig.settle()
+    await until(rig, 105)
+    before, asked_s = await rig.report(), rig.master.beats[-1].model_s
     object.__setattr__(rig.clock, "epoch_model_s", -DAY_S)
+    await rig.restart()
     async with asyncio.timeout(1):
         assert await rig.read(blob) == [blob.data]
-    assert 0 < (await rig.report()).joules - before.joules < 1
+    assert (await rig.report()).joules == pytest.approx(before.joules, rel=0.1)
+    await rig.call("scrub", places=[0], asked_s=asked_s)
+    await rig.settle()
+    assert await rig.call("scrub", places=[0], asked_s=asked_s) == {}
+
+
+@simulated
+async def test_an_ordered_scrub_runs_once_however_often_it_is_asked_for():
+    async def ask():
+        return await rig.call("scrub", places=[0], asked_s=50)
+
+    rig = await Rig(store__scrub_bytes_s=1e6).start(run=True)
+    await rig.write(*(blob_of(at, 100, model_bytes=10**7) for at in range(1, 11)))
+    await rig.call("scrub", places=[0], asked_s=0)
+    await until(rig, 50)
+    seen = []
+    while steps := await ask():
+        seen.append(steps[0])
+        await asyncio.sleep(25)
+        if len(seen) == 2:
+            await rig.restart(run=True)
+    assert seen == sorted(set(seen)) and len(seen) > 2
+    assert (await rig.report()).scrubbed_s == pytest.approx(50, abs=10)
+    rig.lose_state()
+    await rig.restart()
+    assert await ask(), "a node that has forgotten its passes makes another"
 
 
 @simulated

@@ -127,7 +127,7 @@ async def test_a_lost_index_wakes_its_volume_and_shutdown_wakes_them_all(shelf):
 async def test_wakes_are_capped_and_switch_the_enclosure_on(shelf):
     off = {"power__enclosure_off": True, "nodes__0__enclosure_off_w": 2}
     rig = await started(shelf, power__spin_ups_max=2, **off)
-    assert (shelf.is_off, rig.server.nodes[0].watts()) == (True, 72)
+    assert (shelf.is_off, rig.server.nodes[0].power.watts()) == (True, 72)
     began_s = rig.clock.model_s()
     assert await rig.read(*rig.blobs) == [blob.data for blob in rig.blobs]
     assert (shelf.most, round(rig.clock.model_s() - began_s), rig.touched) == (2, 20, [])
@@ -210,6 +210,27 @@ async def test_a_volume_stays_awake_under_a_slow_stream(shelf):
     rig, blob = await started(shelf), blob_of(9, LARGE)
     await rig.call("upload", body(), copy=blob.copy)
     assert ((await rig.report()).starts, rig.touched) == (1, [])
+
+
+@simulated
+async def test_clients_that_trickle_or_stall_let_the_volume_sleep_and_still_finish(shelf):
+    async def body():
+        for at in range(20):
+            yield other.frames[at : at + 1]
+            await asyncio.sleep(50)
+        yield other.frames[20:]
+
+    rig, blob, other = await started(shelf), blob_of(9, 20 * 2**18), blob_of(10, LARGE)
+    await rig.upload(blob)
+    writing = asyncio.create_task(rig.call("upload", body(), copy=other.copy))
+    message = {"place": 0, "blob": 9, "first_block": 0, "block_count": 20}
+    async with rig.transport.download(rig.url, "download", message) as stream:
+        first = await stream.readexactly(1)
+        await asyncio.sleep(500)
+        assert not shelf.volumes[0].spinning
+        assert first + await stream.readexactly(len(blob.frames) - 1) == blob.frames
+    await writing
+    assert (await rig.download(other), rig.touched) == (other.data, [])
 
 
 async def test_a_disk_that_hangs_blocks_no_heartbeat_and_no_other_volume():

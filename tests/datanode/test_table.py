@@ -2,8 +2,9 @@ import random
 
 import pytest
 
+from datanode.format.rows import IndexRow
 from datanode.store import table
-from datanode.store.table import IndexRow, RowTable
+from datanode.store.table import RowTable
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -49,6 +49,11 @@ class Pieces:
     def __init__(self, pieces):
         self._pieces, self._buffer = pieces, bytearray()
 
+    async def read(self, n):
+        if not self._buffer:
+            self._buffer += await anext(self._pieces, b"")
+        return await self.readexactly(min(n, len(self._buffer)))
+
     async def readexactly(self, n):
         while len(self._buffer) < n:
             piece = await anext(self._pieces, None)

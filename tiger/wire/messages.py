@@ -242,3 +242,5 @@ class Directives(NamedTuple):
     """Tickets that were issued before this are void."""
     changes_from: int = 0
     """Earlier changes are in a snapshot, and may be forgotten."""
+    tickets_until: int = 0
+    """Every ticket so far was issued before this."""

@@ -48,6 +48,7 @@ def _batch(item: Any, most: int = BATCH_MAX) -> Any:
 _READ, _WRITE, _ADMIN, _SERVER = Role.READ, Role.WRITE, Role.ADMIN, Role.SERVER
 _SPAN_S = Annotated[float, Meta(ge=0, le=1e15)]
 _TEXT = Annotated[str, Meta(max_length=NAME_BYTES_MAX)]
+_PATH = Annotated[str, Meta(max_length=4096, pattern="^[^\0]*$")]
 _METADATA = dict[str, str]
 _NODE = int | _TEXT
 """A node's id, or its host name."""
@@ -116,6 +117,7 @@ _OPERATING = {
     "set_quota": Method(_ADMIN, {"prefix": _TEXT, "limit_bytes": Id | None}),
     "heartbeat": Method(_SERVER, {"beat": Heartbeat}, Directives),
     "revoked": Method(_SERVER),
+    "node_record": Method(_SERVER, {"node": _NODE}, dict[str, Any]),
 }
 
 _DATANODE = {
@@ -146,7 +148,15 @@ _DATANODE = {
     "labels": Method(_SERVER, {"place": Id, "after_blob": int}, list[Copy]),
     "beat": Method(_SERVER),
     "wake_all": Method(_SERVER, {"hold_s": _SPAN_S}),
-    "scrub": Method(_SERVER, {"places": list[Id]}),
+    "scrub": Method(_SERVER, {"places": list[Id], "asked_s": (float | None, None)}, dict[int, int]),
+    "save_changes": Method(_SERVER, _ORDER | {"changes": list[tuple[Id, bytes]]}),
+    "load_changes": Method(_SERVER, {"after_id": int}, list[tuple[int, bytes]]),
+    "node_records": Method(_SERVER, reply=list[dict[str, Any]]),
+    "examine": Method(_SERVER, {"path": _PATH}),
+    "prepare_volume": Method(
+        _SERVER,
+        _ORDER | {"record": dict[str, Any], "index": Id, "path": _PATH | None, "replace": bool},
+    ),
     "save_snapshot": Method(_SERVER, {"size_bytes": Id, "taken": Position}, takes_body=True),
     "snapshot_info": Method(_SERVER, reply=tuple[Position, int] | None),
     "load_snapshot": Method(_SERVER),

@@ -26,6 +26,9 @@ Message = Mapping[str, Any]
 
 @runtime_checkable
 class Stream(Protocol):
+    async def read(self, n: int, /) -> bytes:
+        """What has arrived, up to `n` bytes. It is empty only at the end."""
+
     async def readexactly(self, n: int, /) -> bytes:
         """Raises `asyncio.IncompleteReadError` if the stream ends first."""
 
