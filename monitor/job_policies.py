@@ -9,12 +9,12 @@ import numpy as np
 from monitor.availability import Availability
 from tiger import plugins
 from tiger.arrays import Floats, Ints
-from tiger.errors import InputError
+from tiger.errors import InputError, require_extra
 from tiger.scheduling.cluster import ComputeCluster, ComputeJob
 from tiger.scheduling.grid import Grid
+from tiger.scheduling.heat import step_response_c_per_w
 from tiger.scheduling.scheduler import Scheduler
 from tiger.scheduling.tasa import Tasa
-from tiger.site.model import Site
 
 ENTRY_POINT_GROUP = "tiger.job_policies"
 BUILT_IN = {
@@ -35,45 +35,64 @@ JobPolicy = Callable[[ComputeCluster, ComputeJob], Any]
 def load_scheduler(policy: str | JobPolicy) -> Callable[[ComputeCluster], Scheduler]:
     """The policy of that name, or of `FILE.py[:FUNCTION]`, or the function itself."""
     if not isinstance(policy, str):
-        return partial(_Plugged, policy)
+        return partial(_UserPolicy, policy)
     found = plugins.find(policy, BUILT_IN, ENTRY_POINT_GROUP)
-    return found if policy in BUILT_IN else partial(_Plugged, found)
+    return found if policy in BUILT_IN else partial(_UserPolicy, found)
 
 
 def tasa(cluster: ComputeCluster) -> Tasa:
-    return Tasa(cluster, _Forecast(cluster.site))
+    return Tasa(cluster, _TrainedForecaster(cluster))
 
 
 def grid(cluster: ComputeCluster) -> Grid:
     return Grid(cluster, Availability.of_nodes(cluster.site))
 
 
-class _Forecast:
-    """The forecaster, retrained whenever it asks to be."""
+class _TrainedForecaster:
+    """The forecaster, retrained whenever it asks to be. At first the site's model stands in."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, cluster: ComputeCluster) -> None:
         from monitor.forecast.online import Forecaster, positions
 
+        self._cluster, site = cluster, cluster.site
+        self._load_w = np.zeros(len(site.nodes))
         self._forecaster = Forecaster(len(site.nodes), positions(site))
+        if network := site.spec.jobs.tasa_network:
+            require_extra("sklearn", "forecast")
+        self._network = network
 
     def observe(self, reading_c: Floats, load_w: Floats) -> None:
         self._forecaster.observe(reading_c, load_w)
+        self._load_w = load_w
         if self._forecaster.due:
-            self._forecaster.retrain(network=False)
+            self._forecaster.retrain(self._network)
 
-    def predict(self, coming_load_w: Floats) -> Floats:
-        return self._forecaster.predict(coming_load_w)
+    def path(self, coming_load_w: Floats, steps: int) -> Floats:
+        path_c, model = self._forecaster.path(coming_load_w, steps), self._forecaster.model
+        if model and model.kind != "last reading":
+            return path_c
+        after_s = self._cluster.site.spec.jobs.tasa_interval_s * np.arange(1.0, steps + 1)
+        c_per_w = step_response_c_per_w(self._cluster, after_s)
+        return path_c + c_per_w * (coming_load_w - self._load_w)
 
 
-class _Plugged(Scheduler):
+class _UserPolicy(Scheduler):
+    reason = "the policy's answer"
+
     def __init__(self, function: JobPolicy, cluster: ComputeCluster) -> None:
         super().__init__(cluster)
         self._function = function
 
     def place(self, job: ComputeJob) -> Ints | None:
-        free = self.cluster.free.copy()
-        answer = self._function(self.cluster, job)
-        if (self.cluster.free != free).any():
+        cluster, free = self.cluster, self.cluster.free
+        usable = cluster.usable(job)
+        # The function sees as free only the cores that this job could take.
+        cluster.free = usable.copy()
+        try:
+            answer, changed = self._function(cluster, job), (cluster.free != usable).any()
+        finally:
+            cluster.free = free
+        if changed:
             raise InputError("the policy changed cluster.free; it must work on a copy")
         if answer is None:
             return None

@@ -46,18 +46,25 @@ class Forecaster:
 
     def predict(self, coming_load: Floats, steps: int = 1) -> Floats:
         """The readings after that many intervals of this load; NaN where the last is missing."""
-        if not self._history:
-            return np.full(self._nodes, np.nan)
+        return np.asarray(self._path(coming_load, steps)[-1])
+
+    def path(self, coming_load: Floats, steps: int) -> Floats:
+        """A row of readings for each of that many intervals."""
+        return self._path(coming_load, steps)[1:]
+
+    def _path(self, coming_load: Floats, steps: int) -> Floats:
+        """The last reading, and then those to come."""
         model = self.model
-        if model is None:
-            return self._history[-1][:, 0].copy()
+        last_c = self._history[-1][:, 0] if self._history else np.full(self._nodes, np.nan)
+        if model is None or not self._history:
+            return np.tile(last_c, (1 + steps, 1))
         load = np.reshape(coming_load, (self._nodes, -1))
         ahead: list[Floats] = []
         for _ in range(steps):
             past = np.array([self._back(lag, ahead) for lag in LAGS.tolist()])
             seen = features(past[..., 0], past[..., 1:], load, self._neighbours)
             ahead.append(self._step(past[0, :, 0] + model.change_c(seen), load))
-        return self._back(0, ahead)[:, 0].copy()
+        return np.array([last_c, *(step[:, 0] for step in ahead)])
 
     @property
     def due(self) -> bool:

@@ -1,12 +1,14 @@
 """The cores of a site and the jobs on them: what a scheduling policy sees."""
 
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 from numba import njit
 
-from tiger.arrays import Floats, Ints
+from tiger.arrays import Bools, Floats, Ints
 from tiger.errors import InputError
+from tiger.scheduling.fill import fill
 from tiger.scheduling.profiles import ALIKE, Costs, Profiles
 from tiger.site.model import Site
 
@@ -20,6 +22,13 @@ class ComputeJob(NamedTuple):
     """The time that the user asked for, and never less than `run_s`."""
     user: int = 0
     kind: int = 0
+    part_cores: int = 1
+    """The job is made of parts of this many cores, and no part spans nodes."""
+    apart: bool = False
+    """Whether each part needs a node of its own."""
+    core_mb: float = 0.0
+    node_mb: float = 0.0
+    """Memory for each core, and for each node. Only a live queue tells these."""
 
 
 class RunningJob(NamedTuple):
@@ -30,6 +39,19 @@ class RunningJob(NamedTuple):
     nodes: Ints
     cores: Ints
     """On each of `nodes`."""
+
+
+class RunningParts(NamedTuple):
+    """An entry for each node of each running job."""
+
+    node: Ints
+    cores: Ints
+    kind: Ints
+    end_s: Floats
+    due_s: Floats
+
+
+_NO_PARTS = RunningParts._make(np.zeros(0, kind) for kind in (int, int, int, float, float))
 
 
 class NodeReadings(NamedTuple):
@@ -49,14 +71,59 @@ class ComputeCluster:
     def __init__(self, site: Site, profiles: Profiles = ALIKE) -> None:
         self.site, self.costs = site, Costs.of(site, profiles)
         self.cores: Ints = site.nodes.cores.astype(np.int64)
-        self.free: Ints = self.cores.copy()
-        self.core_count = self.free_count = int(self.cores.sum())
-        self.grain = grain_of(site)
+        self.core_count, self.grain = int(self.cores.sum()), grain_of(site)
         self.idle_w = site.node_w(site.volumes["idle_w"])
-        self.compute_w = np.zeros(len(self.cores))
         self.slowdown_max: list[float] = self.costs.slowdown[:, self.cores > 0].max(axis=1).tolist()
+        self.reset(0.0, np.full(len(self.cores), np.inf))
+
+    def reset(self, now_s: float, free_mb: Floats) -> None:
+        """Run nothing, with every node open."""
+        self.now_s, self.free_mb = now_s, free_mb.astype(float)
+        self.free: Ints = self.cores.copy()
+        self.free_count = self.core_count
+        self.closed: Bools = np.zeros(len(self.cores), bool)
+        self.compute_w = np.zeros(len(self.cores))
         self.running: dict[int, RunningJob] = {}
-        self.now_s = 0.0
+        self._parts, self._listed = _NO_PARTS, 0
+
+    def close(self, nodes: Bools) -> None:
+        """Offer no more of these nodes' cores."""
+        self.closed |= nodes
+        self.free[nodes] = 0
+        self.free_count = int(self.free.sum())
+
+    def part_of(self, job: ComputeJob) -> int:
+        return max(job.part_cores, self.grain)
+
+    def usable(
+        self, job: ComputeJob, free: Ints | None = None, free_mb: Floats | None = None
+    ) -> Ints:
+        """How many of each node's free cores the job could take, by its parts and its memory."""
+        free, part = self.free if free is None else free, self.part_of(job)
+        if part == 1 and not (job.apart or job.core_mb or job.node_mb):
+            return free
+        free_mb = self.free_mb if free_mb is None else free_mb
+        return _usable(free, free_mb, part, job.apart, float(job.core_mb), float(job.node_mb))
+
+    def fill(
+        self, job: ComputeJob, level: Floats, step: Floats, free: Ints | None = None
+    ) -> Ints | None:
+        """Give each part in turn to the node with the lowest level. See `fill`."""
+        return fill(job.cores, self.usable(job, free), level, step, self.part_of(job))
+
+    def fits(self, job: ComputeJob, cores: Ints) -> bool:
+        return _fits(cores, self.usable(job), job.cores, job.part_cores)
+
+    def running_parts(self) -> RunningParts:
+        """Built when asked for, since few policies ask."""
+        if runs := list(islice(self.running.values(), self._listed, None)):
+            end_s, jobs, due_s, nodes, cores = zip(*runs, strict=True)
+            widths = list(map(len, nodes))
+            each = (np.repeat(by_job, widths) for by_job in ([j.kind for j in jobs], end_s, due_s))
+            added = zip(self._parts, (nodes, cores, *([column] for column in each)), strict=True)
+            self._parts = RunningParts._make(np.concatenate([old, *new]) for old, new in added)
+            self._listed = len(self.running)
+        return self._parts
 
     def start(self, job: ComputeJob, cores: Ints) -> RunningJob:
         """Give a job these cores of each node. It runs at the pace of the slowest."""
@@ -66,17 +133,24 @@ class ComputeCluster:
         if not slowdown:
             raise InputError(f"job {job.number + 1} needs {job.cores} cores, all of them free")
         end_s, due_s = self.now_s + job.run_s * slowdown, self.now_s + job.estimate_s * slowdown
-        run = self.running[job.number] = RunningJob(end_s, job, due_s, nodes, taken)
-        self._occupy(run, 1)
+        run = RunningJob(end_s, job, due_s, nodes, taken)
+        self.hold(run)
         return run
+
+    def hold(self, run: RunningJob) -> None:
+        self.running[run.job.number] = run
+        self._occupy(run, 1)
 
     def end(self, run: RunningJob) -> None:
         self._occupy(self.running.pop(run.job.number), -1)
+        self._parts, self._listed = _NO_PARTS, 0
 
     def _occupy(self, run: RunningJob, sign: int) -> None:
-        self.free_count -= sign * run.job.cores
-        core_w = self.costs.core_w[run.job.kind]
-        _occupy(self.free, self.compute_w, run.nodes, run.cores, core_w, sign)
+        job = run.job
+        self.free_count -= sign * job.cores
+        _occupy(self.free, self.compute_w, run.nodes, run.cores, self.costs.core_w[job.kind], sign)
+        if job.core_mb or job.node_mb:
+            self.free_mb[run.nodes] -= sign * (job.node_mb + job.core_mb * run.cores)
 
 
 def grain_of(site: Site) -> int:
@@ -87,6 +161,27 @@ def grain_of(site: Site) -> int:
     if site.spec.jobs.whole_nodes and len(sizes) > 1:
         raise InputError("jobs.whole_nodes needs compute nodes that all have the same cores")
     return sizes.pop() if site.spec.jobs.whole_nodes else 1
+
+
+@njit(cache=True)
+def _usable(
+    free: Ints, free_mb: Floats, part: int, apart: bool, core_mb: float, node_mb: float
+) -> Ints:
+    usable = np.zeros(len(free), np.int64)
+    for node in range(len(free)):
+        spare_mb = free_mb[node] - node_mb
+        if spare_mb >= 0:
+            cores = int(min(free[node], spare_mb / core_mb)) if core_mb else free[node]
+            usable[node] = (min(cores // part, 1) if apart else cores // part) * part
+    return usable
+
+
+@njit(cache=True)
+def _fits(cores: Ints, usable: Ints, wanted: int, part: int) -> bool:
+    for node in cores.nonzero()[0]:
+        if not 0 < cores[node] <= usable[node] or cores[node] % part:
+            return False
+    return bool(cores.sum() == wanted)
 
 
 @njit(cache=True)

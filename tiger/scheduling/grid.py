@@ -6,7 +6,6 @@ import numpy as np
 
 from tiger.arrays import Bools, Floats, Ints
 from tiger.scheduling.cluster import ComputeCluster, ComputeJob, NodeReadings
-from tiger.scheduling.fill import fill
 from tiger.scheduling.scheduler import Scheduler, Starts
 
 
@@ -22,6 +21,7 @@ class AvailabilityRule(Protocol):
 class Grid(Scheduler):
     """Each core of a job is a work unit. A host requests `grid_request_s` for each free core."""
 
+    reason = "next in turn among the hosts that stay cool"
     refusal = "too few hosts are available, or request that much work, even on an idle site"
 
     def __init__(self, cluster: ComputeCluster, rule: AvailabilityRule) -> None:
@@ -50,7 +50,7 @@ class Grid(Scheduler):
         cluster = self.cluster
         units = np.minimum(self._requested_s // self._work_s(job), cluster.free).astype(np.int64)
         position = np.argsort(self._hosts).astype(float)
-        return fill(job.cores, units - units % cluster.grain, position, self._turn, cluster.grain)
+        return cluster.fill(job, position, self._turn, units)
 
     def _work_s(self, job: ComputeJob) -> Floats:
         """The work that one unit adds to each host."""

@@ -1,18 +1,23 @@
 """Section V-B of Zapater, Ayala and Moya as a policy: each set of new jobs books its cores."""
 
 import heapq
+from itertools import count, groupby
+from math import ceil
 
 import numpy as np
 
-from tiger.arrays import Floats, Ints
+from tiger.arrays import Ints
 from tiger.scheduling.cluster import ComputeCluster, ComputeJob
 from tiger.scheduling.mixed.packing import greedy
 from tiger.scheduling.mixed.problem import CoreSet, TaskSet
 from tiger.scheduling.mixed.search import KINDS_MAX, allocate
 from tiger.scheduling.profiles import task_energy_j
 from tiger.scheduling.scheduler import Scheduler, Starts
+from tiger.scheduling.timeline import Timeline
 
 _SET_MAX = 1_000
+_TOGETHER_S = 60
+"""New jobs that were submitted in the same such interval are one set."""
 
 
 class Milp(Scheduler):
@@ -22,24 +27,25 @@ class Milp(Scheduler):
     same objective. Bookings are kept, so the queue order and backfilling play no part.
     """
 
+    reason = "least task and idle energy for its set"
+
     def __init__(self, cluster: ComputeCluster) -> None:
         super().__init__(cluster)
-        nodes, costs = cluster.site.nodes, cluster.costs
-        self._node = np.repeat(np.arange(len(nodes)), cluster.cores // cluster.grain)
-        _, first, self._model = np.unique(
-            nodes.group[self._node], return_index=True, return_inverse=True
-        )
-        sample = self._node[first]
-        self._slowdown = costs.slowdown[:, sample]
-        rise_c = costs.rise_c[:, sample] * cluster.grain
-        self._slot_w = task_energy_j(nodes.airflow_m3_s[sample], rise_c, np.ones(len(sample)))
+        nodes, costs, computes = cluster.site.nodes, cluster.costs, cluster.cores > 0
+        groups, first = np.unique(nodes.group[computes], return_index=True)
+        self._model, self._sample = groups.searchsorted(nodes.group), computes.nonzero()[0][first]
+        self._models = [nodes.group == group for group in groups]
+        self._core_w = task_energy_j(nodes.airflow_m3_s, costs.rise_c, np.ones(len(nodes)))
         self._idle_w = float(cluster.idle_w.sum())
-        every = np.arange(len(self._node))
-        self._choices = [*np.split(every, first[1:]), every][: None if len(first) > 1 else 1]
-        self._free_s = np.zeros(len(every))
+        self._order = count()
+        self.restart()
+
+    def restart(self) -> None:
+        super().restart()
+        self._timeline = Timeline(self.cluster)
+        self._last_s = max([self.cluster.now_s, *self.cluster.running_parts().due_s.tolist()])
         self._arrived: list[ComputeJob] = []
-        self._booked: list[tuple[float, int, ComputeJob, Ints]] = []
-        self._bookings = 0
+        self._booked: list[tuple[float, int, ComputeJob, Ints, Ints]] = []
 
     def submit(self, job: ComputeJob) -> None:
         self._arrived.append(job)
@@ -48,60 +54,82 @@ class Milp(Scheduler):
         cluster = self.cluster
         self._book_arrivals()
         while self._booked and self._booked[0][0] <= cluster.now_s:
-            _, _, job, slots = self._booked[0]
-            cores = np.bincount(self._node[slots], minlength=len(cluster.free)) * cluster.grain
-            if (cores > cluster.free).any():
+            *_, job, nodes, taken = self._booked[0]
+            if (taken > cluster.free[nodes]).any():
                 return  # A job of no length has yet to hand them back.
             heapq.heappop(self._booked)
-            yield job, cores
+            cores = np.bincount(nodes, taken, len(cluster.free)).astype(np.int64)
+            if cluster.fits(job, cores):
+                yield job, cores
+            else:
+                self._book_alone(job)  # The programme does not count memory.
 
     def _book_arrivals(self) -> None:
-        np.maximum(self._free_s, self.cluster.now_s, out=self._free_s)
-        narrow = []
-        for job in self._arrived:
-            if job.cores == self.cluster.grain and job.run_s and len(self._arrived) > 1:
-                narrow.append(job)
-            else:
-                self._book(job, self._cheapest(job))
-        for at in range(0, len(narrow), _SET_MAX):
-            self._book_set(narrow[at : at + _SET_MAX])
+        """Several sets come only after a restart. The first alone is solved, to bound the time."""
+        self._timeline.delay(self.cluster.now_s)
+        self._last_s = max(self._last_s, self.cluster.now_s)
+        sets = groupby(self._arrived, lambda job: ceil(job.submit_s / _TOGETHER_S))
+        for earlier_sets, jobs in enumerate([list(jobs) for _, jobs in sets]):
+            narrow = []
+            for job in jobs:
+                if job.cores == self.cluster.grain and job.run_s and len(jobs) > 1:
+                    narrow.append(job)
+                else:
+                    self._book_alone(job)
+            for at in range(0, len(narrow), _SET_MAX):
+                self._book_set(narrow[at : at + _SET_MAX], solve=not earlier_sets)
         self._arrived.clear()
 
-    def _book_set(self, jobs: list[ComputeJob]) -> None:
+    def _book_set(self, jobs: list[ComputeJob], solve: bool) -> None:
+        cluster, free_s = self.cluster, self._timeline.free_s
         jobs.sort(key=lambda job: (job.run_s, job.kind))
-        shapes, count = np.unique([(j.run_s, j.kind) for j in jobs], axis=0, return_counts=True)
-        kind = shapes[:, 1].astype(int)
-        run_s = shapes[:, :1] * self._slowdown[kind]
-        # No set can use more of a model's slots than it has jobs, but the last to end counts.
-        earliest = [self._earliest(slots, len(jobs)) for slots in self._choices]
-        slots = np.unique(np.concatenate([*earliest, [self._free_s.argmax()]]))
-        fleet = CoreSet(self._model[slots], self._free_s[slots] - self.cluster.now_s, self._idle_w)
-        tasks = TaskSet(count, run_s, run_s * self._slot_w[kind])
-        solvable = len(count) <= KINDS_MAX
-        schedule = allocate(tasks, fleet).schedule if solvable else greedy(tasks, fleet)
-        for job, slot in zip(jobs, slots[schedule.core, None], strict=True):
-            self._book(job, slot)
+        shapes, counts = np.unique([(j.run_s, j.kind) for j in jobs], axis=0, return_counts=True)
+        cells = np.ix_(shapes[:, 1].astype(int), self._sample)
+        run_s = shapes[:, :1] * cluster.costs.slowdown[cells]
+        tasks = TaskSet(counts, run_s, run_s * self._core_w[cells] * cluster.grain)
+        node, slot = self._earliest_slots(len(jobs))
+        # One more core, busy to the last booking's end, keeps the makespan true.
+        busy_s = np.append(free_s[node, slot], self._last_s) - cluster.now_s
+        node, slot = np.append(node, node[0]), np.append(slot, slot[0])
+        cores = CoreSet(self._model[node], busy_s, self._idle_w)
+        solve &= len(counts) <= KINDS_MAX
+        chosen = (allocate(tasks, cores).schedule if solve else greedy(tasks, cores)).core
+        for job, at in zip(jobs, chosen.tolist(), strict=True):
+            start_s, nodes = free_s[node[at], slot[at]], node[at, None]
+            free_s[node[at], slot[at]] = self._note(job, nodes, np.array([job.cores]), start_s)
+        free_s.sort()
 
-    def _cheapest(self, job: ComputeJob) -> Ints:
-        wanted, last_s = job.cores // self.cluster.grain, self._free_s.max()
+    def _earliest_slots(self, jobs: int) -> tuple[Ints, Ints]:
+        """No set can use more of a model's slots than it has jobs."""
+        cluster, taken = self.cluster, np.zeros(len(self._model), np.int64)
+        for among in self._models:
+            if cores := min(jobs * cluster.grain, int(cluster.cores @ (among & ~cluster.closed))):
+                taken += np.asarray(self._timeline.earliest(ComputeJob(0, 0, 0, cores, 0), among))
+        slots = np.arange(self._timeline.free_s.shape[1])
+        node, slot = (slots < taken[:, None] // cluster.grain).nonzero()
+        return node, slot
 
-        def added_j(slots: Ints) -> tuple[float, float]:
-            start_s, run_s = self._times_s(job, slots)
-            task_j = run_s * self._slot_w[job.kind, self._model[slots]].sum()
-            return task_j + self._idle_w * max(start_s + run_s - last_s, 0), start_s + run_s
+    def _book_alone(self, job: ComputeJob) -> None:
+        timeline = self._timeline
 
-        options = [self._earliest(slots, wanted) for slots in self._choices if len(slots) >= wanted]
-        return min(options, key=added_j)
+        def added_j(cores: Ints) -> tuple[float, float]:
+            run_s = self._run_s(job, cores.nonzero()[0])
+            end_s, task_j = timeline.start_s(cores) + run_s, run_s * self._core_w[job.kind] @ cores
+            return task_j + self._idle_w * max(end_s - self._last_s, 0), end_s
 
-    def _earliest(self, slots: Ints, count: int) -> Ints:
-        return slots[np.argsort(self._free_s[slots], kind="stable")[:count]]
+        options = [timeline.earliest(job, among) for among in self._models]
+        options += [timeline.earliest(job)] if len(options) > 1 else []
+        if possible := [cores for cores in options if cores is not None]:
+            cores = min(possible, key=added_j)
+            nodes = cores.nonzero()[0]
+            timeline.book(cores, self._note(job, nodes, cores[nodes], timeline.start_s(cores)))
 
-    def _times_s(self, job: ComputeJob, slots: Ints) -> tuple[float, float]:
-        slowdown: Floats = self._slowdown[job.kind, self._model[slots]]
-        return float(self._free_s[slots].max()), job.run_s * float(slowdown.max())
+    def _run_s(self, job: ComputeJob, nodes: Ints) -> float:
+        return job.run_s * float(self.cluster.costs.slowdown[job.kind, nodes].max())
 
-    def _book(self, job: ComputeJob, slots: Ints) -> None:
-        start_s, run_s = self._times_s(job, slots)
-        self._free_s[slots] = start_s + run_s
-        self._bookings += 1
-        heapq.heappush(self._booked, (start_s, self._bookings, job, slots))
+    def _note(self, job: ComputeJob, nodes: Ints, cores: Ints, start_s: float) -> float:
+        """Keep a booking, and give its end."""
+        heapq.heappush(self._booked, (float(start_s), next(self._order), job, nodes, cores))
+        end_s = start_s + self._run_s(job, nodes)
+        self._last_s = max(self._last_s, end_s)
+        return end_s

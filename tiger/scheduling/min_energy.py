@@ -5,7 +5,6 @@ import numpy as np
 from tiger.arrays import Bools, Floats, Ints
 from tiger.placement.room import Options, optimise
 from tiger.scheduling.cluster import ComputeCluster, ComputeJob
-from tiger.scheduling.fill import fill
 from tiger.scheduling.scheduler import Scheduler
 
 _LOAD_LEVELS = 20
@@ -18,6 +17,8 @@ class MinEnergy(Scheduler):
 
     The second matters because jobs never move, and outlive the load at which they were placed.
     """
+
+    reason = "cheapest to power and cool"
 
     def __init__(self, cluster: ComputeCluster) -> None:
         super().__init__(cluster)
@@ -40,9 +41,9 @@ class MinEnergy(Scheduler):
         spare = self._spare[(busy * _LOAD_LEVELS - 1) // cluster.core_count]
         level = spare - cluster.free + self._handicap[job.kind]
         if len(paces) == 1:
-            return fill(job.cores, cluster.free, level, self._step, cluster.grain)
+            return cluster.fill(job, level, self._step)
         offers = [
-            (pace, fill(job.cores, cluster.free * nodes, level, self._step, cluster.grain))
+            (pace, cluster.fill(job, level, self._step, cluster.free * nodes))
             for pace, nodes in paces
         ]
         held_w = self._held_w[job.kind]
@@ -57,11 +58,10 @@ class MinEnergy(Scheduler):
     def _free_within(self, job: ComputeJob, nodes: Bools, wait_s: float) -> bool:
         """Whether, by the estimates, these nodes will have the job's cores after that wait."""
         cluster = self.cluster
-        if cluster.cores @ nodes < job.cores:
-            return False
-        ending = [run for run in cluster.running.values() if run.due_s < cluster.now_s + wait_s]
-        freed = sum(run.cores @ nodes[run.nodes] for run in ending)
-        return bool(cluster.free @ nodes + freed >= job.cores)
+        running = cluster.running_parts()
+        ending = running.cores * (running.due_s < cluster.now_s + wait_s)
+        free = cluster.free + np.bincount(running.node, ending, len(nodes)).astype(np.int64)
+        return bool(cluster.usable(job, free) @ (nodes & ~cluster.closed) >= job.cores)
 
 
 def _optima(cluster: ComputeCluster) -> tuple[Floats, Floats]:

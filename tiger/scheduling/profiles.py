@@ -20,6 +20,8 @@ class Profiles:
     cpu_w: Floats
     memory_w: Floats
     rise_c: Floats
+    rise_s: Floats | None = None
+    """After t seconds a task has caused rise_c x (1 - exp(-t / rise_s)). NaN is the node's own."""
 
     def column(self, machine: str) -> int:
         if machine not in self.machines:
@@ -41,6 +43,7 @@ class Costs:
     memory_w: Floats
     """The part of `core_w` that is not the processor's."""
     rise_c: Floats
+    rise_s: Floats
 
     @staticmethod
     def of(site: Site, profiles: Profiles) -> "Costs":
@@ -52,11 +55,13 @@ class Costs:
         core_w = (profiles.cpu_w + profiles.memory_w)[:, column]
         scale = np.where(named, 1, nodes.core_w / np.maximum(core_w.max(axis=0), 1e-9))
         air_rise_c = core_w * scale / air_w_per_k(nodes.airflow_m3_s)
+        rise_s = core_w * np.nan if profiles.rise_s is None else profiles.rise_s[:, column]
         tables = (
             profiles.run_s[:, column] / profiles.run_s[:, :1],
             core_w * scale,
             profiles.memory_w[:, column] * scale,
             np.where(named, profiles.rise_c[:, column], air_rise_c),
+            np.where(np.isnan(rise_s), site.per_node("time_constant_s"), rise_s),
         )
         return Costs(*map(np.ascontiguousarray, tables))
 

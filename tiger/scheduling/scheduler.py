@@ -11,7 +11,6 @@ from sortedcontainers import SortedKeyList
 
 from tiger.arrays import Ints
 from tiger.scheduling.cluster import ComputeCluster, ComputeJob, NodeReadings
-from tiger.scheduling.fill import fill
 
 Starts = Iterator[tuple[ComputeJob, Ints]]
 """Jobs with their cores on each node. The driver starts each before it asks for the next."""
@@ -22,6 +21,8 @@ class Scheduler:
 
     reading_period_s = inf
     """How often `observe` is called."""
+    reason = "least loaded"
+    """Why a job got its nodes."""
     refusal = "the policy finds it no cores, even on an idle site"
 
     def __init__(self, cluster: ComputeCluster) -> None:
@@ -37,13 +38,21 @@ class Scheduler:
         """The cores to take on each node, or None to wait. It must change nothing."""
         cluster, share = self.cluster, self._core_share
         load = (cluster.cores - cluster.free) * share
-        return fill(job.cores, cluster.free, load, share, cluster.grain)
+        return cluster.fill(job, load, share)
 
     def rank(self, job: ComputeJob) -> tuple[float, ...]:
         return (job.number,)
 
     def observe(self, reading: NodeReadings) -> None:
         """Take the next reading. Readings come in order, and before any later `dispatch`."""
+
+    def restart(self) -> None:
+        """Forget the queue, and take the running jobs from the cluster. What was learnt stays."""
+        self._lines.clear()
+        self._heads.clear()
+        self._held.clear()
+        for run in self.cluster.running.values():
+            self._held[self._line(run.job)] += run.job.cores
 
     def submit(self, job: ComputeJob) -> None:
         self._lines[self._line(job)].add(job)
@@ -64,6 +73,10 @@ class Scheduler:
 
     def first(self) -> ComputeJob:
         return min(self._heads.values())[-1]
+
+    def cores_needed(self) -> int:
+        """No waiting job can start while fewer cores are free."""
+        return 1 if self.settings.backfill else self.first().cores
 
     def withdraw(self, job: ComputeJob, cores: int = 0) -> None:
         """Take a job out of the queue, to run on that many cores or to be refused."""

@@ -5,7 +5,6 @@ import numpy as np
 from tiger.arrays import Ints
 from tiger.scheduling.capacity import capacity, weights
 from tiger.scheduling.cluster import ComputeCluster, ComputeJob
-from tiger.scheduling.fill import fill
 from tiger.scheduling.scheduler import Scheduler
 
 # A node of no weight is used last rather than never, so that every job can run.
@@ -14,6 +13,8 @@ _SLOTS_MIN = 1e-9
 
 class Tash(Scheduler):
     """Each core goes to the node with the most left of its reduced capacity."""
+
+    reason = "most capacity left, after the cut for recirculation"
 
     def __init__(self, cluster: ComputeCluster) -> None:
         super().__init__(cluster)
@@ -24,12 +25,13 @@ class Tash(Scheduler):
         self._withheld, self._step = cluster.cores - offered, np.ones(len(offered))
 
     def place(self, job: ComputeJob) -> Ints | None:
-        free = self.cluster.free
-        return fill(job.cores, free, self._withheld - free, self._step, self.cluster.grain)
+        return self.cluster.fill(job, self._withheld - self.cluster.free, self._step)
 
 
 class THadoop(Scheduler):
     """Each node's slots are the cluster's load factor times its cores, times its weight."""
+
+    reason = "most slots left, weighted by recirculation"
 
     def __init__(self, cluster: ComputeCluster) -> None:
         super().__init__(cluster)
@@ -39,5 +41,5 @@ class THadoop(Scheduler):
 
     def place(self, job: ComputeJob) -> Ints | None:
         cluster = self.cluster
-        load_factor = (cluster.cores - cluster.free + cluster.grain) * self._step
-        return fill(job.cores, cluster.free, load_factor, self._step, cluster.grain)
+        load_factor = (cluster.cores - cluster.free + cluster.part_of(job)) * self._step
+        return cluster.fill(job, load_factor, self._step)

@@ -18,5 +18,7 @@ class Scheduling(Section):
     tasa_redline_c: float = 65.0
     tasa_cooling_off_s: Seconds = 600.0
     tasa_interval_s: LongPeriod = 300.0
+    tasa_network: bool = False
     grid_request_s: LongPeriod = 7 * DAY_S
     balance_cpu_weight: Share = 0.7
+    wait_max_s: LongPeriod = DAY_S

@@ -17,6 +17,7 @@ EXAMPLE = "example"
 def read_profiles(path: str | Path = EXAMPLE, columns: Mapping[str, str] | None = None) -> Profiles:
     path = resolved(path, "job-profiles.csv")
     figures = [Number("run_s", minimum=1e-3), *map(Number, ("cpu_w", "memory_w", "rise_c"))]
+    figures.append(Number("rise_s", minimum=1e-3, required=False, nullable=True))
     table = read_table(
         path, [Text("kind"), Text("machine"), *figures], mapping=columns, numbered=True
     )
@@ -31,7 +32,8 @@ def read_profiles(path: str | Path = EXAMPLE, columns: Mapping[str, str] | None 
     table = table.sort(
         pl.col("kind").cast(pl.Enum(names[0])), pl.col("machine").cast(pl.Enum(names[1]))
     )
-    return Profiles(*names, *(table[f.name].to_numpy().reshape(len(kinds), -1) for f in figures))
+    given = [table[figure.name].to_numpy() for figure in figures if figure.name in table]
+    return Profiles(*names, *(column.reshape(len(kinds), -1) for column in given))
 
 
 def profiles_for(

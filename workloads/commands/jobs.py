@@ -57,7 +57,7 @@ def jobs(
     kinds: Annotated[Path | None, _file("The `kind` of each `job`; others are drawn.")] = None,
     column: Annotated[list[str] | None, column_option("log", "kinds", "profiles")] = None,
     seed: SeedOption = 0,
-    out: Annotated[Path | None, output_option("Write each job's start and end.")] = None,
+    out: Annotated[Path | None, output_option("Write each job's start, end and nodes.")] = None,
     series: SeriesOption = None,
     step: Annotated[float | None, duration_option(help="The step of --series.")] = None,
     report: ReportOption = None,
@@ -91,7 +91,7 @@ def jobs(
                 room, fitted, name, table, seed=seed, step_s=step, progress=advance
             )
     if out:
-        reports.write_schedule(fitted, results, out)
+        reports.write_schedule(room, fitted, results, out)
     if series:
         reports.write_series(room, results, series)
     if report:

@@ -71,9 +71,7 @@ class JobLog:
             0 * self.cores if self.user is None else self.user,
             self._kinds(profiles, seed),
         )
-        return list(
-            map(ComputeJob._make, zip(*(column.tolist() for column in columns), strict=True))
-        )
+        return [ComputeJob(*row) for row in zip(*(c.tolist() for c in columns), strict=True)]
 
     def _kinds(self, profiles: Profiles, seed: int) -> Ints:
         drawn = np.random.default_rng(seed).integers(len(profiles.kinds), size=len(self.cores))

@@ -48,9 +48,9 @@ def print_summary(results: Results) -> None:
     print_runs(_compared(results), _METRICS, _alerts(results))
 
 
-def write_schedule(log: JobLog, results: Results, path: Path) -> None:
+def write_schedule(site: Site, log: JobLog, results: Results, path: Path) -> None:
     """A row for each policy and job. A refused job has no start."""
-    jobs = {"job": log.ids, "cores": log.cores}
+    jobs, hosts = {"job": log.ids, "cores": log.cores}, np.array(site.spec.hosts)
     frames = (
         {
             "policy": name,
@@ -58,6 +58,7 @@ def write_schedule(log: JobLog, results: Results, path: Path) -> None:
             "submit_s": run.submit_s,
             "start_s": run.start_s,
             "end_s": run.end_s,
+            "nodes": [",".join(hosts[run.nodes.get(job, [])]) for job in range(len(log.cores))],
         }
         for name, run in results.items()
     )

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from math import inf
 
 import numpy as np
-from numba import njit
 
 from tiger.arrays import Bools, Floats, Ints
 from tiger.scheduling.cluster import ComputeCluster, NodeReadings
+from tiger.scheduling.heat import NodeHeat
 from tiger.thermal.cooling import cool
 
 _CELLS_MAX = 1 << 18
@@ -59,18 +59,13 @@ class RoomTracker:
         self._compute_w, self._free = np.zeros((self._rows_max, nodes)), np.zeros(self._rows_max)
         self._times_s = [0.0]
         self._computes = cluster.cores > 0
-        self._idle_rise_c = site.per_node("idle_rise_c")
-        full_w = cluster.cores * site.nodes.core_w
-        full_w = np.where(full_w > 0, full_w, cluster.cores * cluster.costs.core_w.max(axis=0))
-        self._c_per_w = site.per_node("load_rise_c") / np.where(full_w > 0, full_w, inf)
-        self._time_constant_s = site.per_node("time_constant_s")
         inlet_c = cool(site, cluster.idle_w).inlet_c
-        self._node_c = inlet_c + self._idle_rise_c
-        self.peak_inlet_c, self.peak_node_c = np.full(nodes, -inf), self._node_c.copy()
+        self._heat = NodeHeat(cluster, inlet_c)
+        self.peak_inlet_c, self.peak_node_c = np.full(nodes, -inf), self._heat.node_c.copy()
         self._unread_j = np.zeros(nodes)
         self._steps: list[Floats] = []
         """For each step, its seconds and the integrals of `MEANS` and of each node's watts."""
-        observe(NodeReadings(0.0, inlet_c, self._node_c.copy(), *np.zeros((2, nodes))))
+        observe(NodeReadings(0.0, inlet_c, self._heat.node_c.copy(), *np.zeros((2, nodes))))
 
     def hold_until(self, time_s: float) -> None:
         """The cluster's present load lasts until then."""
@@ -112,8 +107,7 @@ class RoomTracker:
         climate = cool(cluster.site, cluster.idle_w + self._compute_w[rows[0] : rows[-1] + 1])
         load, compute_w = rows - rows[0], self._compute_w[rows]
         inlet_c = climate.inlet_c[load]
-        steady_c = inlet_c + self._idle_rise_c + self._c_per_w * compute_w
-        end_c, mean_c = _follow(self._node_c, steady_c, length_s, self._time_constant_s)
+        end_c, mean_c = self._heat.follow(inlet_c, compute_w, length_s)
         self.peak_inlet_c = np.maximum(self.peak_inlet_c, inlet_c.max(axis=0))
         self.peak_node_c = np.maximum(self.peak_node_c, end_c.max(axis=0))
         mean_c = mean_c[:, self._computes]
@@ -149,18 +143,3 @@ def _multiples(period_s: float, after_s: float, until_s: float) -> Floats:
         return np.zeros(0)
     times_s = np.arange(after_s // period_s, until_s // period_s + 2) * period_s
     return times_s[(times_s > after_s) & (times_s <= until_s)]
-
-
-@njit(cache=True)
-def _follow(
-    node_c: Floats, steady_c: Floats, length_s: Floats, time_constant_s: Floats
-) -> tuple[Floats, Floats]:
-    """Each node's temperature at the end of each span, and its mean there. Updates `node_c`."""
-    end_c, mean_c = np.empty_like(steady_c), np.empty_like(steady_c)
-    for span in range(len(length_s)):
-        for node in range(len(node_c)):
-            constants = length_s[span] / time_constant_s[node]
-            change_c = (node_c[node] - steady_c[span, node]) * np.expm1(-constants)
-            mean_c[span, node] = steady_c[span, node] - change_c / constants
-            end_c[span, node] = node_c[node] = node_c[node] + change_c
-    return end_c, mean_c

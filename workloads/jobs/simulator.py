@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from monitor.job_policies import JobPolicy, load_scheduler
-from tiger.arrays import Floats
+from tiger.arrays import Floats, Ints
 from tiger.errors import InputError
 from tiger.progress import Progress, unwatched
 from tiger.scheduling.cluster import ComputeCluster, ComputeJob, RunningJob
@@ -34,6 +34,8 @@ class JobsResult:
     submit_s: Floats
     start_s: Floats
     end_s: Floats
+    nodes: dict[int, Ints]
+    """Of each job that ran, by its place in the log."""
     refused: Counter[str]
     series: RoomSeries
     peak_inlet_c: Floats
@@ -103,6 +105,7 @@ class LogReplay:
         self.reading_s = self.period_s
         self.idle_since_s = 0.0
         self.times_s = np.full((2, len(jobs)), np.nan)
+        self.nodes: dict[int, Ints] = {}
         self.refused: Counter[str] = Counter()
 
     def run(self, progress: Progress) -> JobsResult:
@@ -119,7 +122,14 @@ class LogReplay:
         submit_s = np.array([job.submit_s for job in self.jobs])
         peak_node_c = float(room.peak_node_c[self.cluster.cores > 0].max())
         return JobsResult(
-            submit_s, start_s, end_s, self.refused, series, room.peak_inlet_c, peak_node_c
+            submit_s,
+            start_s,
+            end_s,
+            self.nodes,
+            self.refused,
+            series,
+            room.peak_inlet_c,
+            peak_node_c,
         )
 
     def _advance(self) -> None:
@@ -148,8 +158,7 @@ class LogReplay:
         """A reading can only start a job that is not waiting for cores."""
         if not self.waiting or self.period_s == inf:
             return False
-        wanted = 1 if self.scheduler.settings.backfill else self.scheduler.first().cores
-        return wanted <= self.cluster.free_count
+        return self.scheduler.cores_needed() <= self.cluster.free_count
 
     def _dispatch(self) -> None:
         now_s = self.cluster.now_s
@@ -161,6 +170,7 @@ class LogReplay:
                 run = self.cluster.start(job, cores)
                 heapq.heappush(self.ends, run)
                 self.times_s[0, job.number], self.times_s[1, job.number] = now_s, run.end_s
+                self.nodes[job.number] = run.nodes
                 self.waiting -= 1
             if self.ends or not self.waiting or not self._hopeless(job := self.scheduler.first()):
                 return

@@ -72,24 +72,45 @@ def test_thadoop_scales_the_load_factor():
     assert started(thadoop, job(0, 12)) == {0: [6, 4, 2]}
 
 
-class TenthOfADegreeAWatt:
+class TwoDegreesAWatt:
     def observe(self, reading_c, load_w):
         self.last_c = reading_c
 
-    def predict(self, coming_load_w):
-        return self.last_c + 0.1 * coming_load_w
+    def path(self, coming_load_w, steps):
+        return np.tile(self.last_c + 2 * coming_load_w, (steps, 1))
 
 
 def test_tasa_gives_the_hottest_job_the_coolest_node_and_rests_hot_ones():
     profiles = profiles_of(mild=[(1, 5, 0, 1)], hot=[(1, 10, 0, 2)])
     site = site_of(cores=1, jobs={"tasa_redline_c": 60, "tasa_cooling_off_s": 600})
-    tasa = scheduler_on(site, Tasa, TenthOfADegreeAWatt(), profiles=profiles)
+    tasa = scheduler_on(site, Tasa, TwoDegreesAWatt(), profiles=profiles)
     tasa.observe(reading(temperature_c=[50, 60, 40]))
     assert started(tasa, job(0, 1), job(1, 1, kind=1), job(2, 1)) == {1: [0, 0, 1], 0: [1, 0, 0]}
     for time_s, expected in [(300, {}), (600, {2: [0, 1, 0]})]:
         tasa.cluster.now_s = time_s
         tasa.observe(reading(time_s))
         assert started(tasa) == expected
+
+
+def test_tasa_ranks_jobs_by_their_curves_at_the_time_that_they_ask_for():
+    profiles = profiles_of(quick=[(1, 10, 0, 2, 10)], slow=[(1, 10, 0, 5, 1_000)])
+    # The slow kind passes 2 °C after 511 s.
+    for run_s, hottest in [(500, 0), (520, 1)]:
+        site = site_of(cores=1, node={"machine": "m"})
+        tasa = scheduler_on(site, Tasa, TwoDegreesAWatt(), profiles=profiles)
+        tasa.observe(reading(temperature_c=[41, 42, 40]))
+        assert started(tasa, job(0, 1, run_s), job(1, 1, run_s, kind=1))[hottest] == [0, 0, 1]
+
+
+@pytest.mark.parametrize(("idle_c", "starts"), [(49, 1), (51, 2)])
+def test_tasa_waits_for_a_busy_node_that_will_be_cooler_and_lets_the_next_job_by(idle_c, starts):
+    site = site_of(cores=1, node={"machine": "m"})
+    profiles = profiles_of(mild=[(1, 10, 0, 1)], hot=[(1, 12, 0, 1)])
+    tasa = scheduler_on(site, Tasa, TwoDegreesAWatt(), profiles=profiles)
+    tasa.observe(reading(temperature_c=[30, idle_c, 64]))
+    assert started(tasa, job(0, 1)) == {0: [1, 0, 0]}
+    # The first node will be at 50 °C when that job ends, and at 54 °C after a hot one.
+    assert started(tasa, job(1, 1, kind=1), job(2, 1, kind=1)) == {starts: [0, 1, 0]}
 
 
 def grid_on(site):
