@@ -12,7 +12,7 @@ from tiger.arrays import Floats, Ints
 from tiger.errors import InputError, require_extra
 from tiger.scheduling.cluster import ComputeCluster, ComputeJob
 from tiger.scheduling.grid import Grid
-from tiger.scheduling.heat import step_response_c_per_w
+from tiger.scheduling.heat import rise_c_per_w
 from tiger.scheduling.scheduler import Scheduler
 from tiger.scheduling.tasa import Tasa
 
@@ -54,8 +54,10 @@ class _TrainedForecaster:
     def __init__(self, cluster: ComputeCluster) -> None:
         from monitor.forecast.online import Forecaster, positions
 
-        self._cluster, site = cluster, cluster.site
-        self._load_w = np.zeros(len(site.nodes))
+        site, self._c_per_w = cluster.site, rise_c_per_w(cluster)
+        self._decay = np.exp(-site.spec.jobs.tasa_interval_s / site.per_node("time_constant_s"))
+        self._felt_w: Floats | None = None
+        """The steady load that would give each node its present temperature."""
         self._forecaster = Forecaster(len(site.nodes), positions(site))
         if network := site.spec.jobs.tasa_network:
             require_extra("sklearn", "forecast")
@@ -63,17 +65,17 @@ class _TrainedForecaster:
 
     def observe(self, reading_c: Floats, load_w: Floats) -> None:
         self._forecaster.observe(reading_c, load_w)
-        self._load_w = load_w
+        felt_w = load_w if self._felt_w is None else self._felt_w
+        self._felt_w = load_w + (felt_w - load_w) * self._decay
         if self._forecaster.due:
             self._forecaster.retrain(self._network)
 
     def path(self, coming_load_w: Floats, steps: int) -> Floats:
         path_c, model = self._forecaster.path(coming_load_w, steps), self._forecaster.model
-        if model and model.kind != "last reading":
+        if self._felt_w is None or (model and model.kind != "last reading"):
             return path_c
-        after_s = self._cluster.site.spec.jobs.tasa_interval_s * np.arange(1.0, steps + 1)
-        c_per_w = step_response_c_per_w(self._cluster, after_s)
-        return path_c + c_per_w * (coming_load_w - self._load_w)
+        reached = 1 - self._decay ** np.arange(1, steps + 1)[:, None]
+        return np.asarray(path_c + reached * self._c_per_w * (coming_load_w - self._felt_w))
 
 
 class _UserPolicy(Scheduler):

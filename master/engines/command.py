@@ -74,18 +74,25 @@ def _steer(
         if site is None:
             raise InputError("SITE is missing: give a site file whose hosts are the cluster's")
         room = Room(load_site(site, overrides(settings)), site_folder(site))
+        queue = engine.queue if engine.queue and engine.queue.schedules else None
+        if queue:
+            with progress("Preparing the policy"):
+                asyncio.run(queue.prepare(room))
         if watch:
             from master.engines.watch import Watch
             from tiger.wire.listener import Listener, run_until_stopped
 
             listener = Listener(host, port, None, tls_cert, tls_key, no_tls)
-            period_s = every or engine.period_s or room.site.spec.sensors.period_s
-            return run_until_stopped(Watch(engine, room, journal, apply).run(listener, period_s))
+            watcher = Watch(engine, queue, room, journal, apply)
+            return run_until_stopped(watcher.run(listener, every))
         with progress("Measuring and planning") as show:
             proposal = asyncio.run(workflow.propose(engine, room, journal, show))
         if apply:
             with progress("Applying") as show:
                 asyncio.run(workflow.apply(engine, journal, proposal, show))
+        if queue:
+            with progress("Placing jobs"):
+                proposal = asyncio.run(queue.dispatch(room, apply)).added_to(proposal)
         return _report(proposal, apply, journal, json)
 
 
@@ -113,7 +120,7 @@ def _report(proposal: Proposal, applied: bool, journal: Journal, json: bool) -> 
     if not changes:
         print("Nothing to change.")
     elif applied:
-        print(f"Changes made and read back: {len(changes):,}. The journal is {journal.path}")
+        print(f"Changes made: {len(changes):,}. The journal is {journal.path}")
     else:
         print(f"Changes planned: {len(changes):,}. Nothing is changed without --apply.")
     return None

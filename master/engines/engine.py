@@ -1,7 +1,7 @@
 """What an adapter is: an engine seen as named settings, which it can read, plan and write."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 from master.engines.room import Forecast, Room
@@ -53,6 +53,39 @@ class Proposal:
     """The engine's own keys for `--json`."""
 
 
+JOB_OUTCOMES = ("placed", "passed", "unpinned", "refused")
+
+
+class JobRound(NamedTuple):
+    outcomes: Sequence[tuple[str, Change]]
+    """Each change to a job, with one of `JOB_OUTCOMES`. Those that were refused were not made."""
+    notes: Sequence[str] = ()
+    waiting: int = 0
+
+    def added_to(self, proposal: Proposal) -> Proposal:
+        made = [change for outcome, change in self.outcomes if outcome != "refused"]
+        return replace(
+            proposal,
+            changes=[*made, *proposal.changes],
+            notes=[*proposal.notes, *self.notes],
+            figures=proposal.figures | {"waiting_jobs": self.waiting},
+        )
+
+
+class JobQueue(Protocol):
+    """Jobs come and go on their own and keep their own record, so they are not in the journal."""
+
+    schedules: bool
+
+    async def prepare(self, room: Room) -> None:
+        """Check the set-up before anything is changed."""
+
+    async def dispatch(self, room: Room, applying: bool) -> JobRound: ...
+
+    async def release(self) -> JobRound:
+        """Leave every waiting job to the engine."""
+
+
 class Originals(Protocol):
     def held(self, settings: Settings) -> Settings:
         """What each setting was at first, for those that are still as TIGER left them."""
@@ -62,6 +95,7 @@ class Engine(Protocol):
     name: str
     period_s: float | None
     """The usual time between rounds; None for that of the sensors."""
+    queue: JobQueue | None
 
     @property
     def writable(self) -> bool:

@@ -45,6 +45,7 @@ async def apply(
 
 async def undo(engine: Engine, journal: Journal, progress: Progress = unwatched) -> Proposal:
     """Restore each setting that is still as TIGER left it, the last made first."""
+    released = await engine.queue.release() if engine.queue else None
     reading = await _read(engine, journal)
     settings, held = reading.settings, journal.held(reading.settings)
     changes = [Change(*key, settings[key], held[key], "undo") for key in reversed(held)]
@@ -58,7 +59,7 @@ async def undo(engine: Engine, journal: Journal, progress: Progress = unwatched)
     proposal = Proposal([c for c in changes if c.before != c.after], None, notes, reading.obstacles)
     await apply(engine, journal, proposal, progress)
     journal.settle((await _read(engine, journal)).settings)
-    return proposal
+    return released.added_to(proposal) if released else proposal
 
 
 async def _read(engine: Engine, journal: Journal) -> Reading:

@@ -14,6 +14,7 @@ from pydantic import AliasPath, BaseModel, Field, ValidationError
 from master.engines.engine import (
     COMMAND_TIMEOUT_S,
     Change,
+    JobQueue,
     Key,
     Originals,
     Proposal,
@@ -81,6 +82,7 @@ class Yarn:
     name = "yarn"
     period_s: float | None = None
     writable = True
+    queue: JobQueue | None = None
 
     def __init__(self, url: str, user: str, ca_file: Path | None) -> None:
         if not url.startswith(("http://", "https://")):

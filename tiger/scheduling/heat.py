@@ -15,7 +15,7 @@ class NodeHeat:
         site = cluster.site
         self._idle_rise_c = site.per_node("idle_rise_c")
         self._time_constant_s = site.per_node("time_constant_s")
-        self._c_per_w = _c_per_w(cluster)
+        self._c_per_w = rise_c_per_w(cluster)
         self.node_c = self._steady_c(inlet_c, cluster.compute_w)
 
     def follow(self, inlet_c: Floats, compute_w: Floats, length_s: Floats) -> tuple[Floats, Floats]:
@@ -27,13 +27,8 @@ class NodeHeat:
         return inlet_c + self._idle_rise_c + self._c_per_w * compute_w
 
 
-def step_response_c_per_w(cluster: ComputeCluster, after_s: Floats) -> Floats:
-    """What a further watt on each node has added to its temperature: a row for each time."""
-    reached = -np.expm1(-after_s[:, None] / cluster.site.per_node("time_constant_s"))
-    return np.asarray(reached * _c_per_w(cluster))
-
-
-def _c_per_w(cluster: ComputeCluster) -> Floats:
+def rise_c_per_w(cluster: ComputeCluster) -> Floats:
+    """What a watt of its cores adds to each node's temperature, in the end."""
     full_w = cluster.cores * cluster.site.nodes.core_w
     full_w = np.where(full_w > 0, full_w, cluster.cores * cluster.costs.core_w.max(axis=0))
     return cluster.site.per_node("load_rise_c") / np.where(full_w > 0, full_w, inf)

@@ -18,7 +18,7 @@ _UNEXPLAINED_S = 60.0
 """How long cores that no listed job holds are taken to stay busy."""
 
 
-class Placed(NamedTuple):
+class PlacedJob(NamedTuple):
     """A job whose nodes are known, but not its cores on each."""
 
     job: ComputeJob
@@ -37,14 +37,16 @@ class QueueState:
     """Nodes that may take no job: hot, out of service or not the engine's."""
     measured_c: Floats
     """Inlets. NaN where no sensor tells."""
-    running: Sequence[Placed] = ()
+    order: Ints
+    """Each node's place in the engine's own list."""
+    running: Sequence[PlacedJob] = ()
     """The estimate of each is the time that it has left."""
-    starting: Sequence[Placed] = ()
+    starting: Sequence[PlacedJob] = ()
     """Given their nodes in an earlier round, and not yet counted in `busy`."""
     waiting: Sequence[ComputeJob] = ()
 
 
-class Choice(NamedTuple):
+class NodeChoice(NamedTuple):
     job: ComputeJob
     nodes: Ints | None
     """None leaves the choice to the engine."""
@@ -59,21 +61,23 @@ class LiveScheduler:
         self._heat: NodeHeat | None = None
         self._unread_j, self._read_s, self._reading_s = np.zeros(len(cluster.cores)), 0.0, 0.0
 
-    def choose(self, state: QueueState) -> list[Choice]:
+    def choose(self, state: QueueState) -> list[NodeChoice]:
         """What to do now. A waiting job that gets no choice waits on."""
         cluster, policy, elapsed_s = self.cluster, self._policy, state.now_s - self.cluster.now_s
         self._restore(state)
+        choices = list(self._resume(state))
         if policy.reading_period_s < inf:
             self._read(state, elapsed_s)
         policy.restart()
-        choices = list(self._submit(state))
+        choices += self._submit(state)
         try:
             for job, cores in policy.dispatch() if cluster.free_count else ():
                 if not cluster.fits(job, cores):
-                    raise InputError("its answer splits a task, or takes cores that are not free")
+                    choices.append(NodeChoice(job, None, "the policy's cores do not fit it"))
+                    continue
                 nodes = cores.nonzero()[0]
-                cluster.start(job, self._packed(job, nodes))
-                choices.append(Choice(job, nodes, policy.reason + _inlet(state, nodes)))
+                cluster.start(job, self._packed(job, nodes, state.order))
+                choices.append(NodeChoice(job, nodes, policy.reason + _inlet(state, nodes)))
         except InputError as error:
             return _with_the_rest(state, choices, f"the policy failed: {error}")
         if not cluster.running and policy.reading_period_s == inf:
@@ -92,9 +96,13 @@ class LiveScheduler:
             self._hold(job, nodes, cores)
         self._hold(ComputeJob(-1, 0, 0, 0, _UNEXPLAINED_S, -1), left.nonzero()[0], left[left > 0])
         cluster.close(state.closed)
+
+    def _resume(self, state: QueueState) -> Iterator[NodeChoice]:
         for job, nodes in state.starting:
-            if cluster.fits(job, cores := self._packed(job, nodes)):
-                cluster.start(job, cores)
+            if self.cluster.fits(job, cores := self._packed(job, nodes, state.order)):
+                self.cluster.start(job, cores)
+            else:
+                yield NodeChoice(job, None, "its nodes are hot, out of service or taken")
 
     def _hold(self, job: ComputeJob, nodes: Ints, cores: Ints) -> None:
         if total := int(cores.sum()):
@@ -119,31 +127,32 @@ class LiveScheduler:
             )
             self._unread_j[:], self._read_s, self._reading_s = 0, state.now_s, on_time_s + period_s
 
-    def _submit(self, state: QueueState) -> Iterator[Choice]:
+    def _submit(self, state: QueueState) -> Iterator[NodeChoice]:
         """Queue each job, but for those that would hold up the rest to no end."""
         cluster = self.cluster
         open_cores = cluster.cores * ~state.closed
         for job in state.waiting:
             if cluster.usable(job, open_cores, state.memory_mb).sum() < job.cores:
-                yield Choice(job, None, "the nodes that are in service and cool cannot hold it")
+                yield NodeChoice(job, None, "the nodes that are in service and cool cannot hold it")
             elif state.now_s - job.submit_s > self._policy.settings.wait_max_s:
-                yield Choice(job, None, "it has waited for jobs.wait_max_s")
+                yield NodeChoice(job, None, "it has waited for jobs.wait_max_s")
             else:
                 self._policy.submit(job)
 
-    def _packed(self, job: ComputeJob, nodes: Ints) -> Ints:
+    def _packed(self, job: ComputeJob, nodes: Ints, order: Ints) -> Ints:
         """How Slurm shares a job among given nodes: a part each, and the rest in node order."""
         cores, part = np.zeros_like(self.cluster.free), self.cluster.part_of(job)
+        nodes = nodes[order[nodes].argsort()]
         room = np.maximum(self.cluster.usable(job)[nodes] - part, 0)
         rest = job.cores - part * len(nodes)
         cores[nodes] = part + np.diff(np.minimum(room.cumsum(), rest), prepend=0)
         return cores
 
 
-def _with_the_rest(state: QueueState, choices: list[Choice], reason: str) -> list[Choice]:
+def _with_the_rest(state: QueueState, choices: list[NodeChoice], reason: str) -> list[NodeChoice]:
     chosen = {choice.job.number for choice in choices}
     rest = [job for job in state.waiting if job.number not in chosen]
-    return choices + [Choice(job, None, reason) for job in rest]
+    return choices + [NodeChoice(job, None, reason) for job in rest]
 
 
 def _inlet(state: QueueState, nodes: Ints) -> str:

@@ -88,10 +88,7 @@ class Milp(Scheduler):
         run_s = shapes[:, :1] * cluster.costs.slowdown[cells]
         tasks = TaskSet(counts, run_s, run_s * self._core_w[cells] * cluster.grain)
         node, slot = self._earliest_slots(len(jobs))
-        # One more core, busy to the last booking's end, keeps the makespan true.
-        busy_s = np.append(free_s[node, slot], self._last_s) - cluster.now_s
-        node, slot = np.append(node, node[0]), np.append(slot, slot[0])
-        cores = CoreSet(self._model[node], busy_s, self._idle_w)
+        cores = CoreSet(self._model[node], free_s[node, slot] - cluster.now_s, self._idle_w)
         solve &= len(counts) <= KINDS_MAX
         chosen = (allocate(tasks, cores).schedule if solve else greedy(tasks, cores)).core
         for job, at in zip(jobs, chosen.tolist(), strict=True):
@@ -100,13 +97,15 @@ class Milp(Scheduler):
         free_s.sort()
 
     def _earliest_slots(self, jobs: int) -> tuple[Ints, Ints]:
-        """No set can use more of a model's slots than it has jobs."""
+        """No set can use more of a model's slots than it has jobs, but the last to end counts."""
         cluster, taken = self.cluster, np.zeros(len(self._model), np.int64)
         for among in self._models:
             if cores := min(jobs * cluster.grain, int(cluster.cores @ (among & ~cluster.closed))):
                 taken += np.asarray(self._timeline.earliest(ComputeJob(0, 0, 0, cores, 0), among))
-        slots = np.arange(self._timeline.free_s.shape[1])
-        node, slot = (slots < taken[:, None] // cluster.grain).nonzero()
+        free_s = self._timeline.free_s
+        wanted = np.arange(free_s.shape[1]) < taken[:, None] // cluster.grain
+        wanted.flat[np.where(free_s < np.inf, free_s, -1).argmax()] = True
+        node, slot = wanted.nonzero()
         return node, slot
 
     def _book_alone(self, job: ComputeJob) -> None:

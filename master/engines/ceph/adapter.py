@@ -8,7 +8,7 @@ from pathlib import Path
 from master.engines.ceph import dumps, planner
 from master.engines.ceph.crush import Crush
 from master.engines.ceph.dumps import Balancer, CephDumps, CrushMap, Groups, OsdMap, SomeDump, Usage
-from master.engines.engine import Change, Originals, Proposal, Reading
+from master.engines.engine import Change, JobQueue, Originals, Proposal, Reading
 from master.engines.room import Room
 from tiger.policies import load_policy
 from tiger.progress import Progress
@@ -26,6 +26,7 @@ class Ceph:
     device_class: str | None
     name: str = "ceph"
     period_s: float | None = HOUR_S
+    queue: JobQueue | None = None
     _latest: Groups | None = field(default=None, init=False)
 
     @property

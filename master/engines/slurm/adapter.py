@@ -4,13 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
 from master.engines.engine import (
-    COMMAND_TIMEOUT_S,
     Change,
+    JobQueue,
     Key,
     Originals,
     Proposal,
@@ -18,7 +17,7 @@ from master.engines.engine import (
     Settings,
 )
 from master.engines.room import ELSEWHERE, Room, strangers
-from tiger import programs
+from master.engines.slurm.cluster import SlurmNode, places_by_network, read_config, read_nodes, run
 from tiger.arrays import Floats, Ints
 from tiger.errors import InputError
 from tiger.placement.room import Options, optimise
@@ -33,17 +32,8 @@ _WEIGHT_SCALE = 100
 _WEIGHT_MAX = 2**32 - 3
 _LOAD_LEVELS = 10
 _NAMES_AT_A_TIME = 500
-_FIELDS = "NodeList:0|,NodeHost:0|,Weight:0|,StateComplete:0|,Reason:0"
-_ROW = re.compile(r"^([^\s|]+)\|([^\s|]*)\|(\d+)\|([^\s|]+)\|(.*)$", re.MULTILINE)
+_BY_NETWORK = "weights stay yours: Slurm has a network topology, and ours would override it"
 _OUT_OF_SERVICE = re.compile(r"\b(drain|down|fail|future|reboot)")
-
-
-class _Node(NamedTuple):
-    name: str
-    host: str
-    weight: str
-    state: str
-    reason: str
 
 
 class Slurm:
@@ -51,30 +41,40 @@ class Slurm:
     period_s: float | None = None
     writable = True
 
+    def __init__(self, queue: JobQueue) -> None:
+        self.queue: JobQueue | None = queue
+
     async def read(self) -> Reading:
-        config = await _run("scontrol", "show", "config")
-        cluster = re.search(r"^ClusterName\s*= *(.*)$", config, re.MULTILINE)
-        return Reading(cluster[1] if cluster else "", _settings(await _nodes()))
+        return Reading((await read_config()).get("ClusterName", ""), _settings(await read_nodes()))
 
     async def plan(self, room: Room, originals: Originals, progress: Progress) -> Proposal:
-        listed = await _nodes()
+        listed = await read_nodes()
         names, settings = [node.name for node in listed], _settings(listed)
         nodes, held = room.locate(names, [node.host for node in listed]), originals.held(settings)
         before = np.array([int(node.weight) for node in listed])
         original = np.array([int(held.get(Key(WEIGHT, n.name), n.weight)) for n in listed])
-        tier = _tiers(room, tuple(nodes.tolist()))
-        # The operator's own weights, which often set large nodes aside, still come first.
-        after = original * _WEIGHT_SCALE + tier
+        notes = strangers(names, nodes)
+        if await places_by_network(await read_config()):
+            # Even one weight for each switch would split a job that another switch could hold.
+            after, reasons = original, ["network topology"] * len(names)
+            notes.append(_BY_NETWORK)
+        else:
+            tier = _tiers(room, tuple(nodes.tolist()))
+            # The operator's own weights, which often set large nodes aside, still come first.
+            after, reasons = (
+                original * _WEIGHT_SCALE + tier,
+                [f"tier {n} of {_TIERS}" for n in tier],
+            )
         if after.max() > _WEIGHT_MAX:
             raise InputError(f"the weight of {names[after.argmax()]} is too large to extend")
         weights = [
-            Change(WEIGHT, name, str(old), str(new), f"tier {rank} of {_TIERS}")
-            for name, old, new, rank in zip(names, before, after, tier, strict=True)
+            Change(WEIGHT, name, str(old), str(new), reason)
+            for name, old, new, reason in zip(names, before, after, reasons, strict=True)
             if old != new
         ]
         forecast = room.forecast(_busy_w(room, nodes, before), _busy_w(room, nodes, after))
         changes = [*_drains(room, listed, nodes, held), *weights]
-        return Proposal(changes, forecast, strangers(names, nodes))
+        return Proposal(changes, forecast, notes)
 
     async def write(self, changes: Sequence[Change], progress: Progress) -> None:
         by_value = defaultdict(list)
@@ -89,25 +89,17 @@ class Slurm:
                 update = ["State=DRAIN", f"Reason={value}"] if value else ["State=UNDRAIN"]
             for at in range(0, len(names), _NAMES_AT_A_TIME):
                 listing = ",".join(names[at : at + _NAMES_AT_A_TIME])
-                await _run("scontrol", "update", f"NodeName={listing}", *update)
+                await run("scontrol", "update", f"NodeName={listing}", *update)
 
 
-async def _run(*command: str) -> str:
-    return (await programs.run(command, COMMAND_TIMEOUT_S)).check()
-
-
-async def _nodes() -> list[_Node]:
-    """Plain columns, since the JSON layout changes with each release."""
-    rows = await _run("sinfo", "--Node", "--all", "--local", "--noheader", f"--Format={_FIELDS}")
-    return list({row[0]: _Node(*row) for row in _ROW.findall(rows)}.values())
-
-
-def _settings(listed: Sequence[_Node]) -> Settings:
+def _settings(listed: Sequence[SlurmNode]) -> Settings:
     weights = {Key(WEIGHT, node.name): node.weight for node in listed}
     return weights | {Key(DRAIN, n.name): n.reason if "drain" in n.state else "" for n in listed}
 
 
-def _drains(room: Room, listed: Sequence[_Node], nodes: Ints, held: Settings) -> Iterator[Change]:
+def _drains(
+    room: Room, listed: Sequence[SlurmNode], nodes: Ints, held: Settings
+) -> Iterator[Change]:
     hot = room.hot
     for entry, node in zip(listed, nodes, strict=True):
         if node == ELSEWHERE:

@@ -1,92 +1,22 @@
-"""`tiger slurm` against a real controller and three real nodes, on loopback."""
+"""`tiger slurm` sets the weights and drains of a real Slurm."""
 
-import getpass
-import socket
-import tempfile
-from pathlib import Path
+import json
 
 import pytest
 
-from tests.master.engines.rig import Daemons, set_inlet, until, watching, write_site
-from tests.support import free_port, tiger, tiger_json
-from tiger.wire.listener import is_loopback
+from master.engines.slurm import cluster
+from tests.master.engines.rig import set_inlet, until, watching, write_site
+from tests.master.engines.slurm_rig import started
+from tests.support import tiger, tiger_error, tiger_json
+from tiger.programs import Finished
 
-CONFIG = """
-ClusterName=test
-SlurmctldHost=localhost(127.0.0.1)
-SlurmctldPort={port}
-SlurmUser={user}
-SlurmdUser={user}
-AuthInfo=socket={folder}/munge.sock
-CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
-StateSaveLocation={folder}
-SlurmdSpoolDir={folder}/%n
-SlurmctldPidFile={folder}/controller.pid
-SlurmdPidFile={folder}/%n.pid
-ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
-MpiDefault=none
-MailProg=/bin/true
-SelectType=select/cons_tres
-SchedulerParameters=batch_sched_delay=0,sched_interval=1
-SlurmdParameters=config_overrides
-ReturnToService=2
-PartitionName=all Nodes=ALL Default=YES State=UP
-PartitionName=again Nodes=ALL State=UP
-"""
-NODE = "NodeName={} NodeHostname=localhost NodeAddr=127.0.0.1 Port={} CPUs=4 Weight=10\n"
 NAMES = ["n1", "n2", "n3"]
-
-
-class Cluster(Daemons):
-    def column(self, code):
-        rows = self.run("sinfo", "-Nh", "-p", "all", "-o", f"%N {code}", check=False)
-        return dict(row.split(" ", 1) for row in rows.splitlines())
-
-    def serve(self, *command):
-        """Slurm listens on the address of the machine's name, which must be loopback."""
-        if not is_loopback(socket.gethostbyname(socket.gethostname())):
-            command = (
-                "unshare",
-                "--uts",
-                "sh",
-                "-c",
-                'hostname localhost && exec "$@"',
-                "-",
-                *command,
-            )
-        self.start(*command)
-
-    def update(self, name, *words):
-        self.run("scontrol", "update", f"NodeName={name}", *words)
-
-    def job_lands_on(self):
-        until(lambda: set(self.column("%T").values()) <= {"idle", "drained"})
-        job = self.run("sbatch", "--parsable", "-o", "/dev/null", "--wrap", "true").strip()
-        return until(lambda: self.run("squeue", "-h", "-t", "CD", "-j", job, "-o", "%N").strip())
 
 
 @pytest.fixture(scope="module")
 def daemons():
-    # A socket's path must be short, and munged wants its folder open to all.
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        folder.chmod(0o755)
-        nodes = "".join(NODE.format(node, free_port()) for node in NAMES)
-        config = CONFIG.format(folder=folder, port=free_port(), user=getpass.getuser())
-        (folder / "slurm.conf").write_text(nodes + config)
-        (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
-        with Cluster(folder, SLURM_CONF=f"{folder}/slurm.conf") as cluster:
-            cluster.run("mungekey", "-c", "-k", folder / "munge.key")
-            files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
-            cluster.start("munged", "-F", f"--socket={folder}/munge.sock", *files)
-            until((folder / "munge.sock").exists)
-            cluster.serve("slurmctld", "-D", "-c")
-            for node in NAMES:
-                (folder / node).mkdir()
-                cluster.serve("slurmd", "-D", "-N", node)
-            until(lambda: list(cluster.column("%T").values()) == ["idle"] * 3)
-            yield cluster
+    with started(NAMES) as slurm:
+        yield slurm
 
 
 @pytest.fixture
@@ -145,3 +75,66 @@ def test_a_watch_resumes_only_its_own_drains_and_keeps_the_operators_order(slurm
     tiger("slurm", "--undo", env=slurm.env)
     assert slurm.column("%E") == {"n1": "bad fan | $(call me)", "n2": "new memory", "n3": "none"}
     assert slurm.column("%w") == {"n1": "10", "n2": "10", "n3": "11"}
+
+
+def test_scheduling_with_no_partition_to_wait_in_changes_nothing(slurm, site):
+    error = tiger_error("slurm", site, "--schedule", "fcfs", "--apply", env=slurm.env)
+    assert "PartitionName=tiger Nodes=ALL State=DOWN" in error
+    assert set(slurm.column("%w").values()) == {"10"}
+
+
+def test_under_a_network_topology_parallel_jobs_stay_on_one_switch(tmp_path):
+    switches = "SwitchName=a Nodes=n[1-2]\nSwitchName=b Nodes=n[3-4]\nSwitchName=top Switches=a,b\n"
+    extra = "TopologyPlugin=topology/tree\nPartitionName=tiger Nodes=ALL State=DOWN\n"
+    # The cheapest two nodes are on different switches.
+    site = write_site(tmp_path, ["n3", "n2", "n4", "n1"])
+    with started([*NAMES, "n4"], extra, switches) as slurm:
+        slurm.env["XDG_STATE_HOME"] = str(tmp_path)
+        tiers = {"n3": 1001, "n2": 1006, "n4": 1011, "n1": 1016}
+        for name, weight in tiers.items():
+            slurm.update(name, f"Weight={weight}")
+        assert slurm.job_lands_on("-N2") == "n[2-3]"
+
+        # Those weights are ours, from before the topology was set up.
+        entries = [
+            {"setting": "weight", "target": name, "original": "10", "ours": [str(weight)]}
+            for name, weight in tiers.items()
+        ]
+        journal = {"format": 1, "engine": "slurm", "cluster": "test", "hot_hosts": []}
+        (tmp_path / "tiger").mkdir()
+        (tmp_path / "tiger/slurm.json").write_text(json.dumps(journal | {"entries": entries}))
+        assert "network topology" in tiger_json("slurm", site, "--apply", env=slurm.env)["notes"][0]
+        assert set(slurm.column("%w").values()) == {"10"}
+        assert slurm.job_lands_on("-N2") in ("n[1-2]", "n[3-4]")
+
+        set_inlet(tmp_path, "n3", 35)
+        for options in ("-N2", "-n3"):
+            slurm.run("sbatch", "-p", "tiger", options, "-o", "/dev/null", "--wrap", "true")
+        changes = tiger_json("slurm", site, "--schedule", "fcfs", env=slurm.env)["changes"]
+        assert [(change["setting"], change["after"]) for change in changes] == [
+            ("nodes", "n2"),
+            ("partition", "all"),
+            ("drain", "tiger: inlet too hot"),
+        ]
+
+
+@pytest.mark.parametrize(
+    ("plugin", "yaml", "expected"),
+    [
+        ("topology/none", "", False),
+        ("topology/default", "", False),
+        ("topology/block", "", True),
+        (
+            "topology/flat",
+            "- topology: a\n  flat: true\n- topology: b\n  ring:\n    rings:\n",
+            True,
+        ),
+        ("topology/tree", "- topology: a\n  cluster_default: true\n  flat: true\n", False),
+    ],
+)
+async def test_the_topologies_of_later_releases(monkeypatch, plugin, yaml, expected):
+    async def show(*command):
+        return Finished("scontrol", 0, yaml, "")
+
+    monkeypatch.setattr(cluster, "attempt", show)
+    assert await cluster.places_by_network({"TopologyPlugin": plugin}) == expected
