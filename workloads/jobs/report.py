@@ -50,7 +50,7 @@ def print_summary(results: Results) -> None:
 
 def write_schedule(site: Site, log: JobLog, results: Results, path: Path) -> None:
     """A row for each policy and job. A refused job has no start."""
-    jobs, hosts = {"job": log.ids, "cores": log.cores}, np.array(site.spec.hosts)
+    jobs, hosts = {"job": log.ids, "cores": log.cores}, np.array(site.hosts)
     frames = (
         {
             "policy": name,
