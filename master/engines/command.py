@@ -13,7 +13,7 @@ import typer
 from master.engines import workflow
 from master.engines.engine import Engine, Proposal
 from master.engines.journal import Journal, default_path
-from master.engines.room import Forecast, Room, some
+from master.engines.room import EngineRoom, Forecast, abridged
 from tiger.cli import serving
 from tiger.cli.options import JsonFlag, SetOption, duration_option, overrides
 from tiger.cli.output import print_json, print_table, printable, progress
@@ -73,7 +73,7 @@ def _steer(
             return _report(proposal, True, journal, json)
         if site is None:
             raise InputError("SITE is missing: give a site file whose hosts are the cluster's")
-        room = Room(load_site(site, overrides(settings)), site_folder(site))
+        room = EngineRoom(load_site(site, overrides(settings)), site_folder(site))
         queue = engine.queue if engine.queue and engine.queue.schedules else None
         if queue:
             with progress("Preparing the policy"):
@@ -112,7 +112,7 @@ def _report(proposal: Proposal, applied: bool, journal: Journal, json: bool) -> 
     if proposal.forecast:
         _print_forecast(proposal.forecast)
     if proposal.hot_hosts:
-        print(f"Too hot: {printable(some(proposal.hot_hosts))}")
+        print(f"Too hot: {printable(abridged(proposal.hot_hosts))}")
     for note in proposal.notes:
         print(f"Note: {printable(note)}")
     for obstacle in proposal.obstacles:

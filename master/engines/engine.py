@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
-from master.engines.room import Forecast, Room
+from master.engines.room import EngineRoom, Forecast
 from tiger.progress import Progress
 
 COMMAND_TIMEOUT_S = 120.0
@@ -20,7 +20,7 @@ Settings = dict[Key, str]
 
 
 @dataclass(frozen=True)
-class Change:
+class SettingChange:
     setting: str
     target: str
     before: str
@@ -33,7 +33,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Reading:
+class EngineState:
     cluster: str
     """Tells this cluster from another whose targets have the same names."""
     settings: Settings
@@ -43,7 +43,7 @@ class Reading:
 
 @dataclass(frozen=True)
 class Proposal:
-    changes: Sequence[Change] = ()
+    changes: Sequence[SettingChange] = ()
     """In the order of writing."""
     forecast: Forecast | None = None
     notes: Sequence[str] = ()
@@ -57,7 +57,7 @@ JOB_OUTCOMES = ("placed", "passed", "unpinned", "refused")
 
 
 class JobRound(NamedTuple):
-    outcomes: Sequence[tuple[str, Change]]
+    outcomes: Sequence[tuple[str, SettingChange]]
     """Each change to a job, with one of `JOB_OUTCOMES`. Those that were refused were not made."""
     notes: Sequence[str] = ()
     waiting: int = 0
@@ -77,10 +77,10 @@ class JobQueue(Protocol):
 
     schedules: bool
 
-    async def prepare(self, room: Room) -> None:
+    async def prepare(self, room: EngineRoom) -> None:
         """Check the set-up before anything is changed."""
 
-    async def dispatch(self, room: Room, applying: bool) -> JobRound: ...
+    async def dispatch(self, room: EngineRoom, applying: bool) -> JobRound: ...
 
     async def release(self) -> JobRound:
         """Leave every waiting job to the engine."""
@@ -101,9 +101,11 @@ class Engine(Protocol):
     def writable(self) -> bool:
         """False for a saved copy of a cluster."""
 
-    async def read(self) -> Reading: ...
+    async def read(self) -> EngineState: ...
 
-    async def plan(self, room: Room, originals: Originals, progress: Progress) -> Proposal: ...
+    async def plan(
+        self, room: EngineRoom, originals: Originals, progress: Progress
+    ) -> Proposal: ...
 
-    async def write(self, changes: Sequence[Change], progress: Progress) -> None:
+    async def write(self, changes: Sequence[SettingChange], progress: Progress) -> None:
         """Make changes that are all of one setting."""

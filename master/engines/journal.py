@@ -8,13 +8,13 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from master.engines.engine import Change, Key, Settings
+from master.engines.engine import Key, SettingChange, Settings
 from tiger.durable import exclusive, replacing
 from tiger.errors import ConflictError, InputError
 from tiger.tables.toml import first_fault
 
 
-class Entry(BaseModel):
+class JournalEntry(BaseModel):
     setting: str
     target: str
     original: str
@@ -26,7 +26,7 @@ class _Stored(BaseModel):
     format: Literal[1]
     engine: str
     cluster: str
-    entries: list[Entry]
+    entries: list[JournalEntry]
     hot_hosts: list[str]
 
 
@@ -39,7 +39,7 @@ def default_path(engine: str) -> Path:
 class Journal:
     def __init__(self, path: Path, engine: str) -> None:
         self.path, self._engine, self._cluster = path, engine, ""
-        self.entries: dict[Key, Entry] = {}
+        self.entries: dict[Key, JournalEntry] = {}
         self.hot_hosts: list[str] = []
         """Those that were too hot at the last change."""
 
@@ -73,12 +73,14 @@ class Journal:
         entries = self.entries.items()
         return {key: entry.original for key, entry in entries if settings.get(key) in entry.ours}
 
-    def intend(self, changes: Iterable[Change]) -> None:
+    def intend(self, changes: Iterable[SettingChange]) -> None:
         for change in changes:
             entry, original, ours = self.entries.get(change.key), change.before, [change.after]
             if entry and change.before in entry.ours:
                 original, ours = entry.original, [change.before, change.after]
-            self.entries[change.key] = Entry(**change.key._asdict(), original=original, ours=ours)
+            self.entries[change.key] = JournalEntry(
+                **change.key._asdict(), original=original, ours=ours
+            )
         self._save()
 
     def settle(self, settings: Settings) -> None:

@@ -30,7 +30,7 @@ class Forecast:
     allowed_supply_c: list[float]
 
 
-class Room:
+class EngineRoom:
     def __init__(self, site: Site, folder: Path) -> None:
         self.site = site
         self.idle_w = site.node_w(site.volumes["idle_w"])
@@ -52,7 +52,7 @@ class Room:
     def faults(self) -> list[str]:
         faults = self._poller.faults
         reason = next(iter(faults.values()), "")
-        return [f"no inlet reading for {some(faults)}: {reason}"] if faults else []
+        return [f"no inlet reading for {abridged(faults)}: {reason}"] if faults else []
 
     def locate(self, *namings: Sequence[str]) -> Ints:
         """The node of each host, by the first of its names that matches one of the site's."""
@@ -92,13 +92,13 @@ class Room:
         )
 
 
-def strangers(hosts: Iterable[str], nodes: Ints) -> list[str]:
+def unlisted_note(hosts: Iterable[str], nodes: Ints) -> list[str]:
     """A note on the hosts that the site does not name, if there are any."""
     names = dict.fromkeys(h for h, node in zip(hosts, nodes, strict=True) if node == ELSEWHERE)
-    return [f"not steered, as the site does not name them: {some(names)}"] if names else []
+    return [f"not steered, as the site does not name them: {abridged(names)}"] if names else []
 
 
-def some(names: Iterable[str]) -> str:
+def abridged(names: Iterable[str]) -> str:
     listed = list(names)
     more = len(listed) - _NAMES_SHOWN
     return ", ".join(listed[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

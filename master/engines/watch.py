@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 from master.engines import workflow
 from master.engines.engine import JOB_OUTCOMES, Engine, JobQueue, Proposal
 from master.engines.journal import Journal
-from master.engines.room import Room
+from master.engines.room import EngineRoom
 from tiger.cli.output import printable
 from tiger.errors import TigerError
 from tiger.wire.listener import Listener, announce, listening
@@ -23,7 +23,12 @@ log = logging.getLogger(__name__)
 
 class Watch:
     def __init__(
-        self, engine: Engine, queue: JobQueue | None, room: Room, journal: Journal, applying: bool
+        self,
+        engine: Engine,
+        queue: JobQueue | None,
+        room: EngineRoom,
+        journal: Journal,
+        applying: bool,
     ) -> None:
         self._engine, self._room, self._journal, self._applying = engine, room, journal, applying
         self._registry = registry = CollectorRegistry()

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress, groupby
 
-from master.engines.engine import Change, Engine, Proposal, Reading
+from master.engines.engine import Engine, EngineState, Proposal, SettingChange
 from master.engines.journal import Journal
-from master.engines.room import Room
+from master.engines.room import EngineRoom
 from tiger.errors import ConflictError, UnavailableError
 from tiger.progress import Progress, unwatched
 
@@ -16,7 +16,7 @@ READ_BACK_PAUSES_S = (0, 0.1, 0.4, 1.5, 3, 5)
 
 
 async def propose(
-    engine: Engine, room: Room, journal: Journal, progress: Progress = unwatched
+    engine: Engine, room: EngineRoom, journal: Journal, progress: Progress = unwatched
 ) -> Proposal:
     await _read(engine, journal)
     await room.sense(journal.hot_hosts)
@@ -48,7 +48,7 @@ async def undo(engine: Engine, journal: Journal, progress: Progress = unwatched)
     released = await engine.queue.release() if engine.queue else None
     reading = await _read(engine, journal)
     settings, held = reading.settings, journal.held(reading.settings)
-    changes = [Change(*key, settings[key], held[key], "undo") for key in reversed(held)]
+    changes = [SettingChange(*key, settings[key], held[key], "undo") for key in reversed(held)]
     notes = [
         f"the {key.setting} of {key.target} was changed by someone else, and is left alone"
         if key in settings
@@ -62,13 +62,13 @@ async def undo(engine: Engine, journal: Journal, progress: Progress = unwatched)
     return released.added_to(proposal) if released else proposal
 
 
-async def _read(engine: Engine, journal: Journal) -> Reading:
+async def _read(engine: Engine, journal: Journal) -> EngineState:
     reading = await engine.read()
     journal.bind(reading.cluster)
     return reading
 
 
-async def _confirm(engine: Engine, journal: Journal, changes: Sequence[Change]) -> None:
+async def _confirm(engine: Engine, journal: Journal, changes: Sequence[SettingChange]) -> None:
     """A change that does not show stays in the journal, since it may yet take effect."""
     for pause_s in READ_BACK_PAUSES_S:
         await asyncio.sleep(pause_s)
@@ -92,5 +92,5 @@ def _stop_for(obstacles: Sequence[str]) -> None:
         raise ConflictError("stopped: " + "; ".join(obstacles))
 
 
-def _name(change: Change) -> str:
+def _name(change: SettingChange) -> str:
     return f"{change.setting} of {change.target}"

@@ -13,15 +13,15 @@ from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from master.engines.engine import (
     COMMAND_TIMEOUT_S,
-    Change,
+    EngineState,
     JobQueue,
     Key,
     Originals,
     Proposal,
-    Reading,
+    SettingChange,
     Settings,
 )
-from master.engines.room import ELSEWHERE, Forecast, Room, some, strangers
+from master.engines.room import ELSEWHERE, EngineRoom, Forecast, abridged, unlisted_note
 from tiger.arrays import Bools, Floats, Ints
 from tiger.errors import DeniedError, InputError, UnavailableError
 from tiger.progress import Progress
@@ -92,17 +92,17 @@ class Yarn:
         self._url, self._user = url.rstrip("/").removesuffix("/cluster"), user
         self._tls = ssl.create_default_context(cafile=ca_file) if ca_file else None
 
-    async def read(self) -> Reading:
+    async def read(self) -> EngineState:
         # A node's id holds its host name, and the cluster's own id changes at each restart.
-        return Reading("", _settings(await self._nodes()))
+        return EngineState("", _settings(await self._nodes()))
 
-    async def plan(self, room: Room, originals: Originals, progress: Progress) -> Proposal:
+    async def plan(self, room: EngineRoom, originals: Originals, progress: Progress) -> Proposal:
         everything = await self._nodes()
         hosts = [node.host for node in everything]
         located, held = room.locate(hosts), originals.held(_settings(everything))
-        notes = strangers(hosts, located)
+        notes = unlisted_note(hosts, located)
         if devices := [node.host for node in everything if node.has_devices]:
-            notes.append(f"not steered, as they offer devices such as GPUs: {some(devices)}")
+            notes.append(f"not steered, as they offer devices such as GPUs: {abridged(devices)}")
         steered = (located != ELSEWHERE) & [not node.has_devices for node in everything]
         if not steered.any():
             return Proposal(notes=notes)
@@ -127,7 +127,7 @@ class Yarn:
                 after[at], reasons[at] = real[at], "the largest requests need it"
                 notes.append(f"{listed[at].host} stays whole, or the largest jobs could not run")
         changes = [
-            Change(CAPACITY, node.id, str(node.size), str(_Size(*size)), reason)
+            SettingChange(CAPACITY, node.id, str(node.size), str(_Size(*size)), reason)
             for node, size, reason in zip(listed, after.tolist(), reasons, strict=True)
             if _Size(*size) != node.size
         ]
@@ -139,7 +139,7 @@ class Yarn:
         forecast = _forecast(room, nodes, *(s[:, 0] / real[:, 0].clip(1) for s in (before, after)))
         return Proposal(changes, forecast, notes, figures={"offered_share": offered})
 
-    async def write(self, changes: Sequence[Change], progress: Progress) -> None:
+    async def write(self, changes: Sequence[SettingChange], progress: Progress) -> None:
         async with self._session() as session:
             for done, change in enumerate(changes):
                 progress(done / len(changes))
@@ -213,7 +213,7 @@ def _kept_whole(real: Ints, preferred: Ints, hot: Bools, others: Sequence[_Size]
     return kept
 
 
-def _forecast(room: Room, nodes: Ints, *offered_shares: Floats) -> Forecast:
+def _forecast(room: EngineRoom, nodes: Ints, *offered_shares: Floats) -> Forecast:
     """The same work on both sides, spread in proportion to what each node offers."""
     site, count = room.site, len(room.site.nodes)
     managers = np.bincount(nodes, minlength=count).clip(1)

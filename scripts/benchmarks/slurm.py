@@ -12,7 +12,7 @@ from unittest.mock import patch
 import numpy as np
 from _measure import table
 
-from master.engines.room import Room
+from master.engines.room import EngineRoom
 from master.engines.slurm.queue import SlurmQueue
 from monitor.job_policies import BUILT_IN, load_scheduler
 from tiger.programs import Finished
@@ -113,7 +113,7 @@ async def measure(room, policy):
 
 
 if __name__ == "__main__":
-    room = Room(site(), Path())
+    room = EngineRoom(site(), Path())
     header = [heading for case in CASES for heading in (f"{case}: s (CPU s)", "Placed")]
     rows = (asyncio.run(measure(room, policy)) for policy in BUILT_IN)
     table(["Policy", *header, "Start, CPU s"], rows)

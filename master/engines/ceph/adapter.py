@@ -8,8 +8,8 @@ from pathlib import Path
 from master.engines.ceph import dumps, planner
 from master.engines.ceph.crush import Crush
 from master.engines.ceph.dumps import Balancer, CephDumps, CrushMap, Groups, OsdMap, SomeDump, Usage
-from master.engines.engine import Change, JobQueue, Originals, Proposal, Reading
-from master.engines.room import Room
+from master.engines.engine import EngineState, JobQueue, Originals, Proposal, SettingChange
+from master.engines.room import EngineRoom
 from tiger.policies import load_policy
 from tiger.progress import Progress
 from tiger.units import HOUR_S
@@ -33,11 +33,11 @@ class Ceph:
     def writable(self) -> bool:
         return self.saved is None
 
-    async def read(self) -> Reading:
+    async def read(self) -> EngineState:
         osd_map = await self._get(OsdMap)
-        return Reading(osd_map.fsid, planner.settings_of(osd_map), planner.outages(osd_map))
+        return EngineState(osd_map.fsid, planner.settings_of(osd_map), planner.outages(osd_map))
 
-    async def plan(self, room: Room, originals: Originals, progress: Progress) -> Proposal:
+    async def plan(self, room: EngineRoom, originals: Originals, progress: Progress) -> Proposal:
         load_policy(self.policy, room.site)
         earlier = await self._earlier(room, progress)
         groups = self._latest = await self._get(Groups)
@@ -46,7 +46,7 @@ class Ceph:
         options = self.policy, self.upmaps_max, self.device_class
         return await asyncio.to_thread(planner.plan, snapshot, room, originals, *options)
 
-    async def write(self, changes: Sequence[Change], progress: Progress) -> None:
+    async def write(self, changes: Sequence[SettingChange], progress: Progress) -> None:
         """One at a time, so that few groups peer at once."""
         for done, change in enumerate(changes):
             progress(done / len(changes))
@@ -56,7 +56,7 @@ class Ceph:
     async def _get(self, kind: type[SomeDump]) -> SomeDump:
         return dumps.load(kind, self.saved) if self.saved else await dumps.ask(kind)
 
-    async def _earlier(self, room: Room, progress: Progress) -> Groups:
+    async def _earlier(self, room: EngineRoom, progress: Progress) -> Groups:
         """Ceph keeps only totals, so a rate takes two readings."""
         if self.saved:
             return dumps.load(Groups, self.saved, "-earlier")

@@ -8,7 +8,7 @@ import numpy as np
 
 from master.engines.ceph.crush import Crush, Rule
 from master.engines.ceph.dumps import CephDumps
-from master.engines.room import ELSEWHERE, Room, strangers
+from master.engines.room import ELSEWHERE, EngineRoom, unlisted_note
 from tiger.arrays import Bools, Floats, Ints
 from tiger.errors import InputError, unknown
 
@@ -52,7 +52,9 @@ class PlacementGroup:
     """None if the group must not be remapped."""
 
 
-def find_osds(snapshot: CephDumps, crush: Crush, room: Room, device_class: str | None) -> Osds:
+def find_osds(
+    snapshot: CephDumps, crush: Crush, room: EngineRoom, device_class: str | None
+) -> Osds:
     osd_map, site = snapshot.osd_map, room.site
     count = max((osd.osd for osd in osd_map.osds), default=0) + 1
     working = [osd.osd for osd in osd_map.osds if osd.is_in and osd.osd in crush.host]
@@ -75,7 +77,7 @@ def find_osds(snapshot: CephDumps, crush: Crush, room: Room, device_class: str |
     for space in snapshot.usage.nodes:
         if 0 <= space.id < count:
             room_bytes[space.id] = 1024 * (space.kb * fullest - space.kb_used)
-    notes = strangers(hosts, node[chosen])
+    notes = unlisted_note(hosts, node[chosen])
     if len(classes) > 1:
         notes.append(f"only OSDs of class {device_class} are steered")
     # Each OSD is one volume of its node, and a node's volumes are alike.

@@ -10,8 +10,8 @@ from master.engines.ceph.dumps import CephDumps, OsdMap
 from master.engines.ceph.layout import GroupLayout
 from master.engines.ceph.search import Move, Pairs, Search
 from master.engines.ceph.targets import node_targets
-from master.engines.engine import Change, Key, Originals, Proposal, Settings
-from master.engines.room import Room, some
+from master.engines.engine import Key, Originals, Proposal, SettingChange, Settings
+from master.engines.room import EngineRoom, abridged
 from tiger.thermal.cooling import cool
 from tiger.units import format_bytes
 
@@ -33,12 +33,12 @@ def settings_of(osd_map: OsdMap) -> Settings:
 
 def outages(osd_map: OsdMap) -> list[str]:
     down = [f"osd.{osd.osd}" for osd in osd_map.osds if osd.is_in and not osd.up]
-    return [f"the cluster is degraded, with {some(down)} down"] if down else []
+    return [f"the cluster is degraded, with {abridged(down)} down"] if down else []
 
 
 def plan(
     snapshot: CephDumps,
-    room: Room,
+    room: EngineRoom,
     originals: Originals,
     policy: str | None,
     upmaps_max: int,
@@ -74,7 +74,7 @@ class _Stage:
     """The room as some changes would leave it."""
 
     def __init__(
-        self, room: Room, layout: GroupLayout, changes: list[Change], moves: list[Move]
+        self, room: EngineRoom, layout: GroupLayout, changes: list[SettingChange], moves: list[Move]
     ) -> None:
         self.changes, self.moves = changes, moves
         self.added_w = layout.added_w(len(room.site.nodes))
@@ -86,7 +86,7 @@ class _Stage:
 
 
 def _proposal(
-    room: Room, start: _Stage, end: _Stage, notes: list[str], obstacles: list[str]
+    room: EngineRoom, start: _Stage, end: _Stage, notes: list[str], obstacles: list[str]
 ) -> Proposal:
     moved_bytes = sum(move.group.size_bytes for move in end.moves)
     slowdown = end.waiting / start.waiting if start.waiting else 1.0
@@ -100,7 +100,7 @@ def _proposal(
     return Proposal(end.changes, forecast, [*notes, price], obstacles, figures=figures)
 
 
-def _repays(room: Room, osds: Osds, stage: _Stage, rivals: list[_Stage]) -> bool:
+def _repays(room: EngineRoom, osds: Osds, stage: _Stage, rivals: list[_Stage]) -> bool:
     """Whether the moves save more, within `placement.payback_s`, than their copying takes."""
     climate = cool(room.site, room.idle_w + np.array([s.added_w for s in (stage, *rivals)]))
     total_w = climate.it_w + climate.cooling_w
@@ -109,18 +109,18 @@ def _repays(room: Room, osds: Osds, stage: _Stage, rivals: list[_Stage]) -> bool
     return bool((total_w[1:].min() - total_w[0]) * room.site.spec.placement.payback_s > cost_j)
 
 
-def _affinities(layout: GroupLayout, crush: Crush, settings: Settings) -> Iterator[Change]:
+def _affinities(layout: GroupLayout, crush: Crush, settings: Settings) -> Iterator[SettingChange]:
     for osd in np.flatnonzero((layout.osds.affinity > 0) != layout.willing).tolist():
         key, willing = Key(AFFINITY, f"osd.{osd}"), layout.willing[osd]
         reason = f"{'more' if willing else 'fewer'} reads on {crush.host[osd]}"
-        yield Change(*key, settings[key], str(int(willing)), reason)
+        yield SettingChange(*key, settings[key], str(int(willing)), reason)
 
 
-def _upmaps(moves: list[Move], settings: Settings) -> Iterator[Change]:
+def _upmaps(moves: list[Move], settings: Settings) -> Iterator[SettingChange]:
     for group, source, target, pairs in moves:
         key = Key(UPMAP, group.name)
         reason = f"{format_bytes(group.size_bytes)} from osd.{source} to osd.{target}"
-        yield Change(*key, settings.get(key, ""), _text(pairs), reason)
+        yield SettingChange(*key, settings.get(key, ""), _text(pairs), reason)
 
 
 def _unclean(snapshot: CephDumps) -> list[str]:
@@ -132,7 +132,7 @@ def _unclean(snapshot: CephDumps) -> list[str]:
         if not {"active", "clean"} <= (flags := set(stat.state.split("+")))
         or flags & {"remapped", "stale", "inconsistent"}
     }
-    listing = some(f"{name} is {state}" for name, state in states.items())
+    listing = abridged(f"{name} is {state}" for name, state in states.items())
     return [f"the cluster is degraded or still moving data: {listing}"] if states else []
 
 
@@ -141,7 +141,7 @@ def _conflicts(snapshot: CephDumps, remaps: bool) -> Iterator[str]:
     if balancer.active and balancer.mode != "none" and (remaps or "read" in balancer.mode):
         yield f"the balancer, in mode {balancer.mode}, would undo this; run `ceph balancer off`"
     if remaps and (flags := _HALTING_FLAGS & set(osd_map.flags.split(","))):
-        yield f"no data can move while {some(sorted(flags))} is set; give --upmaps 0"
+        yield f"no data can move while {abridged(sorted(flags))} is set; give --upmaps 0"
     # Releases are named in alphabetical order.
     client = osd_map.require_min_compat_client
     if remaps and (client < "luminous" or client in ("unknown", "???")):

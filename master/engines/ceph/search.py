@@ -10,7 +10,7 @@ import numpy as np
 from master.engines.ceph.cluster import PlacementGroup
 from master.engines.ceph.layout import GroupLayout, Shift
 from master.engines.ceph.targets import load_limit
-from master.engines.room import ELSEWHERE, Room
+from master.engines.room import ELSEWHERE, EngineRoom
 from tiger.arrays import Floats
 
 _PASSES = 3
@@ -31,7 +31,9 @@ class Move(NamedTuple):
 
 
 class Search:
-    def __init__(self, room: Room, layout: GroupLayout, target: Floats, lowered: set[int]) -> None:
+    def __init__(
+        self, room: EngineRoom, layout: GroupLayout, target: Floats, lowered: set[int]
+    ) -> None:
         """`lowered` holds the OSDs whose affinities an earlier plan set to 0."""
         osds, nodes = layout.osds, len(room.site.nodes)
         load = np.array(layout.load)

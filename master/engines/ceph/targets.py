@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from master.engines.ceph.layout import GroupLayout
-from master.engines.room import Room
+from master.engines.room import EngineRoom
 from tiger.arrays import Bools, Floats
 from tiger.placement.load import totals
 from tiger.placement.problem import Conditions, Files, Problem
@@ -22,7 +22,7 @@ def load_limit(site: Site, load: float) -> float:
     return min(1 - (1 - load) / service.max_slowdown, service.max_utilization)
 
 
-def node_targets(room: Room, layout: GroupLayout, policy: str | None) -> Floats:
+def node_targets(room: EngineRoom, layout: GroupLayout, policy: str | None) -> Floats:
     """Sums of OSD loads. Hot nodes get none."""
     site, nodes = room.site, len(room.site.nodes)
     osds, load = layout.osds, np.array(layout.load)
@@ -41,7 +41,7 @@ def node_targets(room: Room, layout: GroupLayout, policy: str | None) -> Floats:
     return np.asarray(share * total / share.sum())
 
 
-def _placed_load(room: Room, usable: Bools, mean_load: float, policy: str | None) -> Floats:
+def _placed_load(room: EngineRoom, usable: Bools, mean_load: float, policy: str | None) -> Floats:
     """Have the policy place the load as many like files. Gives each node's mean utilisation."""
     site, volumes = room.site, room.site.volumes
     writable = usable[volumes.node]

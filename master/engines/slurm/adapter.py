@@ -8,15 +8,15 @@ from functools import lru_cache
 import numpy as np
 
 from master.engines.engine import (
-    Change,
+    EngineState,
     JobQueue,
     Key,
     Originals,
     Proposal,
-    Reading,
+    SettingChange,
     Settings,
 )
-from master.engines.room import ELSEWHERE, Room, strangers
+from master.engines.room import ELSEWHERE, EngineRoom, unlisted_note
 from master.engines.slurm.cluster import SlurmNode, places_by_network, read_config, read_nodes, run
 from tiger.arrays import Floats, Ints
 from tiger.errors import InputError
@@ -44,16 +44,18 @@ class Slurm:
     def __init__(self, queue: JobQueue) -> None:
         self.queue: JobQueue | None = queue
 
-    async def read(self) -> Reading:
-        return Reading((await read_config()).get("ClusterName", ""), _settings(await read_nodes()))
+    async def read(self) -> EngineState:
+        return EngineState(
+            (await read_config()).get("ClusterName", ""), _settings(await read_nodes())
+        )
 
-    async def plan(self, room: Room, originals: Originals, progress: Progress) -> Proposal:
+    async def plan(self, room: EngineRoom, originals: Originals, progress: Progress) -> Proposal:
         listed = await read_nodes()
         names, settings = [node.name for node in listed], _settings(listed)
         nodes, held = room.locate(names, [node.host for node in listed]), originals.held(settings)
         before = np.array([int(node.weight) for node in listed])
         original = np.array([int(held.get(Key(WEIGHT, n.name), n.weight)) for n in listed])
-        notes = strangers(names, nodes)
+        notes = unlisted_note(names, nodes)
         if await places_by_network(await read_config()):
             # Even one weight for each switch would split a job that another switch could hold.
             after, reasons = original, ["network topology"] * len(names)
@@ -68,7 +70,7 @@ class Slurm:
         if after.max() > _WEIGHT_MAX:
             raise InputError(f"the weight of {names[after.argmax()]} is too large to extend")
         weights = [
-            Change(WEIGHT, name, str(old), str(new), reason)
+            SettingChange(WEIGHT, name, str(old), str(new), reason)
             for name, old, new, reason in zip(names, before, after, reasons, strict=True)
             if old != new
         ]
@@ -76,7 +78,7 @@ class Slurm:
         changes = [*_drains(room, listed, nodes, held), *weights]
         return Proposal(changes, forecast, notes)
 
-    async def write(self, changes: Sequence[Change], progress: Progress) -> None:
+    async def write(self, changes: Sequence[SettingChange], progress: Progress) -> None:
         by_value = defaultdict(list)
         for change in changes:
             by_value[change.after].append(change.target)
@@ -98,8 +100,8 @@ def _settings(listed: Sequence[SlurmNode]) -> Settings:
 
 
 def _drains(
-    room: Room, listed: Sequence[SlurmNode], nodes: Ints, held: Settings
-) -> Iterator[Change]:
+    room: EngineRoom, listed: Sequence[SlurmNode], nodes: Ints, held: Settings
+) -> Iterator[SettingChange]:
     hot = room.hot
     for entry, node in zip(listed, nodes, strict=True):
         if node == ELSEWHERE:
@@ -108,13 +110,13 @@ def _drains(
         drained = Key(DRAIN, entry.name) in held and entry.reason == DRAIN_REASON
         # Draining a node that is out for another reason would overwrite that reason.
         if hot[node] and not _OUT_OF_SERVICE.search(entry.state):
-            yield Change(DRAIN, entry.name, "", DRAIN_REASON, reason)
+            yield SettingChange(DRAIN, entry.name, "", DRAIN_REASON, reason)
         elif drained and not hot[node]:
-            yield Change(DRAIN, entry.name, DRAIN_REASON, "", reason)
+            yield SettingChange(DRAIN, entry.name, DRAIN_REASON, "", reason)
 
 
 @lru_cache(maxsize=1)
-def _tiers(room: Room, nodes: tuple[int, ...]) -> Ints:
+def _tiers(room: EngineRoom, nodes: tuple[int, ...]) -> Ints:
     """From 1 for nodes that the room optimiser fills at the lightest loads, and prices lowest."""
     site, cores = room.site, _cores(room, np.array(nodes))
     used = np.flatnonzero(cores)
@@ -132,12 +134,12 @@ def _tiers(room: Room, nodes: tuple[int, ...]) -> Ints:
     return tier[list(nodes)]
 
 
-def _cores(room: Room, nodes: Ints) -> Floats:
+def _cores(room: EngineRoom, nodes: Ints) -> Floats:
     cores = room.site.nodes.cores
     return np.where(np.isin(np.arange(len(cores)), nodes), cores, 0.0)
 
 
-def _busy_w(room: Room, nodes: Ints, weight: Ints) -> Floats:
+def _busy_w(room: EngineRoom, nodes: Ints, weight: Ints) -> Floats:
     """The usual load, if it fills the lowest weights first and spreads evenly within one."""
     cores, inside = _cores(room, nodes), nodes != ELSEWHERE
     node_weight = np.zeros(len(cores), np.int64)

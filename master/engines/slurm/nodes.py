@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from master.engines.room import ELSEWHERE, Room, some
+from master.engines.room import ELSEWHERE, EngineRoom, abridged
 from master.engines.slurm.cluster import SlurmNode
 from master.engines.slurm.jobs import NodeTraits
 from tiger.arrays import Ints
@@ -22,7 +22,7 @@ class NodeView:
 
     def __init__(
         self,
-        room: Room,
+        room: EngineRoom,
         listed: Sequence[SlurmNode],
         partition: str,
         config: dict[str, str],
@@ -47,7 +47,7 @@ class NodeView:
         unlike = [
             f"{node.name} ({node.cpus} CPUs)" for node in members if node.name not in self._at
         ]
-        fault = f"the site has no host with that name and as many cores: {some(unlike)}"
+        fault = f"the site has no host with that name and as many cores: {abridged(unlike)}"
         if len(unlike) == len(members):
             raise InputError(f"no node of the partition {partition} can be given jobs, as {fault}")
         self.notes = [f"given no jobs, as {fault}"] if unlike else []

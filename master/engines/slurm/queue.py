@@ -10,8 +10,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from master.engines.engine import Change, JobRound
-from master.engines.room import Room
+from master.engines.engine import JobRound, SettingChange
+from master.engines.room import EngineRoom
 from master.engines.slurm import cluster
 from master.engines.slurm.jobs import (
     JobDetails,
@@ -42,7 +42,7 @@ _MARK = re.compile(r" ?tiger-placed-at-(\d+)$")
 class _Update(NamedTuple):
     job: SlurmJob
     outcome: str
-    change: Change
+    change: SettingChange
     words: list[str]
 
 
@@ -60,13 +60,13 @@ class SlurmQueue:
         self._refused: set[str] = set()
         """Jobs that Slurm would not update. They must not keep cores from others."""
 
-    async def prepare(self, room: Room) -> None:
+    async def prepare(self, room: EngineRoom) -> None:
         assert self._policy
         await _read_target()
         profiles = profiles_for(room.site, self._profiles_path)
         self._live = LiveScheduler(ComputeCluster(room.site, profiles), self._policy), profiles
 
-    async def dispatch(self, room: Room, applying: bool) -> JobRound:
+    async def dispatch(self, room: EngineRoom, applying: bool) -> JobRound:
         target, config = await _read_target(), await cluster.read_config()
         waiting, placed = await _pending(target)
         await self._learn([*placed, *waiting[:_WAITING_MAX]])
@@ -213,17 +213,17 @@ def _placed(job: SlurmJob, target: str, names: str, reason: str, now_s: float) -
     """Nothing else may change: Slurm waives its limits on any size or time that we would set."""
     comment = f"{_comment(job)} tiger-placed-at-{now_s:.0f}".lstrip()
     words = [f"Partition={target}", f"ReqNodeList={names}", f"AdminComment={comment}"]
-    return _Update(job, "placed", Change("nodes", f"job {job.id}", "", names, reason), words)
+    return _Update(job, "placed", SettingChange("nodes", f"job {job.id}", "", names, reason), words)
 
 
 def _passed(job: SlurmJob, target: str, reason: str) -> _Update:
-    change = Change("partition", f"job {job.id}", PARTITION, target, reason)
+    change = SettingChange("partition", f"job {job.id}", PARTITION, target, reason)
     return _Update(job, "passed", change, [f"Partition={target}"])
 
 
 def _unpinned(job: SlurmJob, reason: str) -> _Update:
     """Never another list of nodes: if the job had just started, that would shrink it."""
-    change = Change("nodes", f"job {job.id}", job.required_nodes, "", reason)
+    change = SettingChange("nodes", f"job {job.id}", job.required_nodes, "", reason)
     return _Update(job, "unpinned", change, ["ReqNodeList=", f"AdminComment={_comment(job)}"])
 
 

@@ -12,7 +12,7 @@ import pytest
 from master.engines import workflow
 from master.engines.ceph.adapter import Ceph
 from master.engines.journal import Journal
-from master.engines.room import Room
+from master.engines.room import EngineRoom
 from tests.master.engines.rig import DISKS, set_inlet, write_site
 from tests.support import ROOT, program, tiger_error
 from tiger.errors import ConflictError, InputError
@@ -119,7 +119,7 @@ class Cluster:
     async def plan(self, policy=None, upmaps=20, save=True, **overrides):
         if save:
             self.save()
-        room = Room(load_site(self.site, overrides), self.folder)
+        room = EngineRoom(load_site(self.site, overrides), self.folder)
         return await workflow.propose(
             Ceph(self.folder, 0, policy, upmaps, None), room, self.journal
         )

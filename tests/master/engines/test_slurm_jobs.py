@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import pytest
 
-from master.engines.room import Room
+from master.engines.room import EngineRoom
 from master.engines.slurm import queue
 from monitor.job_policies import BUILT_IN, load_scheduler
 from tests.master.engines.rig import end, set_inlet, until, watching, write_site
@@ -68,7 +68,7 @@ class Jobs:
 
     def scheduler(self, policy="fcfs", profiles=None):
         """The rounds of a watch, in this process."""
-        room = Room(load_site(self.site), self.folder)
+        room = EngineRoom(load_site(self.site), self.folder)
         jobs = queue.SlurmQueue(load_scheduler(policy), profiles)
         asyncio.run(jobs.prepare(room))
 

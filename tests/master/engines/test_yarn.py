@@ -14,7 +14,7 @@ import pytest
 
 from master.engines import workflow
 from master.engines.journal import Journal
-from master.engines.room import ELSEWHERE, Room
+from master.engines.room import ELSEWHERE, EngineRoom
 from master.engines.yarn import Yarn
 from tests.master.engines.rig import set_inlet, until, watching, write_site
 from tests.support import free_port, tiger, tiger_error, tiger_json
@@ -120,7 +120,7 @@ def opened(rm, user="yarn"):
 
 async def propose(rm):
     engine, journal = opened(rm)
-    return await workflow.propose(engine, Room(load_site(rm.site), rm.site.parent), journal)
+    return await workflow.propose(engine, EngineRoom(load_site(rm.site), rm.site.parent), journal)
 
 
 async def steer(rm):
@@ -295,5 +295,5 @@ async def test_faults_are_named(rm):
 def test_hosts_match_in_any_case_and_when_one_side_has_no_domain(tmp_path):
     site = write_site(tmp_path, ["a", "B.east", "c.east", "c.west", "10.0.0.1"])
     names = ["A.east", "b", "c.west", "10.0.0.1", "c", "b.west", "10.0.0.2"]
-    nodes = Room(load_site(site), tmp_path).locate(names)
+    nodes = EngineRoom(load_site(site), tmp_path).locate(names)
     assert nodes.tolist() == [0, 1, 3, 4, ELSEWHERE, ELSEWHERE, ELSEWHERE]
