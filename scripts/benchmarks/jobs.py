@@ -1,10 +1,5 @@
-"""Times the job simulator and the two programmes for mixed machines.
+"""Times the job simulator and the two programmes for mixed machines."""
 
-With a site and a log, it prints TASA's trade-off at the redlines of the paper's table 4 instead:
-    python scripts/benchmarks/jobs.py SITE LOG
-"""
-
-import sys
 import tempfile
 from pathlib import Path
 
@@ -14,13 +9,9 @@ from _measure import run_tiger, table, timed
 from tiger.scheduling.mixed.packing import greedy
 from tiger.scheduling.mixed.problem import CoreSet, TaskSet
 from tiger.scheduling.mixed.search import allocate
-from tiger.tables.profiles import read_profiles
-from tiger.tables.site import load_site
 from tiger.tables.table import write_table
-from workloads.jobs.reader import read_job_log
-from workloads.jobs.simulator import simulate_jobs
 
-JOBS, CASES, SEEDS = 100_000, 30, 3
+JOBS, CASES = 100_000, 30
 SITE = """room = { rows = 2, racks_per_row = 5, nodes_per_rack = 5 }
 cooling = { supply_c = "follow" }
 nodes = [{ count = 50, base_w = 2020, cores = 20, core_w = 25 }]
@@ -67,30 +58,6 @@ def timings(folder):
         yield f"`tiger jobs`, {JOBS:,} jobs, 50 nodes", f"{elapsed_s:.2f}", policy
 
 
-def figures(site, log, policy):
-    """Mean response and three node temperatures, with a row for each draw of job kinds."""
-    runs = [simulate_jobs(site, log, policy, read_profiles(), seed=seed) for seed in range(SEEDS)]
-    response_s = [run.summary()["mean_response_s"] for run in runs]
-    means_c = [[run.series.mean(key) for key in ("mean_node_c", "hottest_node_c")] for run in runs]
-    return np.column_stack([response_s, means_c, [run.peak_node_c for run in runs]])
-
-
-def trade_off(site_name, log_path):
-    site = load_site(site_name)
-    log = read_job_log(log_path).fitted(site, scale=True, utilization=0.5)
-    fcfs = figures(site, log, "fcfs")
-    for redline_f in (125.5, 130.5, 135.5):
-        site = load_site(site_name, {"jobs.tasa_redline_c": (redline_f - 32) / 1.8})
-        tasa = figures(site, log, "tasa")
-        longer = tasa[:, 0] / fcfs[:, 0] - 1
-        response = f"{longer.mean():+.1%} ({longer.min():.1%} to {longer.max():.1%})"
-        yield redline_f, response, *(f"{1.8 * c:+.1f}" for c in (tasa - fcfs).mean(axis=0)[1:])
-
-
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        nodes = ["Mean node, °F", "Hottest node, mean, °F", "Peak node, °F"]
-        table(["Redline, °F", "Response", *nodes], trade_off(*sys.argv[1:]))
-    else:
-        with tempfile.TemporaryDirectory() as name:
-            table(["Case", "Seconds", "Notes"], timings(Path(name)))
+    with tempfile.TemporaryDirectory() as name:
+        table(["Case", "Seconds", "Notes"], timings(Path(name)))

@@ -21,6 +21,7 @@ Study a room
   sweep      Run a grid of simulations
   trace      Make, convert and describe traces
   jobs       Schedule a job log offline
+  profile    Fit job profiles from a job log and node readings
   size       Choose machines to buy
   cooling    Run a cooling plant through a year of weather
   calibrate  Fit the recirculation matrix from logged readings
@@ -57,7 +58,7 @@ Operate
 
 Steer another engine
   ceph       Shift a Ceph cluster's load to where cooling is cheap
-  slurm      Set Slurm node weights, and drain hot nodes
+  slurm      Set Slurm node weights, drain hot nodes, and place jobs
   yarn       Set YARN node capacities
 
 Run `tiger COMMAND --help` for options and an example."""

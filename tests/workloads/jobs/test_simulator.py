@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from monitor.forecast import training
 from monitor.job_policies import BUILT_IN
 from tests.support import shared
 from tests.tiger.scheduling.support import log_of, profiles_of, site_of
@@ -122,6 +123,22 @@ def test_jobs_that_would_wait_for_ever_are_refused(policy, tables, reason):
     ((why, count),) = run["refused"].items()
     assert (run["jobs"], count, run["mean_response_s"]) == (0, 2, None)
     assert reason in why
+
+
+def test_tasa_can_forecast_with_the_network(monkeypatch):
+    models = []
+
+    def noting(*args, **options):
+        models.append(corrected(*args, **options))
+        return models[-1]
+
+    corrected = training._corrected
+    monkeypatch.setattr(training, "_corrected", noting)
+    log = log_of(*((200 * n, 700, 1 + 7 * n % 40) for n in range(40)))
+    for network in (False, True):
+        site = site_of(nodes=40, jobs={"tasa_network": network})
+        assert simulate_jobs(site, log, "tasa").summary()["jobs"] == 40
+        assert bool(models) == network
 
 
 @pytest.mark.parametrize("answer", [[5, 0, 0], [6, -1, 0], [1, 1, 1], [2.5, 2.5, 0], [5], "all"])

@@ -1,0 +1,1 @@
+"""Measures job profiles from a job log and logged node readings."""
