@@ -86,7 +86,7 @@ def _regress(nodes: Sequence[NodeHistory], columns: Callable[[NodeHistory], Floa
     grams, moments, squares, rows = [], [], 0.0, 0
     for node in nodes:
         x, y = _centred(columns(node)), _centred(node.reading)
-        squares, rows = squares + y @ y, rows + len(y) - 1
+        squares, rows = squares + float(y @ y), rows + len(y) - 1
         for block in np.array_split(np.arange(len(y)), ceil(_BLOCKS_MIN / len(nodes))):
             grams.append(x[block].T @ x[block])
             moments.append(x[block].T @ y[block])
