@@ -1,13 +1,12 @@
 """Copies a whole catalogue: for backups, for snapshots, and between databases."""
 
-from sqlalchemy import Connection, delete, select
+from sqlalchemy import Connection, select
 
 from master.catalogue import engine
-from master.catalogue.edit import insert_rows
-from master.catalogue.records import SCHEMA, SETTINGS
+from master.catalogue.edit import Edit, insert_rows
+from master.catalogue.records import SCHEMA, TERMS, unsealed
 from master.catalogue.view import View
 from tiger.errors import ConflictError
-from tiger.wire.codec import pack
 from tiger.wire.messages import Position
 
 RESTORED = "this catalogue is a backup, and may lack later writes: run `tiger recover --from` it"
@@ -15,7 +14,7 @@ RESTORED = "this catalogue is a backup, and may lack later writes: run `tiger re
 _ROWS_AT_ONCE = 10_000
 
 
-def copy_catalogue(source: str, target: str, halted: str = "") -> Position:
+def copy_catalogue(source: str, target: str, halted: str = "", checked: bool = True) -> Position:
     """Copy one moment of `source` into an empty database. A master does not run a `halted` copy."""
     with (
         engine.snapshot(source) as reader,
@@ -25,21 +24,30 @@ def copy_catalogue(source: str, target: str, halted: str = "") -> Position:
         if engine.stored_format(writer):
             raise ConflictError(f"{engine.shown(target)} already holds a catalogue")
         engine.upgrade(writer, target, create=True)
+        engine.upgrade(reader, source, create=False)  # undone when the reader closes
+        if checked:
+            View(reader).check_whole()
         for table in SCHEMA.sorted_tables:
             rows = reader.execute(select(table).execution_options(yield_per=_ROWS_AT_ONCE))
             for some in rows.partitions():
                 insert_rows(writer, table, [tuple(row) for row in some])
+                if (
+                    checked and table is not TERMS
+                ):  # a damaged catalogue must not replace a sound snapshot
+                    list(map(unsealed, some))
         if halted:
             _halt(writer, halted)
-        return View(reader).position()
+        return View(reader).position() if checked else Position(0, 0)
 
 
 def retire(address: str, reason: str) -> None:
     """Keep a catalogue, but let no master serve from it."""
     with engine.explained(address), engine.connect(address).begin() as writer:
+        engine.upgrade(writer, address, create=False)
         _halt(writer, reason)
 
 
 def _halt(writer: Connection, reason: str) -> None:
-    writer.execute(delete(SETTINGS).where(SETTINGS.c.key == "halted"))
-    insert_rows(writer, SETTINGS, [("halted", pack(reason))])
+    edit = Edit(View(writer), {}, int)
+    edit.settings["halted"] = reason
+    edit.flush()

@@ -4,19 +4,31 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, Dialect, Table, bindparam, delete, insert
+from sqlalchemy import Connection, Dialect, Table, insert
 
-from master.catalogue.records import BLOBS, ERRANDS, FILES, RELABEL, SETTINGS, Blob, Errand, File
-from master.catalogue.view import View, execute_for_keys
+from master.catalogue.records import (
+    BLOBS,
+    CHANGES,
+    ERRANDS,
+    FILES,
+    NODES,
+    RELABEL,
+    SETTINGS,
+    Blob,
+    Change,
+    Deleted,
+    Errand,
+    File,
+    Relabelled,
+    Row,
+    encode,
+    sealed,
+)
+from master.catalogue.view import View
 from tiger.errors import FullError
 from tiger.units import format_bytes
-from tiger.wire.codec import pack
 from tiger.wire.limits import HIDDEN
 from tiger.wire.messages import node_of
-
-_FINISH = delete(ERRANDS).where(
-    ERRANDS.c.node == bindparam("done"), ERRANDS.c.id <= bindparam("last")
-)
 
 
 class Edit:
@@ -27,6 +39,7 @@ class Edit:
         self.files: dict[str, File] = {}
         self.blobs: dict[int, Blob] = {}
         self.errands: list[Errand] = []
+        self.changes: dict[int, Change] = {}
         self.settings: dict[str, Any] = {}
         """Those that change."""
         self._old_settings = settings
@@ -39,6 +52,8 @@ class Edit:
         self._old_files |= found
         self.files |= found
         self.load_blobs(blob for file in found.values() for blob in file.blobs)
+        for file in found.values():
+            file.parts(self.blobs)
 
     def load_blobs(self, ids: Iterable[int]) -> None:
         found = self.view.blobs(set(ids) - self._old_blobs.keys())
@@ -59,17 +74,36 @@ class Edit:
         self._count(file, -1)
         for blob in sorted(set(file.blobs).difference(keep_blobs)):
             for place, generation, _ in self.blobs.pop(blob).replicas:
-                self.drop(place, blob, generation)
+                self.drop(place, blob, generation, file.blobs[0])
 
-    def drop(self, place: int, blob: int, generation: int) -> None:
-        self.errands.append(Errand(node_of(place), self.next_id(), place, blob, generation))
+    def drop(self, place: int, blob: int, generation: int, pin: int = 0) -> None:
+        self.errands.append(Errand(node_of(place), self.next_id(), place, blob, generation, pin))
 
     def relabel(self, blob: Blob) -> None:
         for place in blob.places:
             self.drop(place, blob.id, RELABEL)
 
-    def finish_errands(self, node: int, last_id: int) -> None:
-        self.view.connection.execute(_FINISH, {"done": node, "last": last_id})
+    def relabel_file(self, file: File) -> None:
+        """For a version that no copy's first label shows."""
+        parts = file.parts(self.blobs)
+        for blob in parts:
+            self.relabel(blob)
+        self.log(Relabelled(*file[:6], {blob.id: blob.offset_bytes for blob in parts}))
+
+    def log(self, change: Change) -> None:
+        self.changes[self.next_id()] = change
+
+    def forget_changes(self, before: int) -> None:
+        self.view.execute("DELETE FROM changes WHERE id < ?", before)
+        self.settings["changes_from"] = before
+
+    def finish_errands(self, node: int, ids: Sequence[int]) -> None:
+        self._delete(ERRANDS, f"node = {node:d} AND id", ids)
+
+    def put_nodes(self, records: dict[int, dict[str, Any]]) -> None:
+        self._delete(NODES, "id", list(records))
+        rows = [sealed(node, encode(record)) for node, record in records.items()]
+        insert_rows(self.view.connection, NODES, rows)
 
     @property
     def usage(self) -> dict[str, list[Any]]:
@@ -93,21 +127,36 @@ class Edit:
         connection = self.view.connection
         stale_names = [n for n, old in self._old_files.items() if self.files.get(n) is not old]
         stale_blobs = [b for b, old in self._old_blobs.items() if self.blobs.get(b) is not old]
-        execute_for_keys(connection, "DELETE", FILES, [name.encode() for name in stale_names])
-        execute_for_keys(connection, "DELETE", BLOBS, stale_blobs)
-        execute_for_keys(connection, "DELETE", SETTINGS, list(self.settings))
         files = [f.row() for name, f in self.files.items() if self._old_files.get(name) is not f]
         blobs = [b.row() for key, b in self.blobs.items() if self._old_blobs.get(key) is not b]
+        if len(files) != len(stale_names) or len(blobs) != len(stale_blobs):
+            file_rows, blob_rows = self._old_settings.get("rows", (0, 0))
+            self.settings["rows"] = [
+                file_rows + len(files) - len(stale_names),
+                blob_rows + len(blobs) - len(stale_blobs),
+            ]
+        self._delete(FILES, "name", [name.encode() for name in stale_names])
+        self._delete(BLOBS, "id", stale_blobs)
+        self._delete(SETTINGS, '"key"', list(self.settings))
         insert_rows(connection, FILES, files)
         insert_rows(connection, BLOBS, blobs)
-        insert_rows(connection, ERRANDS, self.errands)
-        insert_rows(connection, SETTINGS, [(k, pack(v)) for k, v in self.settings.items()])
+        insert_rows(connection, ERRANDS, [sealed(*errand) for errand in self.errands])
+        insert_rows(connection, CHANGES, [_change_row(*one) for one in self.changes.items()])
+        insert_rows(connection, SETTINGS, [sealed(k, encode(v)) for k, v in self.settings.items()])
+
+    def _delete(self, table: Table, column: str, keys: Sequence[object]) -> None:
+        list(self.view.for_keys(f"DELETE FROM {table.name} WHERE {column}", keys))
 
     def _count(self, file: File, sign: int) -> None:
         for prefix, counts in self.usage.items():
             if file.name.removeprefix(HIDDEN).startswith(prefix):
                 counts[0] += 0 if file.name.startswith(HIDDEN) else sign
                 counts[1] += sign * file.size_bytes
+
+
+def _change_row(number: int, change: Change) -> Row:
+    name = change.name.encode() if isinstance(change, Deleted) else b""
+    return sealed(number, name, encode(change))
 
 
 def check_quota(usage: dict[str, list[Any]], name: str, more_bytes: int) -> None:
@@ -122,7 +171,7 @@ def check_quota(usage: dict[str, list[Any]], name: str, more_bytes: int) -> None
             )
 
 
-def insert_rows(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
+def insert_rows(connection: Connection, table: Table, rows: Sequence[Row]) -> None:
     """Tuples go straight to the driver, since binding them by name would triple the cost."""
     if rows:
         connection.exec_driver_sql(_insert_sql(connection.dialect, table), list(rows))

@@ -8,18 +8,29 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
+from msgspec import DecodeError
 from sqlalchemy import Connection, Engine, NullPool, create_engine, event, inspect, make_url, text
 from sqlalchemy.exc import DBAPIError
 
+from master.catalogue.records import DamageError
 from tiger.durable import exclusive
 from tiger.errors import InputError, TigerError, UnavailableError, check_format, require_extra
 
-FORMAT = 1
+FORMAT = 2
 SILENCE_S = 4
 """PostgreSQL ends the session of a leader that has been silent this long, which frees its lock."""
 
 _LEADER_LOCK = int.from_bytes(b"TIGER")
-_DAMAGED = "SQLITE_CORRUPT", "SQLITE_NOTADB"
+_DAMAGED = "SQLITE_CORRUPT", "SQLITE_NOTADB", "XX001", "XX002"
+_FULL = "SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "53100"
+
+
+class DatabaseError(UnavailableError):
+    """The database failed, or is another master's, so this connection is of no more use."""
+
+
+class NoRoomError(UnavailableError):
+    """A transaction was undone for lack of space. Later ones may succeed."""
 
 
 def is_postgres(address: str) -> bool:
@@ -73,7 +84,12 @@ def connect(address: str) -> Engine:
 
 
 def _configure_sqlite(connection: Any, _: object) -> None:
-    for pragma in ("journal_mode = WAL", "synchronous = FULL", "cache_size = -65536"):
+    for pragma in (
+        "journal_mode = WAL",
+        "synchronous = FULL",
+        "cache_size = -65536",
+        "cell_size_check = ON",
+    ):
         connection.execute(f"PRAGMA {pragma}")
 
 
@@ -89,9 +105,13 @@ def explained(address: str) -> Iterator[None]:
         yield
     except DBAPIError as error:
         cause = " ".join(str(error.orig).split())
-        if getattr(error.orig, "sqlite_errorname", "").startswith(_DAMAGED):
-            cause += "; run `tiger recover`"
-        raise UnavailableError(f"the catalogue {shown(address)} failed: {cause}") from None
+        code = getattr(error.orig, "sqlite_errorname", None) or getattr(error.orig, "sqlstate", "")
+        if (code or "").startswith(_DAMAGED) or cause.startswith("Could not decode to UTF-8"):
+            raise DamageError(f"{shown(address)} gave: {cause[:200]}") from None
+        kind = NoRoomError if code in _FULL else DatabaseError
+        raise kind(f"the catalogue {shown(address)} failed: {cause}") from None
+    except (DecodeError, UnicodeDecodeError) as error:
+        raise DamageError(f"a row of {shown(address)} cannot be read: {error}") from None
 
 
 @contextmanager
@@ -123,7 +143,10 @@ def stored_format(connection: Connection) -> int:
     """0 for an empty database."""
     if not inspect(connection).has_table("alembic_version"):
         return 0
-    return int(connection.scalar(text("SELECT version_num FROM alembic_version")) or 0)
+    found = connection.scalar(text("SELECT version_num FROM alembic_version")) or "0"
+    if not (isinstance(found, str) and found.isdecimal()):
+        raise DamageError("its format version is no number")
+    return int(found)
 
 
 def upgrade(connection: Connection, address: str, create: bool) -> None:

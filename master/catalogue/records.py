@@ -1,21 +1,53 @@
-"""The catalogue's tables, and their rows as tuples. Lists and maps in a row are msgpack."""
+"""The catalogue's tables, and their rows. Lists and maps in a row are msgpack.
 
+Each row ends with a checksum of its other columns, which every read checks.
+"""
+
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from msgpack import Packer, unpackb
+from msgspec import Struct
+from msgspec.msgpack import Decoder, Encoder
 from sqlalchemy import BigInteger, Boolean, Column, Double, LargeBinary, MetaData, Table, Text
+from xxhash import xxh3_64_intdigest
 
+from tiger.errors import CorruptError
 from tiger.wire.messages import Entry, Label
 
 SCHEMA = MetaData()
 
-_pack = Packer().pack
+Row = tuple[Any, ...]
+
+encode = Encoder().encode
+
+
+class DamageError(CorruptError):
+    def __init__(self, evidence: str) -> None:
+        super().__init__(f"the catalogue is damaged, as {evidence}: run `tiger recover`")
+        self.evidence = evidence
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DamageError, (self.evidence,)
+
+
+def checksum(columns: Sequence[Any]) -> int:
+    return int(xxh3_64_intdigest(encode(columns))) >> 1
+
+
+def sealed(*columns: Any) -> Row:
+    return *columns, checksum(columns)
+
+
+def unsealed(row: Sequence[Any]) -> Sequence[Any]:
+    if checksum(columns := row[:-1]) != row[-1]:
+        raise DamageError(f"the row {str(row[0])[:80]} fails its checksum")
+    return columns
 
 
 def _table(name: str, /, *keys: str, **columns: Any) -> Table:
     fields = [
         Column(field, kind, primary_key=field in keys, nullable=False, autoincrement=False)
-        for field, kind in columns.items()
+        for field, kind in (columns | {"checksum": BigInteger}).items()
     ]
     return Table(name, SCHEMA, *fields, sqlite_with_rowid=False)
 
@@ -32,6 +64,8 @@ FILES = _table(
     metadata=LargeBinary,
     first_version=BigInteger,
     blobs=LargeBinary,
+    begun=BigInteger,
+    conditional=BigInteger,
 )
 BLOBS = _table(
     "blobs",
@@ -53,9 +87,13 @@ ERRANDS = _table(
     place=BigInteger,
     blob=BigInteger,
     generation=BigInteger,
+    pin=BigInteger,
 )
-TERMS = _table("terms", "term", term=BigInteger, commits=BigInteger, began_s=Double, open=Boolean)
+CHANGES = _table("changes", "id", id=BigInteger, deleted_name=LargeBinary, change=LargeBinary)
+NODES = _table("nodes", "id", id=BigInteger, record=LargeBinary)
 SETTINGS = _table("settings", "key", key=Text, value=LargeBinary)
+# Its checksum leaves out `open`, which another master's transaction may clear.
+TERMS = _table("terms", "term", term=BigInteger, commits=BigInteger, began_s=Double, open=Boolean)
 
 NEVER_MOVED_S = -1e300
 RELABEL = 0
@@ -72,21 +110,39 @@ class File(NamedTuple):
     first_version: int
     """The version at which these bytes were committed; a change of metadata keeps it."""
     blobs: list[int]
+    begun: int
+    """The stamp of the write that made it."""
+    conditional: bool = False
+    """Whether that write named the version that it replaced."""
 
     @classmethod
-    def from_row(cls, row: Any) -> "File":
-        name, version, size_bytes, etag, modified_s, metadata, first, blobs = row
-        fields = version, size_bytes, etag, modified_s, unpackb(metadata), first, unpackb(blobs)
-        return cls(name.decode(), *fields)
+    def from_row(cls, row: Sequence[Any]) -> "File":
+        name, version, size_bytes, etag, at_s, metadata, first, blobs, begun, named = unsealed(row)
+        entry = name.decode(), version, size_bytes, etag, at_s, _metadata(metadata)
+        return cls._make((*entry, first, _ids(blobs), begun, bool(named)))
 
-    def row(self) -> tuple[Any, ...]:
-        return self.name.encode(), *self[1:5], _pack(self.metadata), self[6], _pack(self.blobs)
+    def row(self) -> Row:
+        name, version, size_bytes, etag, at_s, metadata, first, blobs, begun, named = self
+        entry = name.encode(), version, size_bytes, etag, at_s + 0.0, encode(metadata)
+        return sealed(*entry, first, encode(blobs), begun, int(named))
 
     def entry(self) -> Entry:
         return Entry._make(self[:6])
 
     def label(self, offset_bytes: int) -> Label:
         return Label(self.name, self.version, offset_bytes, *self[2:6])
+
+    def parts(self, blobs: dict[int, "Blob"]) -> list["Blob"]:
+        """Its blobs in order, checked to be its own and to be all of it."""
+        parts, offset_bytes = [], 0
+        for blob in map(blobs.get, self.blobs):
+            if blob is None or blob.name != self.name or blob.offset_bytes != offset_bytes:
+                break
+            parts.append(blob)
+            offset_bytes += blob.size_bytes
+        if offset_bytes != self.size_bytes or not 0 < len(parts) == len(self.blobs):
+            raise DamageError(f"{self.name!r} does not match its parts")
+        return parts
 
 
 class Replica(NamedTuple):
@@ -106,13 +162,15 @@ class Blob(NamedTuple):
     """In read order."""
 
     @classmethod
-    def from_row(cls, row: Any) -> "Blob":
-        blob, name, offset_bytes, size_bytes, model_bytes, moved_s, packed = row
-        replicas = [Replica._make(replica) for replica in unpackb(packed)]
-        return cls(blob, name.decode(), offset_bytes, size_bytes, model_bytes, moved_s, replicas)
+    def from_row(cls, row: Sequence[Any]) -> "Blob":
+        blob, name, offset_bytes, size_bytes, model_bytes, moved_s, packed = unsealed(row)
+        sizes = offset_bytes, size_bytes, model_bytes
+        return cls._make((blob, name.decode(), *sizes, moved_s, _replicas(packed)))
 
-    def row(self) -> tuple[Any, ...]:
-        return self.id, self.name.encode(), *self[2:6], _pack(self.replicas)
+    def row(self) -> Row:
+        blob, name, offset_bytes, size_bytes, model_bytes, moved_s, replicas = self
+        sizes = offset_bytes, size_bytes, model_bytes
+        return sealed(blob, name.encode(), *sizes, moved_s + 0.0, encode(replicas))
 
     @property
     def places(self) -> list[int]:
@@ -127,3 +185,42 @@ class Errand(NamedTuple):
     place: int
     blob: int
     generation: int
+    pin: int
+    """The first blob of the copy's file. The errand waits while a reader has that pinned."""
+
+
+class Deleted(Struct, array_like=True, tag=1):
+    name: str
+    begun: int
+    version: int
+    """This version of the name, and every lower one, is gone."""
+    conditional: bool
+
+
+class Refused(Struct, array_like=True, tag=2):
+    """No upload of this version that was given room before now will ever be committed."""
+
+    name: str
+    version: int
+
+
+class Relabelled(Struct, array_like=True, tag=3):
+    """A version that the labels written with its copies do not show."""
+
+    name: str
+    version: int
+    size_bytes: int
+    etag: str
+    modified_s: float
+    metadata: dict[str, str]
+    offsets_bytes: dict[int, int]
+    """By blob."""
+
+
+Change = Deleted | Refused | Relabelled
+"""What a recovery could not learn from the volumes. Nodes keep these too, until a snapshot does."""
+
+decode_change = Decoder(Change).decode
+_metadata = Decoder(dict[str, str]).decode
+_ids = Decoder(list[int]).decode
+_replicas = Decoder(list[Replica]).decode

@@ -5,32 +5,33 @@ no locks. Only the commit, which waits for the disk, goes to a thread.
 """
 
 import asyncio
+import logging
 import random
 import threading
-from bisect import bisect_right
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import bindparam, insert, select, update
+from sqlalchemy import Connection, select, update
 from sqlalchemy.exc import SQLAlchemyError
 
 from master.catalogue import engine
-from master.catalogue.edit import Edit
-from master.catalogue.records import TERMS
+from master.catalogue.edit import Edit, insert_rows
+from master.catalogue.records import NODES, SETTINGS, TERMS, DamageError, checksum
+from master.catalogue.reserve import Reserve
 from master.catalogue.view import View
 from tiger.errors import ConflictError, UnavailableError
 from tiger.wire.messages import Position
 
-TERM_BITS = 40
+log = logging.getLogger(__name__)
 
-_ADVANCE = (
-    update(TERMS)
-    .where(TERMS.c.term == bindparam("mine"), TERMS.c.open)
-    .values(commits=TERMS.c.commits + 1)
-)
+TERM_BITS = 40
+ID_MAX = 2**62
+"""No master reaches this. A datanode of format 1 stored any id that a client sent."""
+
+_ADVANCE = "UPDATE terms SET commits = ?, checksum = ? WHERE term = ? AND open"
 
 
 class StandbyError(UnavailableError):
@@ -48,26 +49,50 @@ def includes(terms: Mapping[int, tuple[int, float]], recovered_term: int, seen: 
     return seen.term < recovered_term or (reached is not None and seen.commits <= reached[0])
 
 
+def is_issued(terms: Collection[int], number: int) -> bool:
+    """Whether the id lies in the range of one of these terms."""
+    return any(term <= number and term >> TERM_BITS == number >> TERM_BITS for term in terms)
+
+
+def add_term(connection: Connection, term: int, began_s: float, is_open: bool) -> None:
+    columns = term, 0, began_s + 0.0
+    insert_rows(connection, TERMS, [(*columns, is_open, checksum(columns))])
+
+
 class Catalogue:
     """Opening it begins a new term. Once the database has failed, every call fails."""
 
     def __init__(
-        self, address: str, cluster_id: str, now_s: float, rng: random.Random, create: bool = False
+        self,
+        address: str,
+        cluster_id: str,
+        now_s: float,
+        rng: random.Random,
+        create: bool = False,
+        reserve: Reserve | None = None,
     ) -> None:
         if not (create or engine.is_postgres(address) or Path(address).exists()):
             raise engine.absent(address)
         self.address = address
-        self.position = Position(0, 0)
+        self.position, self.last_change = Position(0, 0), 0
         self._ids: Iterator[int] = count()
         self.failure: UnavailableError | None = None
-        self.owed_nodes: set[int] = set()
-        """Nodes that have been given errands since the courier last found them with none."""
+        self.damage = ""
+        """The first that a read has met."""
+        self.lacks_room = ""
+        """Why it should take no more files, if it should not."""
+        self.on_errands: Callable[[Iterable[int]], None] = lambda nodes: None
+        self._reserve = reserve
         self._turn, self._committing = asyncio.Lock(), threading.Lock()
         with ExitStack() as held, engine.explained(address):
+            if reserve:
+                reserve.spend_if_needed()
             database = engine.connect(address)
             self._writer = held.enter_context(database.connect())
             if not engine.take_lead(self._writer, address, held):
                 raise StandbyError("this master is a standby")
+            if reserve:
+                self.lacks_room = reserve.review(self._writer)
             engine.upgrade(self._writer, address, create)
             self._begin_term(cluster_id, now_s, rng)
             reader = held.enter_context(database.connect())
@@ -92,10 +117,31 @@ class Catalogue:
 
     def issued(self, number: int) -> bool:
         """False if no term of this catalogue can have given out the id."""
-        terms = list(self.terms)
-        term = terms[max(bisect_right(terms, number) - 1, 0)]
-        end = self.next_id() if term == self.position.term else (term >> TERM_BITS) + 1 << TERM_BITS
-        return term <= number < end
+        return number < self.next_id() and is_issued(self.terms, number)
+
+    def check_stamp(self, begun: int) -> None:
+        """A change can be put in order only while all that came after its stamp is known."""
+        oldest = max(self.settings.get("changes_from", 0), self.recovered_term)
+        if not oldest <= begun < self.next_id():
+            raise UnavailableError("the request began too long ago, or before a recovery")
+
+    def check_whole(self) -> None:
+        """This blocks, and is safe in a thread."""
+        with self.noting_damage(), engine.snapshot(self.address) as connection:
+            View(connection).check_whole()
+
+    def note(self, damage: DamageError) -> None:
+        if not self.damage:
+            log.error("%s", damage)
+            self.damage = str(damage)
+
+    @contextmanager
+    def noting_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except DamageError as error:
+            self.note(error)
+            raise
 
     @contextmanager
     def reading(self) -> Iterator[View]:
@@ -113,13 +159,15 @@ class Catalogue:
                     self._advance()
                     yield edit
                     edit.flush()
+                    await self._commit()
                 except BaseException:
-                    self._writer.rollback()
+                    if not self.failure:
+                        self._writer.rollback()
                     raise
-                await self._commit()
             self.position = self.position._replace(commits=self.position.commits + 1)
             self.settings |= edit.settings
-            self.owed_nodes.update(errand.node for errand in edit.errands)
+            self.last_change = max(edit.changes, default=self.last_change)
+            self.on_errands(errand.node for errand in edit.errands)
 
     async def set(self, **settings: Any) -> None:
         async with self.editing() as edit:
@@ -132,18 +180,19 @@ class Catalogue:
                 if engine.is_postgres(self.address):
                     self._writer.execute(select(1))
                     self._writer.rollback()
+                self.lacks_room = self._reserve.review(self._writer) if self._reserve else ""
 
     def _begin_term(self, cluster_id: str, now_s: float, rng: random.Random) -> None:
         # Closing the old term first waits out a last commit in it, so none is missed below.
         self._writer.execute(update(TERMS).where(TERMS.c.open).values(open=False))
         view = View(self._writer)
+        view.check_pages(SETTINGS, TERMS, NODES)
         self.settings = view.settings()
         if self.settings.get("cluster_id", cluster_id) != cluster_id:
             raise ConflictError(f"{engine.shown(self.address)} belongs to another cluster")
         self.position = Position(term_after(max(view.terms(), default=0), rng), 0)
-        row = {"term": self.position.term, "commits": 0, "began_s": now_s, "open": True}
-        self._writer.execute(insert(TERMS), row)
-        self.terms = view.terms()
+        add_term(self._writer, self.position.term, now_s, is_open=True)
+        self.terms, self.last_change = view.terms(), view.last_change()
         self._ids = count(self.position.term)
         edit = Edit(view, self.settings, self.next_id)
         edit.settings |= {"cluster_id": cluster_id, "usage": edit.usage}
@@ -152,8 +201,10 @@ class Catalogue:
         self.settings |= edit.settings
 
     def _advance(self) -> None:
-        if not self._writer.execute(_ADVANCE, {"mine": self.position.term}).rowcount:
-            raise UnavailableError("another master has taken over")
+        term, commits = self.position.term, self.position.commits + 1
+        seal = checksum((term, commits, self.terms[term][1]))
+        if not View(self._writer).execute(_ADVANCE, commits, seal, term).rowcount:
+            raise engine.DatabaseError("another master has taken over")
 
     async def _commit(self) -> None:
         def commit() -> None:
@@ -173,8 +224,13 @@ class Catalogue:
         if self.failure:
             raise UnavailableError(str(self.failure))
         try:
-            with engine.explained(self.address):
+            with self.noting_damage(), engine.explained(self.address):
                 yield
-        except UnavailableError as error:
+        except engine.DatabaseError as error:
             self.failure = error
+            raise
+        except engine.NoRoomError as error:
+            self.lacks_room = str(error)
+            if self._reserve:
+                self._reserve.spend(self._writer)
             raise

@@ -1,64 +1,130 @@
-"""Every query that reads the catalogue."""
+"""Every query that reads the catalogue.
 
-from collections.abc import Iterable, Iterator, Sequence
+Most go straight to the driver, since SQLAlchemy's binding costs more than the query.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, CursorResult, Table, bindparam, func, select
+from msgspec.msgpack import decode
+from sqlalchemy import Connection, CursorResult, Table
 
-from master.catalogue.records import BLOBS, ERRANDS, FILES, SETTINGS, TERMS, Blob, Errand, File
-from tiger.wire.codec import unpack
+from master.catalogue.records import (
+    BLOBS,
+    CHANGES,
+    ERRANDS,
+    FILES,
+    NODES,
+    SETTINGS,
+    TERMS,
+    Blob,
+    DamageError,
+    Deleted,
+    Errand,
+    File,
+    decode_change,
+    unsealed,
+)
 from tiger.wire.limits import BATCH_MAX
-from tiger.wire.messages import Position
+from tiger.wire.messages import CopyId, Position, node_of
 
 PAST_EVERY_NAME = b"\xff"
 """No UTF-8 text holds this byte, so a prefix and this byte bound the names under it."""
 
 LAST_ID = 2**63 - 1
 
-_SELECT = {table: f"SELECT {', '.join(table.c.keys())}" for table in (FILES, BLOBS)}
-_IN_RANGE = FILES.c.name >= bindparam("start"), FILES.c.name < bindparam("end")
-_FILE_PAGE = select(FILES).where(*_IN_RANGE).order_by(FILES.c.name).limit(bindparam("limit"))
-_BLOB_PAGE = select(BLOBS).where(BLOBS.c.id > bindparam("after")).order_by(BLOBS.c.id)
-_ERRANDS = select(ERRANDS).where(ERRANDS.c.node == bindparam("node")).order_by(ERRANDS.c.id)
-_ERRANDS = _ERRANDS.limit(BATCH_MAX)
+_TABLES = BLOBS, CHANGES, ERRANDS, FILES, NODES, SETTINGS
+_SELECT = {
+    table: f"""SELECT "{'", "'.join(table.c.keys())}" FROM {table.name}""" for table in _TABLES
+}
 
 
 class View:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
+        self._mark = "?" if connection.dialect.paramstyle == "qmark" else "%s"
 
     def files(self, names: Iterable[str]) -> dict[str, File]:
-        rows = self._rows(FILES, [name.encode() for name in names])
+        rows = self._rows(FILES, "name", [name.encode() for name in names])
         return {file.name: file for file in map(File.from_row, rows)}
 
     def blobs(self, ids: Iterable[int]) -> dict[int, Blob]:
-        rows = self._rows(BLOBS, [blob for blob in ids if 0 <= blob <= LAST_ID])
-        return {blob.id: blob for blob in map(Blob.from_row, rows)}
+        return {blob.id: blob for blob in map(Blob.from_row, self._rows(BLOBS, "id", list(ids)))}
+
+    def files_or_absent(self, names: Sequence[str]) -> dict[str, File]:
+        """A search that a damaged key has misled ends beside that key, so look either side."""
+        files = self.files(names)
+        for name in names:
+            if name not in files:
+                self._before(name.encode())
+                self._from(name.encode())
+        return files
 
     def files_between(self, start: bytes, end: bytes, limit: int) -> list[File]:
-        rows = self.connection.execute(_FILE_PAGE, {"start": start, "end": end, "limit": limit})
-        return [File.from_row(row) for row in rows.all()]
+        rows = self._select(
+            FILES, "name >= ? AND name < ? ORDER BY name LIMIT ?", start, end, limit
+        )
+        files = list(map(File.from_row, rows))
+        self._before(start)
+        if len(files) < limit:
+            self._from(rows[-1][0] + b"\0" if rows else start)
+        return files
 
-    def blobs_after(self, after: int, limit: int) -> list[Blob]:
-        rows = self.connection.execute(_BLOB_PAGE.limit(limit), {"after": after})
-        return [Blob.from_row(row) for row in rows.all()]
+    def sound_blobs_after(
+        self, after: int, limit: int, on_damage: Callable[[DamageError], None]
+    ) -> tuple[list[Blob], int]:
+        """A page without its damaged rows, and the last id that it covers."""
+        rows, blobs = self._select(BLOBS, "id > ? ORDER BY id LIMIT ?", after, limit), []
+        for row in rows:
+            try:
+                blobs.append(Blob.from_row(row))
+            except DamageError as error:
+                on_damage(error)
+        return blobs, blobs[-1].id if blobs and len(rows) == limit else LAST_ID
 
     def usage(self, prefix: str) -> tuple[int, int]:
         """The count and bytes of the files under a prefix."""
-        query = select(func.count(), func.coalesce(func.sum(FILES.c.size_bytes), 0))
-        bounds = {"start": prefix.encode(), "end": prefix.encode() + PAST_EVERY_NAME}
-        count, size_bytes = self.connection.execute(query.where(*_IN_RANGE), bounds).one()
-        return int(count), int(size_bytes)
+        query = "SELECT count(*), sum(size_bytes) FROM files WHERE name >= ? AND name < ?"
+        bounds = prefix.encode(), prefix.encode() + PAST_EVERY_NAME
+        row: Any = self.execute(query, *bounds).one()
+        return int(row[0]), int(row[1] or 0)
 
-    def errands(self, node: int) -> list[Errand]:
+    def errands(self, node: int, after: int) -> list[Errand]:
         """The oldest that a node is owed."""
-        return [Errand._make(row) for row in self.connection.execute(_ERRANDS, {"node": node})]
+        rows = self._select(
+            ERRANDS, "node = ? AND id > ? ORDER BY id LIMIT ?", node, after, BATCH_MAX
+        )
+        return [Errand._make(unsealed(row)) for row in rows]
+
+    def owed_drops(self, copies: Sequence[CopyId]) -> dict[tuple[int, int], int]:
+        """By place and blob, the generation up to which an errand will drop these."""
+        owed: dict[tuple[int, int], int] = {}
+        for node in {node_of(copy.place) for copy in copies}:
+            blobs = [copy.blob for copy in copies if node_of(copy.place) == node]
+            rows = self._rows(ERRANDS, f"node = {node:d} AND blob", blobs)
+            for _, _, place, blob, generation, _ in map(unsealed, rows):
+                owed[place, blob] = max(generation, owed.get((place, blob), 0))
+        return owed
 
     def all_errands(self) -> list[Errand]:
-        return [Errand._make(row) for row in self.connection.execute(select(ERRANDS))]
+        return [Errand._make(unsealed(row)) for row in self._select(ERRANDS, "true")]
+
+    def changes(self, after: int, limit: int) -> list[tuple[int, bytes]]:
+        """Each with its id, still packed."""
+        rows = map(unsealed, self._select(CHANGES, "id > ? ORDER BY id LIMIT ?", after, limit))
+        return [(number, packed) for number, _, packed in rows]
+
+    def deletions(self, names: Iterable[str], after: int) -> list[Deleted]:
+        keys = [name.encode() for name in names]
+        rows = self._rows(CHANGES, f"id > {after:d} AND deleted_name", keys)
+        changes = (decode_change(unsealed(row)[-1]) for row in rows)
+        return [change for change in changes if isinstance(change, Deleted)]
+
+    def last_change(self) -> int:
+        return self.execute("SELECT max(id) FROM changes").scalar() or 0
 
     def newest_version(self) -> int:
-        return self.connection.scalar(select(func.max(FILES.c.version))) or 0
+        return self.execute("SELECT max(version) FROM files").scalar() or 0
 
     def position(self) -> Position:
         term, (commits, _) = self.terms().popitem()
@@ -66,26 +132,49 @@ class View:
 
     def terms(self) -> dict[int, tuple[int, float]]:
         """For each term, oldest first: the commits that it reached, and when it began."""
-        rows = self.connection.execute(select(TERMS).order_by(TERMS.c.term))
-        return {row.term: (row.commits, row.began_s) for row in rows}
+        query = f"SELECT term, commits, began_s, checksum FROM {TERMS.name} ORDER BY term"
+        rows = map(unsealed, self.execute(query).all())
+        return {term: (commits, began_s) for term, commits, began_s in rows}
 
     def settings(self) -> dict[str, Any]:
-        return {key: unpack(value) for key, value in self.connection.execute(select(SETTINGS))}
+        return {key: decode(value) for key, value in map(unsealed, self._select(SETTINGS, "true"))}
 
-    def _rows(self, table: Table, keys: Sequence[object]) -> Iterator[Any]:
-        for result in execute_for_keys(self.connection, _SELECT[table], table, keys):
+    def node_records(self) -> list[dict[str, Any]]:
+        return [decode(unsealed(row)[1]) for row in self._select(NODES, "true ORDER BY id")]
+
+    def check_pages(self, *tables: Table) -> None:
+        """A damaged page can hide whole rows. PostgreSQL has `data_checksums` for this."""
+        for table in tables if self.connection.dialect.name == "sqlite" else ():
+            if self.execute(f"PRAGMA quick_check({table.name})").scalar() != "ok":
+                raise DamageError(f"its table of {table.name} fails SQLite's check")
+
+    def check_whole(self) -> None:
+        """That no row is hidden. Use a connection that sees one moment."""
+        self.check_pages(*_TABLES, TERMS)
+        counted = [self.execute(f"SELECT count(*) FROM {t.name}").scalar() for t in (FILES, BLOBS)]
+        if counted != self.settings().get("rows", [0, 0]):
+            raise DamageError("it has lost or gained rows")
+
+    def execute(self, sql: str, *values: object) -> CursorResult[Any]:
+        return self.connection.exec_driver_sql(sql.replace("?", self._mark), values)
+
+    def for_keys(self, sql: str, keys: Sequence[object]) -> Iterator[CursorResult[Any]]:
+        """Run a statement that ends with the name of a column, for the rows with these keys."""
+        for start in range(0, len(keys), BATCH_MAX):
+            some = keys[start : start + BATCH_MAX]
+            yield self.execute(f"{sql} IN ({','.join('?' * len(some))})", *some)
+
+    def _before(self, name: bytes) -> None:
+        for row in self._select(FILES, "name < ? ORDER BY name DESC LIMIT 1", name):
+            unsealed(row)
+
+    def _from(self, name: bytes) -> None:
+        for row in self._select(FILES, "name >= ? ORDER BY name LIMIT 1", name):
+            unsealed(row)
+
+    def _select(self, table: Table, condition: str, *values: object) -> Sequence[Any]:
+        return self.execute(f"{_SELECT[table]} WHERE {condition}", *values).all()
+
+    def _rows(self, table: Table, column: str, keys: Sequence[object]) -> Iterator[Any]:
+        for result in self.for_keys(f"{_SELECT[table]} WHERE {column}", keys):
             yield from result.all()
-
-
-def execute_for_keys(
-    connection: Connection, verb: str, table: Table, keys: Sequence[object]
-) -> list[CursorResult[Any]]:
-    """Straight to the driver, since SQLAlchemy's expanding of a list costs more than the query."""
-    (column,) = table.primary_key
-    mark, results = "?" if connection.dialect.paramstyle == "qmark" else "%s", []
-    for start in range(0, len(keys), BATCH_MAX):
-        some = tuple(keys[start : start + BATCH_MAX])
-        marks = ",".join([mark] * len(some))
-        text = f'{verb} FROM {table.name} WHERE "{column.name}" IN ({marks})'
-        results.append(connection.exec_driver_sql(text, some))
-    return results

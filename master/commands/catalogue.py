@@ -8,7 +8,7 @@ import typer
 
 from master.catalogue import engine
 from master.catalogue.copying import copy_catalogue, retire
-from master.process import catalogue_address
+from master.service.process import catalogue_address
 from tiger.cli import serving
 from tiger.cli.options import JsonFlag
 from tiger.cli.output import print_result, progress

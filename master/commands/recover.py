@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from contextlib import ExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,8 +10,8 @@ import typer
 from prometheus_client import CollectorRegistry
 
 from master.commands.serve import CatalogueOption, MasterPortOption, master_port
-from master.process import catalogue_address, master_folder
-from master.recovery.rebuild import Recovery
+from master.durability.recovery.rebuild import Recovery
+from master.service.process import catalogue_address, master_folder
 from tiger.cli import serving
 from tiger.cli.options import JsonFlag, SetOption, SiteArgument, duration_option, overrides
 from tiger.cli.output import print_result, progress
@@ -23,6 +23,7 @@ from tiger.wire.connection import Connection
 from tiger.wire.identity import Identity
 from tiger.wire.listener import Listener, listening
 from tiger.wire.transport import HttpTransport
+from tiger.wire.watching import WatchedTransport
 from tiger.wire.web import application
 
 
@@ -30,7 +31,7 @@ def recover(
     site: SiteArgument,
     folder: serving.DirOption,
     backup: Annotated[
-        Path | None, typer.Option("--from", help="A backup, in place of the newest snapshot.")
+        Path | None, typer.Option("--from", help="A backup to take keys, quotas and settings from.")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Go on without absent volumes.")] = False,
     wait_s: Annotated[float, duration_option("--wait", help="How long to wait for them.")] = 30.0,
@@ -46,38 +47,43 @@ def recover(
     """Rebuild the catalogue from its snapshot and the volumes. The old one is kept.
 
     Run it in the master's place, with the datanodes up. Those of a local cluster are started for
-    you. Files that were deleted shortly before the loss may come back.
+    you.
 
     Example: tiger recover small --dir demo
     """
-    loaded, identity = load_site(site, overrides(settings)), Identity.load(folder)
+    loaded, identity = load_site(site, overrides(settings), whole=False), Identity.load(folder)
     listener = Listener(host, master_port(folder, port), None, tls_cert, tls_key, no_tls)
 
-    async def run() -> dict[str, Any]:
-        transport = HttpTransport(identity.server_credential(), Connection.find(folder).ca_file)
-        gate, address = Gate(identity.secret), catalogue_address(folder, catalogue)
-        recovery = Recovery(loaded, identity.cluster_id, gate, transport, master_folder(folder))
-        try:
-            async with listening(application(recovery.service, CollectorRegistry()), listener):
-                await recovery.wait_for_volumes(wait_s, force)
-                return await recovery.run(
-                    address, backup, identity.clock().wall_s(), random.Random()
-                )
-        finally:
-            await transport.close()
+    known = Connection.find(folder)
 
-    with ExitStack() as stack, progress("recover"):
-        if (known := Connection.find(folder)).processes:
-            with suppress(ConflictError):  # `cluster up` still runs them
-                local = LocalCluster(
-                    site,
-                    folder,
-                    speed=identity.speed,
-                    overrides=overrides(settings),
-                    roles=["datanode"],
-                    listener=listener,
-                    ca_file=Path(known.ca_file) if known.ca_file else None,
-                )
-                stack.enter_context(local)
+    def start_datanodes(stack: ExitStack) -> None:
+        with suppress(ConflictError):  # `cluster up` still runs them
+            local = LocalCluster(
+                site,
+                folder,
+                speed=identity.speed,
+                overrides=overrides(settings),
+                roles=["datanode"],
+                listener=listener,
+                ca_file=Path(known.ca_file) if known.ca_file else None,
+            )
+            stack.enter_context(local)
+
+    async def run() -> dict[str, Any]:
+        async with AsyncExitStack() as held:
+            transport = WatchedTransport(HttpTransport(identity.server_credential(), known.ca_file))
+            held.push_async_callback(transport.close)
+            cluster = loaded, identity.cluster_id, Gate(identity.secret), transport
+            address = catalogue_address(folder, catalogue)
+            recovery = held.enter_context(
+                Recovery(*cluster, master_folder(folder), address, backup)
+            )
+            app = application(recovery.service, CollectorRegistry())
+            await held.enter_async_context(listening(app, listener))
+            if known.processes:  # a node that has lost its state waits to be told its hardware
+                await asyncio.to_thread(start_datanodes, held.enter_context(ExitStack()))
+            return await recovery.run(wait_s, force, identity.clock().wall_s(), random.Random())
+
+    with progress("recover"):
         result = asyncio.run(run())
     print_result(result, json, *(f"{key.replace('_', ' ')}: {one}" for key, one in result.items()))

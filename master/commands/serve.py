@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import typer
 
-from master.process import MasterProcess, catalogue_address
+from master.service.process import MasterProcess, catalogue_address
 from tiger.cli import serving
 from tiger.cli.options import SetOption, SiteArgument, overrides
 from tiger.tables.site import load_site, site_folder
@@ -47,6 +47,6 @@ def master(
     Example: tiger master site.toml --dir /var/lib/tiger --create
     """
     listener = Listener(host, master_port(folder, port), advertise, tls_cert, tls_key, no_tls)
-    loaded = load_site(site, overrides(settings))
+    loaded = load_site(site, overrides(settings), whole=False)
     process = MasterProcess(loaded, site_folder(site), folder, listener)
     run_until_stopped(process.run(catalogue_address(folder, catalogue), create))

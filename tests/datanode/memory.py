@@ -68,6 +68,19 @@ class Disk:
         self.sync_folder(old)
         self.sync_folder(new)
 
+    def copy(self, volumes_only=False):
+        """The files as they are now, for `restore`."""
+        return {
+            folder: {name: bytes(inode.data) for name, inode in names.items()}
+            for folder, names in self.folders.items()
+            if "volumes" in folder.parts or not volumes_only
+        }
+
+    def restore(self, copied):
+        for folder, files in copied.items():
+            self.folders[folder] = {name: Inode(data) for name, data in files.items()}
+            self.sync_folder(folder)
+
     def flip(self, path, offset):
         inode = self.folders[path.parent][path.name]
         inode.data[offset] ^= 1

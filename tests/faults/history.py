@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from itertools import count
 from math import inf
 
+from tiger import ConflictError
+
 
 @dataclass
 class Change:
     digest: int | None
     """None for a delete."""
-    ended: float = inf
+    ordered: float = inf
+    """By when it had its place in the order: when it ended, however it did, or sooner."""
     replaced: float = inf
 
 
@@ -19,22 +22,26 @@ class History:
     """A read must give a change that no acknowledged change had replaced when the read began."""
 
     def __init__(self):
-        self.changes = defaultdict(lambda: [Change(None, ended=-1)])
+        self.changes = defaultdict(lambda: [Change(None, ordered=-1)])
         self.now = count().__next__
 
     @contextmanager
     def changing(self, name, content):
-        """A write that failed may yet land at any time. A failed delete spares later writes."""
+        """One that fails may have happened, but never over a change that began after it."""
         began, change = self.now(), Change(_digest(content))
         self.changes[name].append(change)
         try:
-            yield
+            yield change
+        except ConflictError:
+            if content:  # refused; the digests of deletes and of empty files are shared
+                change.replaced = min(change.replaced, self.now())
+            raise
         finally:
-            change.ended = self.now() if content is None else inf
-        change.ended = self.now()
+            change.ordered = min(change.ordered, self.now())
+        ended = self.now()
         for old in self.changes[name]:
-            if old.ended < began:
-                old.replaced = min(old.replaced, change.ended)
+            if old.ordered < began:
+                old.replaced = min(old.replaced, ended)
 
     def check(self, name, content, began):
         matches = [change for change in self.changes[name] if change.digest == _digest(content)]

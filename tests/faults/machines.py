@@ -24,6 +24,8 @@ class Process:
         self.fuse = None
         """How many more steps it takes before it dies."""
         self.after_thread = lambda: None
+        self.parked = None
+        """While it is frozen, what it would have run."""
 
     def start(self, work):
         context = contextvars.copy_context()
@@ -36,10 +38,19 @@ class Process:
             if self.fuse < 0:
                 self.kill()
 
+    def freeze(self):
+        self.parked = self.parked or []
+
+    def thaw(self):
+        parked, self.parked = self.parked or [], None
+        for callback, arguments, context in parked:
+            asyncio.get_running_loop().call_soon(callback, *arguments, context=context)
+
     def kill(self):
         if not self.dead:
             self.dead, self.service = True, None
             self._on_death()
+            self.thaw()
             for task in list(self.tasks):
                 task.cancel()
 
@@ -59,6 +70,12 @@ class Loop(VirtualLoop):
             if process.dead:
                 task.cancel()
         return task
+
+    def call_soon(self, callback, *arguments, context=None):
+        process = context and context.get(RUNNING)
+        if process and process.parked is not None:
+            return process.parked.append((callback, arguments, context))
+        return super().call_soon(callback, *arguments, context=context)
 
     def run_in_executor(self, executor, call, *arguments):
         done, process = self.create_future(), RUNNING.get()

@@ -3,9 +3,10 @@
 import asyncio
 import random
 
-from master.mover import Change
+from master.durability.mover import Transfer
+from tests.datanode.rig import ROOT
+from tiger.topology.places import node_of
 from tiger.wire.blocks import BLOCK_BYTES
-from tiger.wire.messages import node_of
 
 SMALL = random.Random(0).randbytes(1000)
 LARGE = random.Random(1).randbytes(BLOCK_BYTES + 1000)
@@ -24,12 +25,12 @@ def blob_of(world, name):
 def free_place(world, blob):
     """One in a rack that has no copy of the blob."""
     taken = set(map(node_of, blob.places))
-    return next(place for place in world.master.state.fleet.places if node_of(place) not in taken)
+    return next(place for place in world.master.members.places if node_of(place) not in taken)
 
 
 def move(world, blob, source, target):
     """Start a move inside the master. The task gives the copies that it made."""
-    carrying = world.master.mover.carry([Change(blob.id, source, target)], "move", "a test")
+    carrying = world.master.mover.carry([Transfer(blob.id, source, target)], "move", "a test")
     return world.processes["master"].start(carrying)
 
 
@@ -60,6 +61,21 @@ async def restart_master(world, **options):
     world.kill("master")
     world.start_master(**options)
     await asyncio.sleep(3)
+
+
+async def lose_states(world):
+    for node, disk in enumerate(world.disks):
+        world.kill(f"node{node}")
+        disk.move_folder(ROOT / "nodes" / str(node) / "state", ROOT / "lost")
+        world.start_node(node)
+    await asyncio.sleep(1)
+
+
+async def recovered(world, **options):
+    world.kill("master")
+    result = await world.start_recovery(**options)
+    await restart_master(world)
+    return result
 
 
 async def dawdle(data, pause_s):

@@ -13,7 +13,7 @@ import pytest
 
 from master.catalogue import engine
 from master.catalogue.copying import copy_catalogue
-from tests.datanode.rig import IDENTITY, ROOT
+from tests.datanode.rig import IDENTITY
 from tests.datanode.virtual import simulated
 from tests.faults.machines import Port, Process
 from tests.faults.staging import (
@@ -23,6 +23,8 @@ from tests.faults.staging import (
     blob_of,
     contents,
     fsck,
+    lose_states,
+    recovered,
     restart_master,
     url_of,
     when,
@@ -30,6 +32,7 @@ from tests.faults.staging import (
 from tests.faults.world import NODES, World, in_world
 from tiger import (
     ConflictError,
+    CorruptError,
     DeniedError,
     InputError,
     NotFoundError,
@@ -41,28 +44,8 @@ from tiger.client.link import Link
 NODE_URLS = [f"node{node}" for node in range(NODES)]
 
 
-def lose_catalogue(world):
-    world.kill("master")
-    for path in world.folder.glob("catalogue.db*"):
-        path.unlink()
-
-
-async def lose_states(world):
-    for node, disk in enumerate(world.disks):
-        world.kill(f"node{node}")
-        disk.move_folder(ROOT / "nodes" / str(node) / "state", ROOT / "lost")
-        world.start_node(node)
-    await asyncio.sleep(1)
-
-
-async def recovered(world, **options):
-    world.kill("master")
-    result = await world.recover(**options)
-    await restart_master(world)
-    return result
-
-
 async def assert_halted(world, client, copies):
+    world.may_halt = True
     await asyncio.sleep(30)
     with pytest.raises(ConflictError, match="deletes nothing: run `tiger recover`"):
         await client.page()
@@ -76,7 +59,7 @@ async def test_fault_5_only_an_unfinished_tail_of_the_log_is_cut_in_silence(worl
     await client.put_many(FILES)
     await asyncio.sleep(3)
     files, copies = {path: path.read_bytes() for path in (world.catalogue, log)}, world.stored()
-    lose_catalogue(world)
+    world.lose_catalogue()
     middle = len(files[log]) // 2
     torn = files[log] + files[log][-5000:-2000]
     files[log] = torn if damage == "torn tail" else files[log][:middle] + bytes(middle)
@@ -102,7 +85,7 @@ def test_fault_7_a_crash_in_a_snapshot_leaves_the_old_one_or_the_new():
             world.note("crashes")
             world.start_node(0)
         world.kill(*NODE_URLS[1:])
-        lose_catalogue(world)
+        world.lose_catalogue()
         await recovered(world, force=True)
         outcomes.add(tuple(quota["prefix"] for quota in await client.call("quotas")))
 
@@ -122,7 +105,7 @@ async def test_fault_17_a_restarted_master_does_nothing_until_nodes_report(world
     await asyncio.sleep(10)
     with pytest.raises(UnavailableError, match="no datanode has reported yet"):
         await client.page()
-    assert world.master.state.catalogue.position.commits == 0
+    assert world.master.catalogue.position.commits == 1  # the site file, applied
     world.network.cut.clear()
     await world.settle()
     assert await contents(client) == FILES
@@ -136,7 +119,7 @@ async def test_fault_18_report_17_an_empty_master_lists_and_deletes_nothing(worl
     await restart_master(world)
     await client.put("later", SMALL)
     copies = world.stored()
-    lose_catalogue(world)
+    world.lose_catalogue()
     if states == "lost":
         await lose_states(world)
     world.start_master(create=True)
@@ -163,7 +146,7 @@ async def test_fault_19_an_old_catalogue_halts_and_no_id_is_used_twice(world, tm
     newest = await client.put("f1", b"newer")
     await world.settle()
     copies = world.stored()
-    lose_catalogue(world)
+    world.lose_catalogue()
     shutil.copy(tmp_path / "old.db", world.catalogue)
     world.start_master()
     await assert_halted(world, client, copies)
@@ -180,9 +163,9 @@ async def test_fault_20_files_on_a_volume_that_recovery_missed_return_with_the_n
     await client.put_many(FILES)
     absent = url_of(blob_of(world, "f0").places[0])
     world.kill(absent)
-    lose_catalogue(world)
+    world.lose_catalogue()
     with pytest.raises(TigerError, match=r"2 volumes have not reported, .* --force"):
-        await world.recover()
+        await world.start_recovery()
     assert (await recovered(world, force=True))["unscanned_volumes"] == 2
     assert "f0" not in await contents(client)
     await client.put("f1", b"newer")
@@ -220,7 +203,7 @@ async def test_fault_23_a_clock_that_jumps_back_does_not_reorder_versions(world)
     await restart_master(world)
     assert (await client.put("name", b"newer")).modified_s < 0
     world.clock = true
-    lose_catalogue(world)
+    world.lose_catalogue()
     for url in NODE_URLS:
         world.kill(url)
         world.start_node(int(url[4:]))
@@ -234,11 +217,11 @@ async def test_a_flipped_bit_in_the_catalogue_is_named_and_deletes_nothing(world
     client = world.client()
     await client.put_many(FILES)
     copies, blob = world.stored(), blob_of(world, "f0")
-    world.processes["master"].after_thread = lambda: None  # the judge would object
+    world.judging = False
     with closing(sqlite3.connect(world.catalogue)) as database, database:
         database.execute(f"UPDATE blobs SET {change} WHERE id = ?", [blob.id])
     await asyncio.sleep(20)
-    assert "is damaged: run `tiger recover`" in await alerts(client)
+    assert "the catalogue is damaged" in await alerts(client)
     assert world.stored() == copies
     await recovered(world)
     assert await contents(client) == FILES
@@ -248,9 +231,9 @@ async def test_a_flipped_bit_in_the_catalogue_is_named_and_deletes_nothing(world
 async def test_a_catalogue_that_is_no_database_is_named_and_replaced(world):
     client = world.client()
     await client.put_many(FILES)
-    lose_catalogue(world)
+    world.lose_catalogue()
     world.catalogue.write_bytes(SMALL)
-    with pytest.raises(UnavailableError, match="not a database; run `tiger recover`"):
+    with pytest.raises(CorruptError, match="not a database: run `tiger recover`"):
         await world.start_master()
     assert Path((await recovered(world))["old_catalogue"]).read_bytes() == SMALL
     assert await contents(client) == FILES
@@ -264,8 +247,10 @@ async def test_recovery_keeps_a_file_whose_new_label_reached_only_some_parts(wor
     first = min(world.blobs.values())
     label = "joined", joined.version, 0, 2, "e", 0.0, {}
     labels = [(first.places[0], first.id, label)]
-    await world.master.state.order(url_of(first.places[0]), "relabel", labels=labels)
-    lose_catalogue(world)
+    await world.master.authority.order(url_of(first.places[0]), "relabel", labels=labels)
+    await asyncio.sleep(5)
+    world.lose_catalogue()
+    await lose_states(world)
     await recovered(world)
     assert await contents(client) == {"a": b"a", "b": b"b"}
 
@@ -287,7 +272,7 @@ async def test_a_recovery_that_fails_leaves_the_catalogue_in_place(world, tmp_pa
     await client.put_many(FILES)
     world.kill("master")
     with pytest.raises(InputError, match="no such backup"):
-        await world.recover(backup=tmp_path / "absent.db")
+        await world.start_recovery(backup=tmp_path / "absent.db")
     await restart_master(world)
     assert await contents(client) == FILES
 
@@ -305,8 +290,8 @@ async def test_a_deposed_master_sends_callers_on_and_does_not_call_itself_out_of
     with closing(sqlite3.connect(world.catalogue)) as database, database:
         database.execute("UPDATE terms SET open = false")
     with pytest.raises(UnavailableError, match="another master has taken over"):
-        await master.state.halt("a node has seen a later term")
-    assert not master.state.halted
+        await master.authority.halt("a node has seen a later term")
+    assert not master.authority.halted
     world.kill("master")
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from itertools import count
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import pytest
 
@@ -108,7 +108,7 @@ async def test_fault_13_a_late_drop_spares_a_copy_that_has_moved_back(world):
     await world.settle()
     await move(world, blob, target, source)
     [(url, message)] = drops
-    await world.master.state.transport.call(url, "drop", message)
+    await world.master.authority.transport.call(url, "drop", message)
     assert (source, blob.id) in world.stored()
 
 
@@ -155,7 +155,7 @@ async def test_fault_24_a_drain_waits_for_an_upload_that_is_bound_for_its_node(w
     client = world.client()
     upload = asyncio.create_task(client.put("name", dawdle(LARGE, 5), size_bytes=len(LARGE)))
     await asyncio.sleep(1)
-    (lease,) = world.master.placer.leases.values()
+    (lease,) = world.master.leases.held.values()
     node = node_of(lease.parts[0].places[0])
     await client.run("drain", node=node, volume=None, undo=False)
     await upload
@@ -203,11 +203,11 @@ async def test_fault_26_repair_that_cannot_succeed_backs_off(world):
 async def test_fault_26_the_most_endangered_are_repaired_first_and_before_any_move(
     world, monkeypatch
 ):
-    monkeypatch.setattr("master.repair._BATCH_BLOBS", 1)
-    monkeypatch.setattr("master.server._REPAIR_LANES", 1)
+    monkeypatch.setattr("master.durability.repair._BATCH_BLOBS", 1)
+    monkeypatch.setattr("master.durability.repair._LANES", 1)
     client, order = world.client(), []
     await client.put_many(FILES)
-    world.master.state.record = lambda verb, name, **_: order.append((verb, name))
+    world.record = lambda verb, name, *_: order.append((verb, name))
     worst = max(world.blobs.values(), key=lambda blob: blob.id)
     damaged = [CopyId(blob.places[0], blob.id, blob.id) for blob in world.blobs.values()]
     await world.master.repair.condemn([*damaged, CopyId(worst.places[1], worst.id, worst.id)])
@@ -221,10 +221,9 @@ async def test_fault_26_the_most_endangered_are_repaired_first_and_before_any_mo
 @in_world(service__copies=3)
 async def test_two_copies_in_one_rack_count_as_one(world):
     client, blob, source, _ = await stored(world)
-    fleet = world.master.state.fleet
-    fleet.lost = {source}
-    assert await move(world, blob, blob.places[1], source ^ 1)
-    fleet.lost = set()
+    mover = world.master.mover
+    with patch.object(mover, "_is_safe", return_value=True):
+        assert await move(world, blob, blob.places[1], source ^ 1)
     assert (await fsck(client))["short_of_copies"] == 1
     await world.settle()
 
@@ -232,7 +231,7 @@ async def test_two_copies_in_one_rack_count_as_one(world):
 @in_world()
 async def test_a_policy_that_fails_does_not_make_repair_forget(world):
     client, blob, source, _ = await stored(world)
-    controller = world.master.state.controller
+    controller = world.master.steering.controller
     working, controller.plan = controller.plan, Mock(side_effect=TigerError("no plan"))
     await world.master.repair.condemn([CopyId(source, blob.id, blob.id)])
     await asyncio.sleep(1.5)
@@ -244,7 +243,7 @@ async def test_a_policy_that_fails_does_not_make_repair_forget(world):
 @in_world()
 async def test_an_errand_for_a_volume_that_has_left_the_site_holds_up_no_other(world):
     client, blob, source, _ = await stored(world)
-    async with world.master.state.catalogue.editing() as edit:
+    async with world.master.catalogue.editing() as edit:
         edit.drop(place_of(node_of(source), 99), blob.id, blob.id)
     await client.delete("name")
     await world.settle()
@@ -253,7 +252,7 @@ async def test_an_errand_for_a_volume_that_has_left_the_site_holds_up_no_other(w
 @in_world()
 async def test_a_master_that_is_stopped_in_a_repair_ends_every_task(world):
     _, blob, source, _ = await stored(world)
-    state = world.master.state
+    background = world.master.background
     await world.master.repair.condemn([CopyId(source, blob.id, blob.id)])
     when(world, "arrival", "copy", lambda *_: world.kill("master"))
-    await world.until(lambda: not state.tasks, limit_s=30)
+    await world.until(lambda: not background.tasks, limit_s=30)

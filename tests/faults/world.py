@@ -4,6 +4,8 @@ import asyncio
 import inspect
 import logging
 import random
+import re
+import shutil
 import sqlite3
 import tempfile
 from collections import Counter
@@ -18,18 +20,20 @@ from xxhash import xxh3_64
 from datanode.service.server import Datanode
 from master.catalogue.records import Blob
 from master.catalogue.store import Catalogue
-from master.recovery.rebuild import Recovery
-from master.server import Master
+from master.durability.recovery.rebuild import Recovery
+from master.membership.roster import open_site
+from master.service.server import Master
 from monitor.sensors.poller import InletPoller
 from tests.datanode.memory import Disk
-from tests.datanode.rig import IDENTITY, ROOT
+from tests.datanode.rig import IDENTITY, ROOT, volume_path
 from tests.faults.machines import Alarms, Loop, Network, Port, Process
-from tiger import AsyncClient, UnavailableError
+from tiger import AsyncClient, TigerError, UnavailableError
 from tiger.clock import Clock
 from tiger.tables.site import load_site
+from tiger.topology.places import index_of, node_of
 from tiger.wire.auth import Gate
 from tiger.wire.connection import Connection
-from tiger.wire.messages import node_of
+from tiger.wire.watching import WatchedTransport
 
 NODES = 4
 SETTINGS = {
@@ -44,7 +48,7 @@ SETTINGS = {
     "migration.stay_min_s": 0,
     "migration.bandwidth_bytes_s": 1e6,
     "store.repair_after_s": 1,
-    "store.drop_delay_s": 0.5,
+    "store.drop_delay_s": 1,
     "store.upload_lease_s": 8,
     "store.leftover_grace_s": 2,
     "store.audit_period_s": 6,
@@ -100,6 +104,11 @@ class World:
         """As the catalogue last committed them."""
         self.wiped, self.rotted = set(), set()
         """Places, and places with blobs, whose copies a test has destroyed."""
+        self.restored = set()
+        """Nodes that have been put back from an old copy."""
+        self._blank = set()
+        """Places that a starting node is told have been replaced."""
+        self.judging, self.master_may_start, self.may_halt = True, True, False
         self.keep_share = 0.5
         """Of what a dying node had not synced; None kills only its process."""
         self.folder = Path(_scratch().name, "master")
@@ -109,7 +118,7 @@ class World:
         """Run `story(world)` on a new cluster, and fail if the judge or a server saw a bug."""
         self.folder.mkdir(exist_ok=True)
         for old in self.folder.iterdir():
-            old.unlink()
+            shutil.rmtree(old) if old.is_dir() else old.unlink()
         self.catalogue.write_bytes(_empty_catalogue())
         with (
             mock.patch("tiger.plugins.entry_points", _entry_points),
@@ -130,14 +139,20 @@ class World:
             Connection("master"), patience_s=patience_s, transport=self.port(process)
         )
 
+    @property
+    def servers(self):
+        return [url for url in self.processes if url == "master" or url.startswith("node")]
+
     def start_master(self, create=False):
+        if not self.master_may_start:
+            return None
         held = ExitStack()
         process = self.processes["master"] = Process("master", held.close)
         process.after_thread = self._judge_commit
         return process.start(self._lead(process, held, create))
 
     def start_node(self, node, create=False):
-        disk, replaced = self.disks[node], [at for at in self.wiped if node_of(at) == node]
+        disk, replaced = self.disks[node], [at for at in self._blank if node_of(at) == node]
 
         def cut_power():
             disk.kill() if self.keep_share is None else disk.crash(self.keep_share)
@@ -154,20 +169,34 @@ class World:
         """Start every server that is dead."""
         if self.processes["master"].dead:
             self.start_master()
-        for node in self.nodes:
+        for node in range(len(self.disks)):
             if self.processes[f"node{node}"].dead:
                 self.start_node(node)
 
-    async def recover(self, backup=None, force=False):
-        process = self.processes["master"] = Process("master")
-        parts = IDENTITY.cluster_id, Gate(IDENTITY.secret), self.port(process), self.folder
-        recovery = Recovery(self.site, *parts)
-        process.service = recovery.service
+    async def freeze(self, url, for_s):
+        process = self.processes[url]
+        self.note("frozen servers")
+        process.freeze()
         try:
-            await recovery.wait_for_volumes(5, force)
-            return await recovery.run(str(self.catalogue), backup, self.clock.wall_s(), self.rng)
+            await asyncio.sleep(for_s)
         finally:
-            process.kill()
+            process.thaw()
+
+    def start_recovery(self, backup=None, force=False, site=None):
+        held = ExitStack()
+        process = self.processes["master"] = Process("master", held.close)
+
+        async def recover():
+            cluster = site or self.site, IDENTITY.cluster_id, Gate(IDENTITY.secret)
+            files = self.folder, str(self.catalogue), backup
+            with held:
+                recovery = held.enter_context(Recovery(*cluster, self.watched(process), *files))
+                process.service = recovery.service
+                return await recovery.run(5, force, self.clock.wall_s(), self.rng)
+
+        task = process.start(recover())
+        task.add_done_callback(lambda _: process.kill())
+        return task
 
     async def until(self, check, limit_s=400):
         deadline_s = self.clock.wall_s() + limit_s
@@ -175,38 +204,52 @@ class World:
             assert self.clock.wall_s() < deadline_s, "the condition never held"
             await asyncio.sleep(0.25)
 
-    async def settle(self, limit_s=400):
+    async def settle(self, limit_s=400, leftovers=False):
         with suppress(AssertionError):
-            await self.until(lambda: not self.unsettled(), limit_s)
-        assert not self.unsettled(), f"the cluster did not converge: {self.unsettled()}"
+            await self.until(lambda: not self.unsettled(leftovers), limit_s)
+        assert not self.unsettled(leftovers), f"no convergence: {self.unsettled(leftovers)}"
 
-    def unsettled(self):
+    def unsettled(self, leftovers=False):
         """What keeps the cluster from rest, if anything."""
         master, copies = self.master, self.site.spec.copies
-        fleet = master.state.fleet
-        if master.placer.leases or master.mover.busy or fleet.reserved_bytes.any():
+        members = master.members
+        if self.processes["master"].service is not master.service:
+            return "no master runs"
+        if master.leases.held or master.mover.busy or master.capacity.reserved_bytes.any():
             return "uploads or moves are under way"
-        if master.repair.pending or master.repair.stuck or not fleet.online.all():
+        if master.repair.pending or master.repair.stuck or not members.online.all():
             return "repair is unfinished, or a volume is offline"
         for blob in self.blobs.values():
             racks = {node_of(place) for place, _, damaged in blob.replicas if not damaged}
-            drained = fleet.draining[[fleet.volume_at[place] for place in blob.places]]
-            if not len(racks) == len(blob.replicas) == copies or drained.any():
+            drained = members.draining_places.intersection(blob.places)
+            if not len(racks) == len(blob.replicas) == copies or drained:
                 return f"the copies of {blob} are wrong"
-        listed = {(place, blob.id) for blob in self.blobs.values() for place in blob.places}
-        if strays := listed ^ self.stored():
+        if strays := self.lacking() if leftovers else self._listed() ^ self.stored():
             return f"the catalogue and the volumes differ on {sorted(strays)}"
-        return "errands are owed" if self._query("SELECT 1 FROM errands") else None
+        return "errands are owed" if self.query("SELECT 1 FROM errands") else None
 
     def stored(self):
-        """The place and blob of each sound copy on a volume."""
+        """The place and blob of each sound copy on a volume that is not retired."""
         return {
             (place, held.blob)
             for node in self.nodes.values()
             for place, upkeep in node.places.items()
             for held in upkeep.volume.index.table.after(-1)
-            if not held.quarantined
+            if not held.quarantined and place in self.master.members.volume_at
         }
+
+    def lacking(self):
+        return self._listed() - self.stored()
+
+    def copies_on(self, node):
+        return {copy for copy in self._listed() if node_of(copy[0]) == node}
+
+    def listed_files(self):
+        with closing(sqlite3.connect(self.catalogue)) as database:
+            return database.execute("SELECT name, version, metadata, blobs FROM files").fetchall()
+
+    def _listed(self):
+        return {(place, blob.id) for blob in self.blobs.values() for place in blob.places}
 
     def volume(self, place):
         return self.nodes[node_of(place)].places[place].volume
@@ -218,12 +261,44 @@ class World:
         offset = self.rng.randrange(held.body_offset, held.end)
         self.disks[node_of(place)].flip(volume.folder.path / held.file, offset)
 
-    def replace_disk(self, place):
-        node = node_of(place)
-        self.kill(f"node{node}")
+    def pull_disk(self, place):
         self.wiped.add(place)
-        self.disks[node].move_folder(self.volume(place).folder.path, ROOT / "scrap")
+        path = volume_path(index_of(place), node_of(place))
+        self.disks[node_of(place)].move_folder(path, ROOT / "scrap")
+
+    def replace_disk(self, place):
+        self.kill(f"node{node_of(place)}")
+        self.pull_disk(place)
+        self._blank.add(place)
+        self.start_node(node_of(place))
+
+    def restore_node(self, node, copied):
+        self.kill(f"node{node}")
+        self.restored.add(node)
+        self.disks[node].restore(copied)
         self.start_node(node)
+
+    def lose_catalogue(self):
+        self.kill("master")
+        for path in self.folder.glob("catalogue.db*"):
+            path.unlink()
+
+    def flip_catalogue_bit(self):
+        """Any bit that is in use, or one of a file's list of blobs, while the master restarts."""
+        self.kill("master")
+        lists = [
+            row[-1] for row in self.listed_files()
+        ]  # closing the last connection empties the log
+        data = bytearray(self.catalogue.read_bytes())
+        used = [at for at, byte in enumerate(data) if byte]
+        if lists and self.rng.random() < 0.5:
+            found = re.finditer(re.escape(self.rng.choice(lists)), data)
+            used = [match.end() - 1 for match in found] or used
+        data[self.rng.choice(used)] ^= 1 << self.rng.randrange(8)
+        self.catalogue.write_bytes(data)
+        self.judging, self.may_halt = False, True
+        if starting := self.start_master():
+            starting.add_done_callback(lambda task: task.cancelled() or task.exception())
 
     async def _tell(self, story):
         operator = Process("operator")
@@ -231,7 +306,7 @@ class World:
         for node in range(NODES):
             self.start_node(node, create=True)
         try:
-            await self.until(lambda: self.master and self.master.state.fleet.online.all())
+            await self.until(lambda: self.master and self.master.members.online.all())
             await operator.start(story(self))
         finally:
             self.kill()
@@ -242,6 +317,9 @@ class World:
     def port(self, process):
         return Port(self.network, process, IDENTITY.server_credential())
 
+    def watched(self, process):
+        return WatchedTransport(self.port(process))
+
     async def _lead(self, process, held, create):
         wall_s = self.clock.wall_s
         catalogue = Catalogue(str(self.catalogue), IDENTITY.cluster_id, wall_s(), self.rng, create)
@@ -249,26 +327,33 @@ class World:
         self._database = held.enter_context(closing(sqlite3.connect(self.catalogue)))
         held.callback(setattr, catalogue, "failure", UnavailableError("dead"))
         self.master = Master(
-            self.site,
+            await open_site(catalogue, self.site),
             catalogue,
             gate=Gate(IDENTITY.secret),
             clock=self.clock,
-            transport=self.port(process),
+            transport=self.watched(process),
             worker=SlowWorker(),
-            poller=InletPoller(self.site, self.folder, wall_s),
+            make_poller=lambda site: InletPoller(site, self.folder, wall_s),
             folder=self.folder,
             rng=self.rng,
+            record=lambda *event: self.record(*event),
         )
-        self.master.state.record = self._tally
         self.blobs, process.service = self._read_blobs(), self.master.service
+        self.master.roster.followers.append(self._start_new_nodes)
+        self._start_new_nodes(self.master.roster.site)
         await self._watched(process, self.master.run())
+
+    def _start_new_nodes(self, site):
+        for node in range(len(self.disks), site.topology.next_id):
+            self.disks.append(Disk(self.rng.random()))
+            self.start_node(node)
 
     async def _store(self, process, number, create, replaced):
         parts = self.clock, self.port(process), self.disks[number].mount(), ROOT, ["master"]
         node = Datanode(self.site, IDENTITY, [number], *parts, "model")
 
         async def serve():
-            await node.open(create, replaced)
+            await node.open(create or (number >= NODES and number not in self.nodes), replaced)
             self.nodes[number], process.service = node, node.service
             await node.run(process.url)
 
@@ -278,22 +363,29 @@ class World:
         try:
             await serving
         except Exception as error:
-            self.alarms.bugs.extend([error] * (not process.dead))
+            refused = isinstance(error, TigerError) and not self.judging
+            self.alarms.bugs.extend([error] * (not (process.dead or refused)))
 
-    def _query(self, sql):
+    def query(self, sql):
         return self._database.execute(sql).fetchall()
 
     def _read_blobs(self):
-        return {row[0]: Blob.from_row(row) for row in self._query("SELECT * FROM blobs")}
+        if not self.judging:
+            return self.blobs
+        return {row[0]: Blob.from_row(row) for row in self.query("SELECT * FROM blobs")}
 
-    def _tally(self, verb, *_, **__):
+    def record(self, verb, *_):
         if verb != "placed":
             self.note(f"copies {verb}")
 
     def _judge_commit(self):
         """No change lowers a blob's count of copies, and each listed copy is on its volume."""
+        if not self.judging or self.processes["master"].service is None:
+            return
         before, self.blobs = self.blobs, self._read_blobs()
-        if self.master.state.halted:
+        if halted := self.master.authority.halted:
+            self.alarms.bugs.extend([AssertionError(halted)] * (not self.may_halt))
+        if self.may_halt:  # the catalogue may be one that is out of date
             return
         for blob in self.blobs.values():
             old = before.get(blob.id)
@@ -301,8 +393,11 @@ class World:
             if len(blob.replicas) < min(least, self.site.spec.copies):
                 self.alarms.bugs.append(AssertionError(f"{old} was left as {blob}"))
             for place, generation, _ in blob.replicas:
+                if place not in self.nodes[node_of(place)].places:  # it is being opened
+                    continue
                 held = self.volume(place).index.table.get(blob.id)
                 excused = place in self.wiped or (place, blob.id) in self.rotted
+                excused |= node_of(place) in self.restored
                 if not excused and not (held and held.generation >= generation):
                     self.alarms.bugs.append(AssertionError(f"place {place} lacks {blob}"))
 

@@ -109,8 +109,10 @@ class AsyncClient:
         )
         if_version = arguments.optional_number(if_version, "if_version")
         near = None if near is None else arguments.name(near)
-        wanted = Wanted(name, size_bytes, model_bytes, arguments.rate(rate_per_s), near)
-        return await self._writer.put(Upload(wanted, content, metadata, if_version, expect_md5))
+        wanted = Wanted(
+            name, size_bytes, model_bytes, arguments.rate(rate_per_s), near, 0, if_version
+        )
+        return await self._writer.put(Upload(wanted, content, metadata, expect_md5))
 
     async def put_many(self, files: Mapping[str, bytes]) -> list[Entry]:
         if not isinstance(files, Mapping):

@@ -47,7 +47,6 @@ class Upload(NamedTuple):
     wanted: Wanted
     content: Content
     metadata: Mapping[str, str]
-    if_version: int | None = None
     expect_md5: str | None = None
     result: asyncio.Future[Entry] | None = None
     """Where it shares a batch, what its caller waits for."""
@@ -204,6 +203,8 @@ class Writer:
             for number, part in enumerate(grant.parts):
                 if number:
                     ticket = await self._link.call("ticket", blob=first, part=number)
+                    if ticket is None:
+                        raise UnavailableError("the upload's lease has ended")
                 blob, size_bytes, model_bytes, places = part
                 label = _label(upload, terms.begun, offset_bytes, "", terms.now_s)
                 copies = {
@@ -304,4 +305,4 @@ def _label(upload: Upload, begun: int, offset_bytes: int, etag: str, now_s: floa
 def _written(upload: Upload, blob: int, synced: list[list[int]], etag: str) -> Written:
     if upload.expect_md5 not in (None, etag):
         raise DigestError(f"{upload.wanted.name!r} has MD5 {etag}, not {upload.expect_md5}")
-    return Written(blob, synced, etag, dict(upload.metadata), upload.if_version)
+    return Written(blob, synced, etag, dict(upload.metadata))

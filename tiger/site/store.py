@@ -14,7 +14,7 @@ class Store(Section):
     wake_deadline_s: Period = 45.0
     repair_after_s: Seconds = 60.0
     drop_delay_s: Seconds = 2.0
-    upload_lease_s: Period = 300.0
+    upload_lease_s: Period = 20.0
     leftover_grace_s: Seconds = 7 * DAY_S
     audit_period_s: Period = HOUR_S
     snapshot_period_s: Period = HOUR_S

@@ -10,6 +10,8 @@ BATCH_MAX = 1000
 MESSAGE_BYTES_MAX = 32 * 2**20
 PARTS_MAX = 10_000
 RENEWALS_MAX = 100_000
+LEASES_MAX = 1_000_000
+ETAG_LENGTH_MAX = 128
 FILE_BYTES_MAX = 2**50
 RATE_MAX_PER_S = 1e9
 REQUESTS_ACTIVE_MAX = 512
@@ -43,6 +45,12 @@ def check_metadata(metadata: Mapping[str, str]) -> None:
         raise InputError("the keys and values of a file's metadata are text") from None
     if len(encoded) > METADATA_BYTES_MAX:
         raise InputError(f"a file's metadata has at most {METADATA_BYTES_MAX} bytes")
+
+
+def check_attributes(etag: str, metadata: Mapping[str, str]) -> None:
+    if len(etag) > ETAG_LENGTH_MAX or not etag.isprintable():
+        raise InputError(f"an ETag has at most {ETAG_LENGTH_MAX} printable characters")
+    check_metadata(metadata)
 
 
 def check_batch(items: Sized, most: int = BATCH_MAX) -> None:

@@ -53,6 +53,8 @@ class Wanted(NamedTuple):
     """Use the volumes of this file, as the parts of one upload should."""
     begun: Id = 0
     """The stamp of this write's first try, if it has had one."""
+    if_version: Id | None = None
+    """Commit only over this version; 0 means only if the name is free."""
 
 
 class Part(NamedTuple):
@@ -95,8 +97,6 @@ class Written(NamedTuple):
     synced: list[list[int]]
     etag: str
     metadata: dict[str, str]
-    if_version: Id | None = None
-    """Commit only over this version; 0 means only if the name is free."""
 
 
 class Entry(NamedTuple):

@@ -53,6 +53,11 @@ _METADATA = dict[str, str]
 _NODE = int | _TEXT
 """A node's id, or its host name."""
 _CAUSE = Literal["read", "move", "repair"], "read"
+_DISK = {
+    "path": (_TEXT | None, None),
+    "disk": (_TEXT | None, None),
+    "capacity_bytes": (Id | None, None),
+}
 _ORDER = {"position": Position}
 """A datanode obeys only the term that it knows."""
 
@@ -75,7 +80,7 @@ _FILES = {
         {"files": _batch(Wanted), "avoid_places": list[Id], "avoid_nodes": list[Id]},
         Grants,
     ),
-    "ticket": Method(_WRITE, {"blob": Id, "part": Id}, Ticket),
+    "ticket": Method(_WRITE, {"blob": Id, "part": Id}, Ticket | None),
     "renew": Method(_WRITE, {"blobs": _batch(Id, RENEWALS_MAX)}),
     "abandon": Method(_WRITE, {"blobs": _batch(Id)}),
     "commit": Method(_WRITE, {"files": _batch(Written)}, list[Entry | Ext]),
@@ -102,6 +107,16 @@ _OPERATING = {
     "migrate": Method(_ADMIN, {"policy": str | None, "dry_run": bool}),
     "policy": Method(_ADMIN, {"name": (str | None, None)}),
     "drain": Method(_ADMIN, {"node": _NODE, "volume": int | None, "undo": bool}),
+    "retire": Method(_ADMIN, {"node": _NODE, "volume": (int | None, None), "force": (bool, False)}),
+    "add_node": Method(
+        _ADMIN,
+        {"host": (_TEXT | None, None), "like": (_NODE | None, None), "slot": (Id | None, None)},
+    ),
+    "rename_node": Method(_ADMIN, {"node": _NODE, "host": _TEXT}),
+    "hold": Method(_ADMIN, {"node": _NODE, "for_s": _SPAN_S}),
+    "add_volume": Method(_ADMIN, {"node": _NODE} | _DISK | {"enclosure": (Id | None, None)}),
+    "replace_volume": Method(_ADMIN, {"node": _NODE, "volume": int} | _DISK),
+    "topology": Method(_READ, {"known_epoch": (int, 0)}),
     "fsck": Method(_ADMIN, {"verify": bool, "collect": bool}),
     "wake": Method(_ADMIN, {"hold_s": _SPAN_S}),
     "backup": Method(_ADMIN),

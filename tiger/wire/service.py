@@ -64,6 +64,8 @@ class Service:
         if self.refusal:
             raise UnavailableError(self.refusal)
         if method not in self._methods:
+            if method in METHODS:  # as while a recovery stands in for the master
+                raise UnavailableError(f"the server at this address does not serve {method} now")
             raise InputError(unknown("method", method, self._methods))
         if not _is_queued(self._methods[method][0]):
             yield

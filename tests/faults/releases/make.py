@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 from tests.cluster import eventually, quick_cluster, used_bytes
+from tests.master.s3.rig import s3_client
 
 SITE = """\
 room = { rows = 1, racks_per_row = 3, nodes_per_rack = 1 }
@@ -36,6 +37,7 @@ FILES = {
     "annotated": (b"its metadata came later", {"later": "yes"}),
     "composed": (b"one part, and another", {}),
 }
+PART = b"the first part"
 KEPT = "site.toml", "*.json", "master/catalogue.db*", "nodes"
 
 
@@ -52,6 +54,20 @@ def fill(client):
     eventually(lambda: used_bytes(client) == 2 * client.status()["stored_bytes"])
 
 
+def operate(cluster, client):
+    """Keys, a drained volume, an unfinished upload, and a delete that no node has acted on."""
+    for role in ("read", "write"):
+        key = client.call("add_key", role=role, label=f"to {role}")[0]
+    client.call("revoke_key", access_key=key)
+    client.run("drain", node=1, volume=0, undo=False)
+    s3 = s3_client(cluster)
+    s3.create_bucket(Bucket="bucket")
+    upload = s3.create_multipart_upload(Bucket="bucket", Key="unfinished")["UploadId"]
+    s3.upload_part(Bucket="bucket", Key="unfinished", UploadId=upload, PartNumber=1, Body=PART)
+    client.put("deleted last", b"gone")
+    client.delete("deleted last")
+
+
 def anonymous(member):
     return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
 
@@ -63,6 +79,10 @@ def make(archive, folder):
         with cluster.client() as client:
             fill(client)
         eventually(lambda: list(folder.glob("nodes/*/state/catalogue")))
+    settings, roles = {"store.drop_delay_s": 3600}, ("master", "datanode", "gateway")
+    with quick_cluster(folder, settings, folder / "site.toml", roles=roles) as cluster:
+        with cluster.client() as client:
+            operate(cluster, client)
     with tarfile.open(archive, "x:xz") as tar:
         for path in (path for pattern in KEPT for path in sorted(folder.glob(pattern))):
             tar.add(path, path.relative_to(folder), filter=anonymous)

@@ -25,7 +25,7 @@ def opened(address, cluster_id="c", create=True):
 
 def add(edit, name, size_bytes):
     blob = edit.next_id()
-    edit.add_file(File(name, blob, size_bytes, "etag", 1.5, {"k": name}, blob, [blob]))
+    edit.add_file(File(name, blob, size_bytes, "etag", 1.5, {"k": name}, blob, [blob], blob))
     edit.blobs[blob] = Blob(
         blob, name, 0, size_bytes, size_bytes, NEVER_MOVED_S, [Replica(1, blob)]
     )
@@ -52,8 +52,10 @@ async def test_random_edits_match_a_dictionary_and_outlast_the_master(address):
                         add(edit, name, model[name])
     with opened(address, create=False) as catalogue, catalogue.reading() as view:
         assert sizes(view) == sorted(model.items(), key=lambda item: item[0].encode())
-        assert sorted(blob.name for blob in view.blobs_after(0, 99)) == sorted(model)
-        assert len(view.errands(0)) == replaced
+        assert sorted(
+            blob.name for blob in view.sound_blobs_after(0, 99, pytest.fail)[0]
+        ) == sorted(model)
+        assert len(view.errands(0, 0)) == replaced
         assert catalogue.settings["usage"][""][1] == view.usage("")[1] == sum(model.values())
 
 
@@ -97,8 +99,8 @@ def test_the_wrong_catalogue_is_refused_by_name(address):
     with pytest.raises(ConflictError, match="another cluster"):
         opened(address, cluster_id="other")
     with engine.connect(address).begin() as connection:
-        connection.execute(text("UPDATE alembic_version SET version_num = '2'"))
-    with pytest.raises(InputError, match="format version 2; this TIGER reads up to 1"):
+        connection.execute(text("UPDATE alembic_version SET version_num = '3'"))
+    with pytest.raises(InputError, match="format version 3; this TIGER reads up to 2"):
         opened(address)
 
 

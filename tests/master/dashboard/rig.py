@@ -6,7 +6,7 @@ import numpy as np
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
-from master.dashboard import Dashboard
+from master.service.dashboard import Dashboard, EventLog
 from tiger.thermal.cooling import cool
 
 MIDNIGHT_S = 1_800_057_600.0
@@ -41,10 +41,11 @@ def status_of(site, time_s, awake_share=0.5):
 async def serving(site, folder, status):
     """`status` is a dict that the test may update."""
 
-    async def read():
-        return dict(status)
-
-    board = Dashboard(site, folder, read, lambda *given: given == (KEY, SECRET))
+    events = EventLog()
+    board = Dashboard(
+        folder, lambda: (site, dict(status)), events, lambda *given: given == (KEY, SECRET)
+    )
+    board.log = events.add
     app = web.Application()
     app.add_routes(board.routes)
     async with TestClient(TestServer(app, host="127.0.0.1")) as client:

@@ -3,7 +3,7 @@ import sqlite3
 import numpy as np
 import pytest
 
-from master.dashboard.history import EVENTS_KEPT, Event, History
+from master.service.dashboard.history import EVENTS_KEPT, Event, History
 from tiger.units import DAY_S, YEAR_S
 
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from master.dashboard import Dashboard
+from master.service.dashboard import Dashboard, EventLog
 from tests.browser import HOSTILE, open_page
 from tests.master.dashboard.rig import KEY, MIDNIGHT_S, SECRET, serving, status_of
 from tiger.errors import UnavailableError
@@ -48,7 +48,7 @@ async def test_yesterday_and_the_log_survive_a_restart(tmp_path):
     async with serving(SITE, tmp_path, status) as (board, _):
         for hour in range(24):
             status["time_s"] = MIDNIGHT_S + hour * HOUR_S
-            board.log("moved", "report.pdf", [5], "too hot there", source=0)
+            board.log("moved", "report.pdf", [1 << 20 | 1], "too hot there", source=0)
             await board.sample()
     status |= {"it_w": 400.0, "cooling_w": 100.0}
     async with serving(SITE, tmp_path, status) as (board, client):
@@ -67,7 +67,7 @@ async def test_a_flood_of_placements_is_counted_and_hides_no_move(tmp_path):
     async with serving(SITE, tmp_path, status_of(SITE, MIDNIGHT_S)) as (board, client):
         board.log("moved", "the one move", [1], "why", source=0)
         for index in range(10_000):
-            board.log("placed", f"f{index}", [0, 9], "open volume")
+            board.log("placed", f"f{index}", [0, 2 << 20 | 1], "open volume")
         html = await body(client)
     assert row(html, "Files placed")[0] == "10,000"
     assert "the one move" in html and ">f9999<" in html and ">f0<" not in html
@@ -89,14 +89,14 @@ async def test_unknown_readings_are_never_shown_as_cool(tmp_path):
 async def test_sampling_goes_on_after_a_failure(tmp_path):
     asked, again = [], asyncio.Event()
 
-    async def status():
+    def watch():
         asked.append(True)
         if len(asked) == 1:
             raise UnavailableError("the catalogue is away")
         again.set()
-        return status_of(SITE, MIDNIGHT_S)
+        return SITE, status_of(SITE, MIDNIGHT_S)
 
-    task = asyncio.create_task(Dashboard(SITE, tmp_path, status, min).run(speed=100))
+    task = asyncio.create_task(Dashboard(tmp_path, watch, EventLog(), min).run(speed=100))
     await asyncio.wait_for(again.wait(), 60)
     task.cancel()
     with pytest.raises(asyncio.CancelledError):

@@ -1,0 +1,68 @@
+"""Checksums on rows, the stamps that order writes, the change log, and the topology.
+
+It is one transaction. The topology is filled in by the first master, which has the site file.
+"""
+
+from typing import Any
+
+from alembic import op
+from msgspec.msgpack import encode
+from sqlalchemy import BigInteger, Column, LargeBinary, MetaData, Table, bindparam, text, tuple_
+from xxhash import xxh3_64_intdigest
+
+revision = "2"
+down_revision = "1"
+
+_NEW_TABLES = {"changes": ["deleted_name", "change"], "nodes": ["record"]}
+_NEW_COLUMNS = {
+    "files": ["begun", "conditional"],
+    "blobs": [],
+    "errands": ["pin"],
+    "terms": [],
+    "settings": [],
+}
+_ROWS_AT_ONCE = 5000
+
+
+def upgrade() -> None:
+    for table, columns in _NEW_TABLES.items():
+        op.create_table(
+            table,
+            Column("id", BigInteger, primary_key=True, autoincrement=False),
+            *(Column(name, LargeBinary, nullable=False) for name in columns),
+            Column("checksum", BigInteger, nullable=False),
+            sqlite_with_rowid=False,
+        )
+    for table, columns in _NEW_COLUMNS.items():
+        for name in (*columns, "checksum"):
+            op.add_column(table, Column(name, BigInteger, nullable=False, server_default="0"))
+    op.execute("UPDATE files SET begun = first_version")
+    op.execute("""UPDATE settings SET "key" = 'rates' WHERE "key" = 'heat'""")
+    _count_rows()
+    for table in _NEW_COLUMNS:
+        _seal(Table(table, MetaData(), autoload_with=op.get_bind()))
+
+
+def _count_rows() -> None:
+    connection = op.get_bind()
+    counts = [connection.scalar(text(f"SELECT count(*) FROM {t}")) for t in ("files", "blobs")]
+    if any(counts):
+        insert = text("""INSERT INTO settings ("key", value) VALUES ('rows', :counts)""")
+        connection.execute(insert, {"counts": encode(counts)})
+
+
+def _seal(table: Table) -> None:
+    connection, keys = op.get_bind(), list(table.primary_key)
+    covered = [column for column in table.c if column.name not in ("open", "checksum")]
+    page = table.select().with_only_columns(*covered).order_by(*keys).limit(_ROWS_AT_ONCE)
+    update = table.update().where(*(key == bindparam(f"its_{key.name}") for key in keys))
+    rows = connection.execute(page).all()
+    while rows:
+        connection.execute(update, [_sealing(keys, tuple(row)) for row in rows])
+        rows = connection.execute(page.where(tuple_(*keys) > rows[-1][: len(keys)])).all()
+
+
+def _sealing(keys: list[Column[Any]], row: tuple[Any, ...]) -> dict[str, Any]:
+    """Every table's key is its first columns."""
+    found = {f"its_{key.name}": value for key, value in zip(keys, row, strict=False)}
+    return found | {"checksum": xxh3_64_intdigest(encode(row)) >> 1}

@@ -1,0 +1,1 @@
+"""What keeps files safe: moves, repair, the audit, snapshots and recovery."""

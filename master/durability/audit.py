@@ -1,0 +1,194 @@
+"""Walks the catalogue a page at a time, and holds it against what the nodes say they store."""
+
+import asyncio
+from collections import Counter
+from dataclasses import dataclass, field
+from math import inf
+
+from master.catalogue.records import Blob, DamageError
+from master.catalogue.store import Catalogue
+from master.catalogue.view import LAST_ID, View
+from master.durability.leftovers import Leftovers
+from master.durability.repair import Repair
+from master.membership.authority import Authority
+from master.membership.members import Members
+from tiger.progress import Progress, unwatched
+from tiger.wire.messages import CopyId
+
+_PAGE_BLOBS = 1000
+_NAMES_MAX = 100
+_UNLISTED_MAX = 100_000
+"""More wait for the next audit."""
+_RETRY_S = 60.0
+
+Inventory = dict[int, dict[int, tuple[int, bool]]]
+"""By place, then by blob: the generation held, and whether it is quarantined."""
+
+
+@dataclass
+class Findings:
+    counts: Counter[str] = field(default_factory=Counter)
+    draining: Counter[int] = field(default_factory=Counter)
+    """By place, the copies that are still on draining volumes."""
+    unreadable: list[str] = field(default_factory=list)
+    """The first files found with no sound copy online."""
+    unlisted: list[CopyId] = field(default_factory=list)
+    unchecked: set[int] = field(default_factory=set)
+    """Online places that gave no inventory."""
+    warnings: list[str] = field(default_factory=list)
+
+
+class Audit:
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        authority: Authority,
+        members: Members,
+        leftovers: Leftovers,
+        repair: Repair,
+    ) -> None:
+        self._catalogue, self._authority, self._members = catalogue, authority, members
+        self._leftovers, self._repair = leftovers, repair
+        self.warnings: list[str] = []
+        """Those of the last audit."""
+        self._surveyed: object = None
+        self._arrivals, self._again_s = 0, inf
+
+    async def run_if_changed(self) -> None:
+        """Look for work when volumes are lost or drained, and when some return that could help.
+
+        One that returns is audited too, since it may have come back empty.
+        """
+        members, repair, now_s = self._members, self._repair, asyncio.get_running_loop().time()
+        helpers = members.writable.tobytes() if repair.stuck else b""
+        situation, arrivals = (members.lost, members.site.epoch, helpers), members.arrivals
+        with_nodes = arrivals != self._arrivals or now_s >= self._again_s
+        if with_nodes or situation != self._surveyed or (repair.overflowed and not repair.pending):
+            repair.overflowed = False
+            findings = await (self.run() if with_nodes else self.survey())
+            self._surveyed = situation
+            if with_nodes:
+                self._arrivals = arrivals
+                self._again_s = now_s + (_RETRY_S if findings.unchecked else inf)
+
+    async def survey(self) -> Findings:
+        """Queue every blob that needs repair, by the catalogue alone."""
+        return await self._walk(False, unwatched)
+
+    async def run(self, collect: bool = False, progress: Progress = unwatched) -> Findings:
+        """A survey that also checks every row, and compares each node's inventory."""
+        findings = await self._walk(True, progress)
+        counts, unlisted = findings.counts, findings.unlisted
+        counts["unchecked_volumes"] = len(findings.unchecked)
+        try:
+            await asyncio.to_thread(self._catalogue.check_whole)
+        except DamageError as error:
+            # Files may be hidden, and each further write to such pages could spread the damage.
+            await self._authority.halt(f"the catalogue is damaged, as {error.evidence}")
+        # Leftovers wait for the whole pass, since any page may show the catalogue to be wrong.
+        for start in range(0, 0 if self._catalogue.damage else len(unlisted), _PAGE_BLOBS):
+            counts += await self._leftovers.sort(unlisted[start : start + _PAGE_BLOBS], collect)
+        if unseen := counts["unrecovered_copies"]:
+            findings.warnings.append(
+                f"{unseen} copies are on volumes that the last recovery could not read, and may "
+                "hold files that are not listed: run `tiger recover` again"
+            )
+        self.warnings = list(findings.warnings)
+        if self._catalogue.damage:
+            counts["leftover_copies"] = len(unlisted)
+            findings.warnings.append(self._catalogue.damage)
+        return findings
+
+    async def _walk(self, with_nodes: bool, progress: Progress) -> Findings:
+        await self._authority.ready()
+        findings, after = Findings(), 0
+        expected = self._catalogue.settings["usage"][""][0] + 1
+        while after < LAST_ID:
+            with self._catalogue.reading() as view:
+                blobs, until = view.sound_blobs_after(after, _PAGE_BLOBS, self._catalogue.note)
+            if with_nodes:
+                await self._check_files(blobs)
+                blobs = await self._compare(blobs, after, until, findings)
+            for blob in blobs:
+                self._count(blob, findings)
+            progress(min(findings.counts["blobs"] / expected, 1))
+            after = until
+            await asyncio.sleep(0.002)  # lookups come first
+        return findings
+
+    async def _check_files(self, blobs: list[Blob]) -> None:
+        """A commit since the page was read also looks like a broken link, so look again."""
+        try:
+            with self._catalogue.reading() as view:
+                suspects = _unlinked(view, blobs)
+            if suspects:
+                async with self._catalogue.editing() as edit:
+                    fresh = list(edit.view.blobs(blob.id for blob in suspects).values())
+                    for blob in _unlinked(edit.view, fresh):
+                        raise DamageError(f"{blob.name!r} does not match its parts")
+        except DamageError:
+            pass  # it has been noted, and the other rows still need their repairs
+
+    def _count(self, blob: Blob, findings: Findings) -> None:
+        members, counts = self._members, findings.counts
+        safety, copies = members.safety(blob), members.site.topology.copies
+        counts["blobs"] += 1
+        if safety.readable == len(safety.staying) == len(blob.replicas) == copies:
+            return
+        self._repair.consider(blob)
+        counts["damaged_copies"] += sum(replica.damaged for replica in blob.replicas)
+        findings.draining.update(members.draining_places.intersection(blob.places))
+        counts["short_of_copies"] += 0 < safety.readable < copies
+        counts["unreadable"] += not safety.readable
+        if not safety.readable and len(findings.unreadable) < _NAMES_MAX:
+            findings.unreadable.append(blob.name)
+
+    async def _compare(
+        self, blobs: list[Blob], after: int, until: int, findings: Findings
+    ) -> list[Blob]:
+        # The page was read first, so a copy that it lists was on its node before the inventory.
+        held = await self._inventory(after, until)
+        findings.unchecked |= self._members.standing.keys() - held.keys()
+        bad = []
+        for blob in blobs:
+            for place, generation, damaged in blob.replicas:
+                if place in held:
+                    _, quarantined = held[place].pop(blob.id, (0, True))
+                    if quarantined and not damaged:
+                        bad.append(CopyId(place, blob.id, generation))
+        unlisted = [
+            CopyId(place, blob, generation)
+            for place, copies in held.items()
+            for blob, (generation, _) in copies.items()
+        ]
+        await self._leftovers.check_origin(unlisted)
+        findings.unlisted += unlisted[: _UNLISTED_MAX - len(findings.unlisted)]
+        if not bad:
+            return blobs
+        await self._repair.condemn(bad)
+        with self._catalogue.reading() as view:
+            return list(view.blobs(blob.id for blob in blobs).values())
+
+    async def _inventory(self, after: int, until: int) -> Inventory:
+        replies = await self._authority.tell_all(
+            "inventory", 30, after_blob=after, until_blob=until
+        )
+        return {
+            place: {blob: (generation, quarantined) for blob, generation, quarantined in copies}
+            for reply in replies
+            if isinstance(reply, dict)
+            for place, copies in reply.items()
+            if place in self._members.volume_at
+        }
+
+
+def _unlinked(view: View, blobs: list[Blob]) -> list[Blob]:
+    """Those that their files do not list, or list last though they end elsewhere."""
+    files = view.files({blob.name for blob in blobs})
+    return [
+        blob
+        for blob in blobs
+        if not (file := files.get(blob.name))
+        or blob.id not in file.blobs
+        or (blob.id == file.blobs[-1] and blob.offset_bytes + blob.size_bytes != file.size_bytes)
+    ]

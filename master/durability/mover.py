@@ -1,0 +1,181 @@
+"""Changes where a blob's copies are: copy, verify, commit, and only then drop.
+
+Moves, repairs and drains all pass through here, one change to a blob at a time, so a crash at any
+step leaves a spare copy and never a shortage.
+"""
+
+import asyncio
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
+
+from master.catalogue.edit import Edit
+from master.catalogue.records import Blob, Replica
+from master.catalogue.store import Catalogue
+from master.membership.authority import Authority
+from master.membership.capacity import Capacity, Claims
+from master.membership.members import Members
+from monitor.control.reads import UNREADABLE
+from tiger.clock import SteadyClock
+from tiger.errors import TigerError
+from tiger.topology.places import node_of
+from tiger.wire.messages import Copy, Source, describe
+from tiger.wire.transport import TIMEOUT_S
+
+log = logging.getLogger(__name__)
+
+Cause = Literal["move", "repair"]
+Recorder = Callable[[str, str, Sequence[int], str, int | None], None]
+"""Takes what was done, to which file, the places, the reason, and the place that a copy left."""
+
+_SLOWEST_BYTES_S = 1e6
+
+
+class Transfer(NamedTuple):
+    blob: int
+    source: int | None
+    """The place whose copy the new one replaces, if any."""
+    target: int
+
+
+class _Order(NamedTuple):
+    source: int | None
+    copy: Copy
+    origins: list[Source]
+
+
+class Mover:
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        authority: Authority,
+        members: Members,
+        capacity: Capacity,
+        clock: SteadyClock,
+        record: Recorder,
+    ) -> None:
+        self._catalogue, self._authority, self._members = catalogue, authority, members
+        self._capacity, self._clock, self._record = capacity, clock, record
+        self.busy: set[int] = set()
+        self.copies: Counter[Cause] = Counter()
+        self.copied_bytes: Counter[Cause] = Counter()
+        self.failures = 0
+
+    async def carry(self, transfers: Sequence[Transfer], cause: Cause, reason: str) -> list[Copy]:
+        """Make those that are still possible and safe. Returns the new copies."""
+        by_url = defaultdict(list)
+        for order in self._prepare(transfers, cause):
+            by_url[self._members.url(order.copy.place)].append(order)
+        sends = [self._send(url, orders, cause, reason) for url, orders in by_url.items()]
+        return [copy for made in await asyncio.gather(*sends) for copy in made]
+
+    def _prepare(self, transfers: Sequence[Transfer], cause: Cause) -> list[_Order]:
+        catalogue, members, orders = self._catalogue, self._members, []
+        with catalogue.reading() as view:
+            blobs = view.blobs(transfer.blob for transfer in transfers)
+            files = view.files({blob.name for blob in blobs.values()})
+        room_bytes, writable = self._capacity.room_bytes, members.writable
+        for blob_id, source, target in transfers:
+            blob, volume = blobs.get(blob_id), members.volume_at.get(target)
+            if blob is None or volume is None or blob_id in self.busy or blob.name not in files:
+                continue
+            if cause == "move" and source is not None and node_of(source) in members.held:
+                continue
+            fits = writable[volume] and room_bytes[volume] >= blob.model_bytes
+            if fits and self._is_safe(blob, source, target) and (origins := self._origins(blob)):
+                label = files[blob.name].label(blob.offset_bytes)
+                copy = Copy(target, blob_id, catalogue.next_id(), *blob[3:5], label)
+                orders.append(_Order(source, copy, origins))
+                room_bytes[volume] -= blob.model_bytes
+                self.busy.add(blob_id)
+        self._capacity.reserve(_claims(orders))
+        return orders
+
+    def _is_safe(self, blob: Blob, source: int | None, target: int) -> bool:
+        """The source is still there, and the target shares a domain with no copy that stays."""
+        if source is not None and source not in blob.places:
+            return False
+        staying, outlooks = self._members.safety(blob).staying, self._members.outlooks
+        domains = {outlooks[place].domain for place in staying if place != source}
+        return target not in staying and outlooks[target].domain not in domains
+
+    def _origins(self, blob: Blob) -> list[Source]:
+        standing = self._members.standing
+        ranked = sorted(
+            (standing[place] + UNREADABLE * damaged, place)
+            for place, _, damaged in blob.replicas
+            if place in standing
+        )
+        return [Source(self._members.url(place), place) for _, place in ranked]
+
+    async def _send(self, url: str, orders: list[_Order], cause: Cause, reason: str) -> list[Copy]:
+        try:
+            faults = await self._copy(url, orders, cause)
+            async with self._catalogue.editing() as edit:
+                edit.load_blobs(order.copy.blob for order in orders)
+                edit.load_files([blob.name for blob in edit.blobs.values()])
+                outcomes = zip(orders, faults, strict=True)
+                made = [
+                    order for order, fault in outcomes if self._settle(edit, order, fault, cause)
+                ]
+        finally:
+            self.busy -= {order.copy.blob for order in orders}
+            self._capacity.release(_claims(orders))
+        self.copies[cause] += len(made)
+        self.copied_bytes[cause] += sum(order.copy.model_bytes for order in made)
+        for source, copy, _ in made:
+            verb = "moved" if cause == "move" else "repaired"
+            self._record(verb, copy.label.name, [copy.place], reason, source)
+        return [order.copy for order in made]
+
+    async def _copy(self, url: str, orders: list[_Order], cause: Cause) -> list[TigerError | None]:
+        copies = [order.copy for order in orders]
+        bytes_per_s = self._members.site.spec.migration.bandwidth_bytes_s
+        model_s = sum(copy.model_bytes for copy in copies) / min(bytes_per_s, _SLOWEST_BYTES_S)
+        real_s = sum(copy.size_bytes for copy in copies) / _SLOWEST_BYTES_S
+        faults: list[TigerError | None]
+        try:
+            # A large copy is silent for hours, so the transport's pings show that its node lives.
+            faults = await self._authority.order(
+                url,
+                "copy",
+                timeout_s=3 * TIMEOUT_S + real_s + model_s / self._clock.speed,
+                copies=copies,
+                sources=[order.origins for order in orders],
+                cause=cause,
+                bytes_per_s=bytes_per_s,
+            )
+        except TigerError as error:
+            faults = [error] * len(orders)
+        if failed := [(copy, fault) for copy, fault in zip(copies, faults, strict=True) if fault]:
+            self.failures += len(failed)
+            copy, fault = failed[0]
+            log.warning("%d copies failed, as to %s: %s", len(failed), describe(copy.place), fault)
+        return faults
+
+    def _settle(self, edit: Edit, order: _Order, fault: TigerError | None, cause: Cause) -> bool:
+        """Commit a copy if it was made and its blob still lives. Otherwise disown it."""
+        target, blob_id, generation, *_ = order.copy
+        blob = edit.blobs.get(blob_id)
+        if blob is None or fault or target not in self._members.volume_at:
+            # A drop would also take an older copy in the same place, which may yet be needed.
+            if blob is None or target not in blob.places:
+                edit.drop(target, blob_id, generation)
+            return False
+        replaced = target if target in blob.places else order.source
+        new, file = Replica(target, generation), edit.files[blob.name]
+        replicas = [new if old.place == replaced else old for old in blob.replicas]
+        for old in blob.replicas:
+            if old.place == replaced != target:
+                edit.drop(old.place, blob_id, old.generation, file.blobs[0])
+        moved_s = self._clock.model_s() if cause == "move" else blob.moved_s
+        replicas += [] if new in replicas else [new]
+        edit.blobs[blob_id] = blob = blob._replace(replicas=replicas, moved_s=moved_s)
+        if file.label(blob.offset_bytes) != order.copy.label:
+            edit.relabel(blob)
+        return True
+
+
+def _claims(orders: list[_Order]) -> Claims:
+    return [order.copy.place for order in orders], [order.copy.model_bytes for order in orders]

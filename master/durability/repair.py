@@ -1,0 +1,221 @@
+"""Restores copies that are lost, damaged or being drained, the most endangered first."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+from sortedcontainers import SortedList
+
+from master.catalogue.records import Blob
+from master.catalogue.store import Catalogue
+from master.durability.mover import Mover, Transfer
+from master.membership.capacity import Capacity
+from master.membership.members import Members
+from monitor.control.controller import Controller
+from tiger.clock import SteadyClock
+from tiger.errors import FullError
+from tiger.placement.problem import NOWHERE, Files
+from tiger.redundancy import Safety
+from tiger.wire.messages import Copy, CopyId
+
+_LANES = 4
+_QUEUE_MAX = 200_000
+_BATCH_BLOBS = 256
+_BATCH_BYTES = 2**30
+_RETRY_MAX_S = 300.0
+
+
+class Repair:
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        members: Members,
+        capacity: Capacity,
+        mover: Mover,
+        controller: Controller,
+        clock: SteadyClock,
+    ) -> None:
+        self._catalogue, self._members, self._capacity = catalogue, members, capacity
+        self._mover, self._controller, self._clock = mover, controller, clock
+        self._queue = SortedList()
+        self._urgency: dict[int, int] = {}
+        self._stuck: dict[int, tuple[float, float]] = {}
+        """For a blob that could not be helped: when to try again, and the pause that led there."""
+        self.overflowed = False
+        """Whether blobs were left out of the queue, for the next survey to find again."""
+        self.working = 0
+
+    @property
+    def pending(self) -> int:
+        return len(self._queue) + self.working
+
+    @property
+    def stuck(self) -> int:
+        return len(self._stuck)
+
+    def needs_work(self, blob: Blob) -> bool:
+        return self._members.safety(blob).needs_work
+
+    def consider_new(self, blobs: Iterable[Blob]) -> None:
+        members = self._members
+        troubled, copies = members.lost or members.draining_places, members.site.topology.copies
+        for blob in blobs:
+            if troubled or len(blob.replicas) < copies:
+                self.consider(blob)
+
+    def consider(self, blob: Blob) -> None:
+        if (old := self._urgency.pop(blob.id, None)) is not None:
+            self._queue.remove((old, blob.id))
+        if not (safety := self._members.safety(blob)).needs_work:
+            self._stuck.pop(blob.id, None)
+            return
+        self._urgency[blob.id] = len(safety.sound)
+        self._queue.add((self._urgency[blob.id], blob.id))
+        if len(self._queue) > _QUEUE_MAX:
+            del self._urgency[self._queue.pop()[1]]
+            self.overflowed = True
+
+    async def condemn(self, copies: Sequence[CopyId]) -> None:
+        """Mark copies as damaged. They stay listed, as a last resort, until they are replaced."""
+        async with self._catalogue.editing() as edit:
+            edit.load_blobs(copy.blob for copy in copies)
+            for place, blob_id, generation in copies:
+                if blob := edit.blobs.get(blob_id):
+                    replicas = [
+                        r._replace(damaged=True)
+                        if r.place == place and r.generation <= generation
+                        else r
+                        for r in blob.replicas
+                    ]
+                    edit.blobs[blob_id] = blob._replace(replicas=replicas)
+        for blob in edit.blobs.values():
+            self.consider(blob)
+
+    async def work(self) -> None:
+        """Until nothing more can be done for now."""
+
+        async def lane() -> None:
+            while await self.step():
+                await asyncio.sleep(0)
+
+        if self.pending or self.stuck:
+            await asyncio.gather(*(lane() for _ in range(_LANES)))
+
+    async def step(self) -> bool:
+        """Work on the most endangered blobs. False if there were none."""
+        now_s = asyncio.get_running_loop().time()
+        due = (blob for blob, (at_s, _) in self._stuck.items() if at_s <= now_s)
+        self.reconsider(islice(due, _BATCH_BLOBS))
+        if not (blobs := self._take()):
+            return False
+        self.working += len(blobs)
+        made: list[Copy] = []
+        try:
+            await self._trim([blob for blob in blobs if self._members.safety(blob).surplus])
+            transfers, reason = list(self._transfers(blobs)), "a copy was lost, damaged or drained"
+            made = await self._mover.carry(transfers, "repair", reason)
+        finally:
+            self.working -= len(blobs)
+            self._requeue([blob.id for blob in blobs], {copy.blob for copy in made})
+        return True
+
+    def _requeue(self, ids: list[int], helped: set[int]) -> None:
+        """However a step ended, a blob that still needs work is not forgotten."""
+        now_s = asyncio.get_running_loop().time()
+        pauses_s = {blob: self._stuck.pop(blob, (0, 0.5))[1] for blob in ids}
+        with self._catalogue.reading() as view:
+            blobs = view.blobs(ids)
+        for blob in filter(self.needs_work, blobs.values()):
+            if blob.id in helped:
+                self.consider(blob)
+            elif len(self._stuck) < _QUEUE_MAX:  # or else the next audit finds it again
+                pause_s = min(2 * pauses_s[blob.id], _RETRY_MAX_S)
+                self._stuck[blob.id] = now_s + pause_s, pause_s
+
+    def reconsider(self, ids: Iterable[int]) -> None:
+        ids = sorted(ids)
+        with self._catalogue.reading() as view:
+            blobs = view.blobs(ids)
+        for blob_id in ids:
+            if blob_id in blobs:
+                self.consider(blobs[blob_id])
+            else:
+                self._stuck.pop(blob_id, None)
+
+    def _take(self) -> list[Blob]:
+        ids = [blob for _, blob in self._queue[:_BATCH_BLOBS]]
+        with self._catalogue.reading() as view:
+            found = view.blobs(ids)
+        blobs, size_bytes = [], 0
+        for blob_id in ids:
+            self._queue.remove((self._urgency.pop(blob_id), blob_id))
+            if (blob := found.get(blob_id)) and self.needs_work(blob):
+                blobs.append(blob)
+                size_bytes += blob.model_bytes
+            if size_bytes >= _BATCH_BYTES:
+                break
+        return blobs
+
+    async def _trim(self, blobs: list[Blob]) -> None:
+        """Let go of copies that are not needed, since enough others are sound and online."""
+        if not blobs:
+            return
+        async with self._catalogue.editing() as edit:
+            edit.load_blobs(blob.id for blob in blobs if blob.id not in self._mover.busy)
+            loaded = list(edit.blobs.values())
+            files = edit.view.files({blob.name for blob in loaded})
+            for blob in loaded:
+                surplus = self._members.safety(blob).surplus
+                for place, generation, _ in blob.replicas:
+                    if place in surplus:
+                        edit.drop(place, blob.id, generation, files[blob.name].blobs[0])
+                kept = [replica for replica in blob.replicas if replica.place not in surplus]
+                edit.blobs[blob.id] = blob._replace(replicas=kept)
+
+    def _transfers(self, blobs: list[Blob]) -> Iterator[Transfer]:
+        """One new copy for each blob that is short of them."""
+        members, by_count = self._members, defaultdict(list)
+        largest_bytes = self._capacity.largest_room_bytes(members.writable).tolist()
+        for blob in blobs:
+            safety = members.safety(blob)
+            taken = {members.outlooks[place].domain for place in safety.staying}
+            rooms = (room for domain, room in enumerate(largest_bytes) if domain not in taken)
+            if safety.missing and any(room_bytes >= blob.model_bytes for room_bytes in rooms):
+                by_count[len(safety.staying)].append((blob, safety))
+        for count, group in by_count.items():
+            yield from self._place(group, count)
+
+    def _place(self, blobs: list[tuple[Blob, Safety]], count: int) -> list[Transfer]:
+        members = self._members
+        kept = [[members.volume_at[place] for place in safety.staying] for _, safety in blobs]
+        size_bytes = np.array([blob.model_bytes for blob, _ in blobs], np.int64)
+        volumes = np.array([[*row, NOWHERE] for row in kept], np.int32)
+        files = Files(size_bytes, np.zeros(len(blobs)), volumes=volumes)
+        conditions = self._capacity.conditions(self._clock.model_s())
+        own_bytes = np.bincount(
+            volumes[:, :-1].ravel(), size_bytes.repeat(count), len(members.places)
+        )
+        stored_bytes = np.maximum(conditions.stored_bytes - own_bytes, 0)
+        try:
+            conditions = replace(conditions, stored_bytes=stored_bytes)
+            placed = self._controller.place(files, conditions, count + 1).tolist()
+        except FullError:
+            half = len(blobs) // 2
+            return (
+                self._place(blobs[:half], count) + self._place(blobs[half:], count) if half else []
+            )
+        transfers = []
+        for (blob, safety), old, new in zip(blobs, kept, placed, strict=True):
+            target = members.places[next(volume for volume in new if volume not in old)]
+            transfers.append(Transfer(blob.id, self._to_replace(blob, safety), target))
+        return transfers
+
+    def _to_replace(self, blob: Blob, safety: Safety) -> int | None:
+        """The least useful copy, once there is no free slot: a drained one is still whole."""
+        if len(blob.replicas) < self._members.site.topology.copies:
+            return None
+        leaving = [replica for replica in blob.replicas if replica.place not in safety.staying]
+        return min(leaving, key=lambda one: (one.place in safety.sound, not one.damaged)).place

@@ -1,0 +1,153 @@
+"""An operator's changes to nodes and disks. Retiring, which first drains, is in `durability`."""
+
+from dataclasses import replace
+from typing import Any
+
+from master.membership.authority import Authority
+from master.membership.members import Members
+from master.membership.roster import Roster
+from tiger.clock import Clock
+from tiger.errors import ConflictError, InputError, unknown
+from tiger.topology import changes
+from tiger.topology.hardware import Disk, VolumeHardware
+from tiger.topology.model import Topology, TopologyNode
+from tiger.topology.places import place_of
+from tiger.topology.records import node_record
+
+Summary = dict[str, Any]
+
+
+class HardwareChanges:
+    def __init__(
+        self, roster: Roster, members: Members, authority: Authority, clock: Clock
+    ) -> None:
+        self._roster, self._members, self._authority, self._clock = (
+            roster,
+            members,
+            authority,
+            clock,
+        )
+
+    async def add_node(self, host: str | None, like: int | str | None, slot: int | None) -> Summary:
+        def add(topology: Topology) -> Topology:
+            storing = [node for node in topology.live_nodes if node.live_volumes]
+            model = storing[-1] if like is None else topology.node(like)
+            return changes.add_node(topology, host, model, slot)
+
+        await self._authority.ready()
+        return _summary((await self._roster.change(add)).nodes[-1])
+
+    async def rename_node(self, node: int | str, host: str) -> Summary:
+        node_id = (await self._find(node)).id
+        topology = await self._roster.change(lambda old: changes.rename_node(old, node_id, host))
+        return _summary(topology.node(node_id))
+
+    async def hold(self, node: int | str, for_s: float) -> Summary:
+        """A hold ends by itself, since a forgotten one would leave files short of copies."""
+        node_id, until_s = (await self._find(node)).id, for_s and self._clock.wall_s() + for_s
+        topology = await self._roster.change(lambda old: changes.hold_node(old, node_id, until_s))
+        self._members.review(self._clock.wall_s())
+        return _summary(topology.node(node_id))
+
+    async def add_volume(
+        self,
+        node: int | str,
+        path: str | None,
+        disk: str | None,
+        capacity_bytes: int | None,
+        enclosure: int | None,
+    ) -> Summary:
+        owner = await self._find(node)
+        usual = changes.sibling_hardware(self._roster.site.topology, owner.id)
+        hardware = await self._hardware(owner, usual, path, disk, capacity_bytes)
+
+        async def prepare(new: Topology) -> None:
+            after = new.node(owner.id)
+            await self._prepare(after, after.volumes[-1].index, path, False)
+
+        topology = await self._roster.change(
+            lambda old: changes.add_volume(old, owner.id, hardware, enclosure), prepare
+        )
+        return await self._joined(topology.node(owner.id), topology.node(owner.id).next_index - 1)
+
+    async def replace_volume(
+        self,
+        node: int | str,
+        index: int,
+        path: str | None,
+        disk: str | None,
+        capacity_bytes: int | None,
+    ) -> Summary:
+        owner = await self._find(node)
+        old, place = owner.volume(index), place_of(owner.id, index)
+        await self._authority.tell_all("beat")
+        if path and place in self._members.standing and self._members.reports[place].stored_bytes:
+            raise ConflictError(
+                f"volume {index} of {owner.host} works and holds copies; drain it first"
+            )
+        hardware = await self._hardware(owner, old.hardware, path, disk, capacity_bytes)
+
+        def swap(topology: Topology) -> Topology:
+            return changes.set_state(
+                changes.replace_volume(topology, place, hardware), [place], "active"
+            )
+
+        topology = await self._roster.change(
+            swap, lambda new: self._prepare(new.node(owner.id), index, path, True)
+        )
+        return await self._joined(topology.node(owner.id), index)
+
+    async def _find(self, node: int | str) -> TopologyNode:
+        await self._authority.ready()
+        return self._roster.site.topology.node(node)
+
+    def _url(self, node: TopologyNode) -> str:
+        if node.id not in self._members.online_nodes():
+            state = "retired" if node.retired else "offline; start its datanode first"
+            raise ConflictError(f"{node.host} is {state}")
+        return self._members.nodes[node.id].url
+
+    async def _hardware(
+        self,
+        node: TopologyNode,
+        usual: VolumeHardware,
+        path: str | None,
+        disk: str | None,
+        capacity_bytes: int | None,
+    ) -> VolumeHardware | None:
+        """What is said outranks what is found at `path`. None stands for the usual."""
+        disks, keys = self._roster.site.spec.disks, dict[str, Any]()
+        if disk is not None and disk not in disks:
+            raise InputError(unknown("disk", disk, disks))
+        hardware = usual if disk is None else replace(usual, disk=disks[disk])
+        if path and disk is None:
+            found = await self._authority.transport.call(self._url(node), "examine", {"path": path})
+            capacity_bytes = capacity_bytes or found["capacity_bytes"]
+            if found["spins"] not in (None, usual.disk.spins):
+                alike = [one for one in disks.values() if one.spins == found["spins"]]
+                keys = alike[-1].model_dump() if alike else {"spins": False}
+        if capacity_bytes:
+            keys["capacity_bytes"] = max(capacity_bytes // hardware.data_disks, 1)
+        hardware = replace(hardware, disk=Disk.model_validate(hardware.disk.model_dump() | keys))
+        return None if hardware == usual else hardware
+
+    async def _prepare(self, node: TopologyNode, index: int, path: str | None, old: bool) -> None:
+        """The node goes first, so that a refusal leaves no volume that is forever missing."""
+        url, record = self._url(node), node_record(node)
+        await self._authority.order(
+            url, "prepare_volume", record=record, index=index, path=path, replace=old
+        )
+
+    async def _joined(self, node: TopologyNode, index: int) -> Summary:
+        await self._authority.tell_all("beat")
+        capacity_bytes = node.volume(index).hardware.capacity_bytes
+        return _summary(node) | {"volume": index, "capacity_bytes": capacity_bytes}
+
+
+def _summary(node: TopologyNode) -> Summary:
+    return {
+        "node": node.id,
+        "host": node.host,
+        "slot": node.slot,
+        "held_until_s": node.held_until_s,
+    }

@@ -1,0 +1,1 @@
+"""Names and what they hold: reads, writes, leases and keys."""

@@ -1,0 +1,136 @@
+"""Finds room for new files, and leases it to them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from master.catalogue.store import Catalogue
+from master.durability.courier import Courier
+from master.membership.capacity import Capacity
+from master.membership.members import Members
+from master.namespace.leases import Lease, Leases, claims
+from master.steering.placing import Placing
+from tiger.arrays import Bools
+from tiger.errors import FullError, TigerError, UnavailableError
+from tiger.topology.places import INDEX_BITS
+from tiger.units import format_bytes
+from tiger.wire.blocks import BLOCK_BYTES
+from tiger.wire.limits import PARTS_MAX
+from tiger.wire.messages import Part, Wanted
+
+
+class Allocator:
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        members: Members,
+        capacity: Capacity,
+        placing: Placing,
+        leases: Leases,
+        courier: Courier,
+    ) -> None:
+        self._catalogue, self._members, self._capacity = catalogue, members, capacity
+        self._placing, self._leases, self._courier = placing, leases, courier
+
+    def allocate(
+        self, files: Sequence[Wanted], avoid_places: list[int], avoid_nodes: list[int], now_s: float
+    ) -> list[Lease | TigerError]:
+        site, writable = self._members.site, self._writable(avoid_places, avoid_nodes)
+        copies, needed = min(site.spec.copies, self._members.domain_count(writable)), self._needed
+        if copies < needed:
+            level = site.topology.domain_level
+            fault = UnavailableError(f"a write needs {needed} {level}s, and {copies} can take it")
+            return [fault] * len(files)
+        results: dict[int, Lease | TigerError] = {}
+        plain = [at for at, file in enumerate(files) if file.near is None]
+        try:
+            placed = self._place([files[at] for at in plain], writable, copies) if plain else []
+            leases = [Lease(files[at], [one], now_s) for at, one in zip(plain, placed, strict=True)]
+            self._leases.grant(leases)
+            results |= zip(plain, leases, strict=True)
+        except FullError:
+            pass  # one giant must not fail the rest, so each is tried alone
+        for at, file in enumerate(files):
+            if at not in results:
+                try:
+                    results[at] = lease = Lease(file, self._alone(file, writable, copies), now_s)
+                    self._leases.grant([lease])
+                except (FullError, UnavailableError) as error:
+                    results[at] = error
+        return [results[at] for at in range(len(files))]
+
+    @property
+    def _needed(self) -> int:
+        return self._members.site.spec.min_copies
+
+    def _writable(self, avoid_places: list[int], avoid_nodes: list[int]) -> Bools:
+        """What has lately failed the client is left out, if enough remains."""
+        writable, place = self._members.writable, self._members.site.volumes.place
+        if not avoid_places:
+            return writable
+        avoid = np.isin(place, avoid_places) | np.isin(place >> INDEX_BITS, avoid_nodes)
+        rest: Bools = writable & ~avoid
+        return rest if self._members.domain_count(rest) >= self._needed else writable
+
+    def _place(self, files: Sequence[Wanted], writable: Bools, copies: int) -> list[Part]:
+        """One part a file, by the policy."""
+        rows = self._members.site.volumes.place[self._placing.place(files, writable, copies)]
+        return list(map(self._part, files, rows.tolist()))
+
+    def _alone(self, file: Wanted, writable: Bools, copies: int) -> list[Part]:
+        if beside := self._beside(file, writable, copies):
+            return [self._part(file, beside)]
+        for count in range(copies, self._needed - 1, -1):
+            try:
+                return self._split(file, writable, count)
+            except FullError:
+                continue
+        site, capacity = self._members.site, self._capacity
+        message = (
+            f"the cluster is full: {file.name!r} needs {self._needed} x "
+            f"{format_bytes(file.model_bytes)} in separate {site.topology.domain_level}s, "
+            f"and {format_bytes(capacity.room_bytes[writable].sum())} is free"
+        )
+        could_fit = file.model_bytes * self._needed <= site.volumes.capacity_bytes[writable].sum()
+        freeing = capacity.settling or self._courier.is_owing
+        raise UnavailableError(message) if freeing and could_fit else FullError(message)
+
+    def _beside(self, file: Wanted, writable: Bools, copies: int) -> list[int] | None:
+        """The places of the file named `near`, if they will do."""
+        if file.near is None:
+            return None
+        with self._catalogue.reading() as view:
+            blobs = view.blobs(other.blobs[-1] for other in view.files([file.near]).values())
+        places = [at for blob in blobs.values() for at in self._members.safety(blob).staying]
+        volumes = [self._members.volume_at[place] for place in places[:copies]]
+        fits = writable[volumes] & (self._capacity.room_bytes[volumes] >= file.model_bytes)
+        return places[:copies] if len(volumes) == copies and fits.all() else None
+
+    def _split(self, file: Wanted, writable: Bools, copies: int) -> list[Part]:
+        """As few parts as the free space allows: one, while the file fits a volume."""
+        scale = file.model_bytes / max(file.size_bytes, 1)
+        parts: list[Part] = []
+        rest = file
+        try:
+            while not parts or rest.size_bytes:
+                room_bytes = np.sort(self._capacity.largest_room_bytes(writable))[-copies]
+                piece = rest
+                if rest.model_bytes > room_bytes:
+                    size_bytes = int(room_bytes / scale) // BLOCK_BYTES * BLOCK_BYTES
+                    if not 0 < size_bytes < rest.size_bytes or len(parts) == PARTS_MAX:
+                        raise FullError
+                    piece = rest._replace(
+                        size_bytes=size_bytes, model_bytes=int(size_bytes * scale)
+                    )
+                parts += self._place([piece], writable, copies)
+                self._capacity.reserve(claims(parts[-1:]))
+                rest = rest._replace(
+                    size_bytes=rest.size_bytes - piece.size_bytes,
+                    model_bytes=rest.model_bytes - piece.model_bytes,
+                )
+        finally:
+            self._capacity.release(claims(parts), written=False)
+        return parts
+
+    def _part(self, file: Wanted, places: list[int]) -> Part:
+        return Part(self._catalogue.next_id(), file.size_bytes, file.model_bytes, places)

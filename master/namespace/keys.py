@@ -1,0 +1,70 @@
+"""Keys and quotas, as an operator manages them."""
+
+from typing import Any
+
+from master.catalogue.store import Catalogue
+from master.membership.authority import Authority
+from tiger.errors import ConflictError, NotFoundError
+from tiger.wire.auth import Credential, Gate, Role
+from tiger.wire.limits import BATCH_MAX, check_batch
+
+
+class Access:
+    def __init__(self, catalogue: Catalogue, authority: Authority, gate: Gate) -> None:
+        self._catalogue, self._authority, self._gate = catalogue, authority, gate
+        gate.revoked.update(self._catalogue.settings.get("revoked", ()))
+
+    async def add_key(self, role: str, label: str) -> Credential:
+        credential = self._gate.issue(Role[role.upper()])
+        await self.remember_key(credential.access_key, label)
+        return credential
+
+    async def remember_key(self, access_key: str, label: str) -> None:
+        async with self._catalogue.editing() as edit:
+            keys = self._catalogue.settings.get("keys", {}) | {access_key: label}
+            check_batch(keys, 10 * BATCH_MAX)
+            edit.settings["keys"] = keys
+
+    async def keys(self) -> list[dict[str, Any]]:
+        return [
+            {"access_key": key, "label": label, "role": self._role(key)}
+            for key, label in self._catalogue.settings.get("keys", {}).items()
+        ]
+
+    async def revoke_key(self, access_key: str) -> None:
+        """Any well-formed key can be revoked, even one that a restored catalogue lacks."""
+        if access_key not in self._gate.revoked:
+            if self._gate.role(access_key) == Role.SERVER:
+                raise NotFoundError(f"{access_key} is not a user's key")
+            admins = [key["access_key"] for key in await self.keys() if key["role"] == "admin"]
+            if admins == [access_key]:
+                raise ConflictError("this is the last admin key; add another first")
+        await self.merge_revoked([access_key])
+        await self._authority.tell_all("beat")
+
+    async def merge_revoked(self, keys: list[str]) -> None:
+        """Nodes remember revocations too, so that no restore can undo one."""
+        self._gate.revoked.update(keys)
+        if not self._gate.revoked.issubset(self._catalogue.settings.get("revoked", ())):
+            await self._catalogue.set(revoked=sorted(self._gate.revoked))
+
+    async def revoked(self) -> list[str]:
+        return sorted(self._gate.revoked)
+
+    async def quotas(self) -> list[dict[str, Any]]:
+        return [
+            {"prefix": prefix, "files": files, "used_bytes": used_bytes, "limit_bytes": limit_bytes}
+            for prefix, (files, used_bytes, limit_bytes) in self._catalogue.settings[
+                "usage"
+            ].items()
+            if limit_bytes is not None
+        ]
+
+    async def set_quota(self, prefix: str, limit_bytes: int | None) -> None:
+        async with self._catalogue.editing() as edit:
+            edit.set_quota(prefix, limit_bytes)
+            check_batch(edit.usage)
+
+    def _role(self, access_key: str) -> str:
+        revoked = access_key in self._gate.revoked
+        return "revoked" if revoked else self._gate.role(access_key).name.lower()

@@ -1,0 +1,61 @@
+"""Writes and deletes of one name take effect in the order in which they began.
+
+Each gets a stamp from the master as it begins, and keeps it through its retries. One that arrives
+after a change with a later stamp has been overtaken, and must leave that change in place.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from master.catalogue.edit import Edit
+from master.catalogue.records import Deleted, File
+from tiger.errors import ConflictError
+
+
+class Order:
+    """What came before, for the names of one edit. It loads their files."""
+
+    def __init__(self, edit: Edit, stamps: Iterable[tuple[str, int]], last_change: int) -> None:
+        oldest: dict[str, int] = {}
+        for name, begun in stamps:
+            oldest[name] = min(begun, oldest.get(name, begun))
+        edit.load_files(oldest)
+        self._edit = edit
+        self._deletions: dict[str, list[Deleted]] = defaultdict(list)
+        if raced := {name: begun for name, begun in oldest.items() if begun < last_change}:
+            for deletion in edit.view.deletions(raced, min(raced.values())):
+                self._deletions[deletion.name].append(deletion)
+
+    def is_done(self, name: str, begun: int) -> bool:
+        """Whether the name holds what an earlier try of this same write committed."""
+        return (file := self._edit.files.get(name)) is not None and file.begun == begun
+
+    def is_overtaken(self, name: str, begun: int, if_version: int | None) -> bool:
+        """An overtaken write counts as replaced at once, unless either change had a condition."""
+        check_version(name, self._edit.files.get(name), if_version)
+        last = max(self._before(name), key=lambda change: change.begun, default=None)
+        if last is None or last.begun < begun:
+            return False
+        if last.conditional or if_version is not None:
+            raise ConflictError(f"{name!r} was changed by a request that began after this one")
+        return True
+
+    def version(self, name: str, begun: int) -> int:
+        """The stamp, which the copies' labels carry, unless the name has had a higher version."""
+        if any(change.version >= begun for change in self._before(name)):
+            return self._edit.next_id()
+        return begun
+
+    def _before(self, name: str) -> list[File | Deleted]:
+        file = self._edit.files.get(name)
+        return [*self._deletions.get(name, ()), *([file] if file else ())]
+
+
+def check_version(name: str, file: File | None, expected: int | None) -> None:
+    if expected is not None and expected != (file.version if file else 0):
+        raise ConflictError(f"{name!r} has changed" if expected else f"{name!r} already exists")
+
+
+def deletes(begun: int, version: int | None, file: File) -> bool:
+    """Whether a delete with this stamp, of this version or of any, is meant for the file."""
+    return file.begun < begun if version is None else file.first_version <= version <= file.version

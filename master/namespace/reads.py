@@ -1,0 +1,89 @@
+"""The requests that only read the catalogue. None of them wakes a disk."""
+
+from typing import Any
+
+from master.catalogue.records import Blob, File
+from master.catalogue.store import Catalogue
+from master.catalogue.view import PAST_EVERY_NAME, View
+from master.membership.authority import Authority
+from master.membership.members import Members
+from master.steering.routing import Routing
+from tiger.errors import NotFoundError, TigerError
+from tiger.wire.limits import HIDDEN
+from tiger.wire.messages import Entry
+
+
+def no_such_file(name: str) -> NotFoundError:
+    return NotFoundError(f"there is no file {name!r}")
+
+
+class Reading:
+    def __init__(
+        self, catalogue: Catalogue, authority: Authority, members: Members, routing: Routing
+    ) -> None:
+        self._catalogue, self._authority = catalogue, authority
+        self._members, self._routing = members, routing
+
+    async def stat(self, names: list[str]) -> list[Entry | TigerError]:
+        await self._authority.ready()
+        with self._catalogue.reading() as view:
+            files = view.files_or_absent(names)
+        return [files[name].entry() if name in files else no_such_file(name) for name in names]
+
+    async def lookup(self, names: list[str]) -> tuple[list[Any], dict[int, str]]:
+        """Each file's entry, its parts with their online copies, and whether a read must wait."""
+        await self._authority.ready()
+        with self._catalogue.reading() as view:
+            found = _with_parts(view, names)
+        used: set[int] = set()
+        files = [
+            self._locate(*found[name], used) if name in found else no_such_file(name)
+            for name in names
+        ]
+        return files, self._members.urls(used)
+
+    async def page(
+        self, prefix: str, after: str, delimiter: str, limit: int
+    ) -> tuple[list[Entry], list[str], str | None]:
+        """Up to `limit` names and folders past `after`, and the last of them if more follow."""
+        await self._authority.ready()
+        start = max(prefix.encode() or bytes([ord(HIDDEN) + 1]), after.encode() + b"\0")
+        end = prefix.encode() + PAST_EVERY_NAME
+        found: list[tuple[str, Entry | None]] = []
+        fetch = limit + 1
+        with self._catalogue.reading() as view:
+            while len(found) <= limit and (files := view.files_between(start, end, fetch)):
+                for file in files:
+                    cut = file.name.find(delimiter, len(prefix)) if delimiter else -1
+                    if cut < 0:
+                        found.append((file.name, file.entry()))
+                        start, fetch = file.name.encode() + b"\0", min(fetch + 1, limit + 1)
+                        continue
+                    if (folder := file.name[: cut + len(delimiter)]) > after:
+                        found.append((folder, None))
+                    # Seek past the folder, and expect more folders, so that each costs one row.
+                    start, fetch = folder.encode() + PAST_EVERY_NAME, 1
+                    break
+        shown = found[:limit]
+        folders = [name for name, entry in shown if entry is None]
+        return [e for _, e in shown if e], folders, shown[-1][0] if len(found) > limit else None
+
+    def _locate(self, file: File, blobs: list[Blob], used: set[int]) -> tuple[Any, ...]:
+        orders, cold = self._routing.route(blobs)
+        parts = []
+        for blob, places in zip(blobs, orders, strict=True):
+            parts.append((blob.id, blob.size_bytes, blob.model_bytes, places))
+            used.update(places)
+        return file[:6], parts, cold
+
+
+def _with_parts(view: View, names: list[str]) -> dict[str, tuple[File, list[Blob]]]:
+    """A commit may land between the two queries; then the files are simply read again."""
+    while True:
+        files = view.files_or_absent(names)
+        blobs = view.blobs({blob for file in files.values() for blob in file.blobs})
+        try:
+            return {name: (file, file.parts(blobs)) for name, file in files.items()}
+        except TigerError:
+            if view.files(names) == files:
+                raise

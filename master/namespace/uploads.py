@@ -1,0 +1,247 @@
+"""An upload, from its request for room to its commit. Each step can be repeated, or be late."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+
+from master.catalogue.edit import Edit, check_quota
+from master.catalogue.records import NEVER_MOVED_S, Blob, File, Refused, Replica
+from master.catalogue.store import Catalogue
+from master.durability.witnesses import Witnesses
+from master.membership.authority import Authority
+from master.membership.members import Members
+from master.namespace.allocation import Allocator
+from master.namespace.leases import Lease, Leases
+from master.namespace.order import Order, check_version
+from tiger.clock import Clock
+from tiger.errors import FullError, InputError, TigerError, UnavailableError
+from tiger.wire.batching import Batcher
+from tiger.wire.blocks import BLOCK_BYTES
+from tiger.wire.limits import FILE_BYTES_MAX, RATE_MAX_PER_S, check_attributes, check_name
+from tiger.wire.messages import Entry, Grant, Grants, Part, Ticket, Wanted, Written
+from tiger.wire.tickets import Tickets
+
+_REQUESTS_PER_SYNC = 64
+
+Committed = Callable[[list[tuple[Wanted, list[Blob]]], set[str]], None]
+"""Is told of new files with their blobs, and of which names were in use before."""
+
+
+class Uploads:
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        authority: Authority,
+        members: Members,
+        allocator: Allocator,
+        leases: Leases,
+        witnesses: Witnesses,
+        tickets: Tickets,
+        clock: Clock,
+        committed: Committed,
+    ) -> None:
+        self._catalogue, self._authority, self._members = catalogue, authority, members
+        self._allocator, self._leases, self._witnesses = allocator, leases, witnesses
+        self._tickets, self._clock, self._committed = tickets, clock, committed
+        self._commit = Batcher(self._commit_requests, _REQUESTS_PER_SYNC)
+
+    async def allocate(
+        self, files: list[Wanted], avoid_places: list[int], avoid_nodes: list[int]
+    ) -> Grants:
+        await self._authority.ready()
+        if retries := [file for file in files if file.begun and not self._refusal(file, True)]:
+            await self._end_earlier_tries(retries)
+        self._leases.expiries.check_room(len(files))
+        stamps = [self._catalogue.next_id() for _ in files]
+        faults = [self._refusal(file) for file in files]
+        accepted = [
+            file if file.begun else file._replace(begun=stamp)
+            for file, stamp, fault in zip(files, stamps, faults, strict=True)
+            if not fault
+        ]
+        now_s, spec = self._clock.wall_s(), self._members.site.spec
+        leases = self._allocator.allocate(accepted, avoid_places, avoid_nodes, now_s)
+        issued = self._catalogue.next_id()
+        grants = (
+            Grant(got.parts, self._ticket(got, 0, issued)) if isinstance(got, Lease) else got
+            for got in leases
+        )
+        places = {at for got in leases if isinstance(got, Lease) for p in got.parts for at in p[3]}
+        return Grants(
+            [fault or next(grants) for fault in faults],  # type: ignore[misc]
+            stamps[0] if stamps else 0,
+            self._members.urls(places),
+            spec.min_copies,
+            now_s,
+            spec.store.upload_lease_s,
+        )
+
+    async def ticket(self, blob: int, part: int) -> Ticket | None:
+        """None if the lease has ended."""
+        if (lease := self._leases.held.get(blob)) is None or part >= len(lease.parts):
+            return None
+        return self._ticket(lease, part, self._catalogue.next_id())
+
+    async def abandon(self, blobs: list[int]) -> None:
+        if self._leases.find(blobs):
+            await self._authority.ready()
+            async with self._catalogue.editing() as edit:
+                leases = self._leases.find(blobs)
+                order = self._order(edit, (lease.wanted for lease in leases.values()))
+                for lease in leases.values():
+                    self._refuse(edit, order, lease)
+            self._leases.end(leases)
+            await self._witnesses.tell()
+
+    async def commit(self, files: list[Written]) -> list[Entry | TigerError]:
+        await self._authority.ready()
+        results, logged = await self._commit(files)
+        # A repeated commit logs nothing, but its first try may not have reached the witnesses.
+        if logged:
+            await self._witnesses.tell()
+        return results
+
+    def _ticket(self, lease: Lease, part: int, issued: int) -> Ticket:
+        wanted, parts, granted_s = lease
+        offset_bytes = sum(before.size_bytes for before in parts[:part]) if part else 0
+        claim = wanted.name, wanted.begun, offset_bytes, wanted.size_bytes, granted_s
+        return self._tickets.issue(issued, parts[part], claim)
+
+    def _refusal(self, file: Wanted, form_only: bool = False) -> TigerError | None:
+        try:
+            check_name(file.name)
+            if not 0 <= file.size_bytes <= file.model_bytes <= FILE_BYTES_MAX:
+                raise InputError(
+                    f"a file has 0 to {FILE_BYTES_MAX} bytes, and no fewer in the model"
+                )
+            if file.rate_per_s is not None and not 0 <= file.rate_per_s <= RATE_MAX_PER_S:
+                raise InputError("a rate hint is from 0 to 1e9 requests a second")
+            if file.begun:
+                self._catalogue.check_stamp(file.begun)
+            if not form_only:
+                self._check_chances(file)
+        except TigerError as error:
+            return error
+        return None
+
+    def _check_chances(self, file: Wanted) -> None:
+        """A quick refusal before any byte is sent. The commit checks again, exactly."""
+        if self._catalogue.lacks_room:
+            raise FullError(f"{self._catalogue.lacks_room}; delete files, or make room there")
+        if file.begun and (file.name, file.begun) in self._leases.by_write:
+            raise UnavailableError("another try of this write is under way")
+        usage = self._catalogue.settings["usage"]
+        if file.if_version is None:
+            with suppress(FullError):
+                return check_quota(usage, file.name, file.size_bytes)
+        with self._catalogue.reading() as view:
+            old = view.files([file.name]).get(file.name)
+        if not (old and old.begun == file.begun):
+            check_version(file.name, old, file.if_version)
+        return check_quota(usage, file.name, file.size_bytes - (old.size_bytes if old else 0))
+
+    async def _end_earlier_tries(self, files: list[Wanted]) -> None:
+        """Their copies may be whole, and no recovery may take them for a write that was made."""
+        async with self._catalogue.editing() as edit:
+            order = self._order(edit, files)
+            for file in files:
+                _log_refusal(edit, order, file)
+        for file in files:
+            self._leases.void(file)
+        await self._witnesses.tell()
+
+    def _refuse(self, edit: Edit, order: Order, lease: Lease) -> None:
+        _discard(edit, lease.parts)
+        if self._leases.may_commit(lease):
+            _log_refusal(edit, order, lease.wanted)
+
+    def _order(self, edit: Edit, files: Iterable[Wanted]) -> Order:
+        stamps = ((file.name, file.begun) for file in files)
+        return Order(edit, stamps, self._catalogue.last_change)
+
+    async def _commit_requests(
+        self, requests: list[list[Written]]
+    ) -> list[tuple[list[Entry | TigerError], bool]]:
+        """Requests that arrive during one sync share the next."""
+        async with self._catalogue.editing() as edit:
+            leases = self._leases.find(file.blob for files in requests for file in files)
+            repeated = [f.blob for files in requests for f in files if f.blob not in leases]
+            edit.load_files([blob.name for blob in edit.view.blobs(repeated).values()])
+            order = self._order(edit, (lease.wanted for lease in leases.values()))
+            existed, unused, outcomes = set(edit.files), dict(leases), []
+            for files in requests:
+                logged, repeats = len(edit.changes), any(f.blob not in unused for f in files)
+                results = [self._accept(edit, order, file, unused) for file in files]
+                outcomes.append((results, repeats or len(edit.changes) > logged))
+        self._leases.end(leases)
+        made = [
+            (lease.wanted, [edit.blobs[part.blob] for part in lease.parts])
+            for blob, lease in leases.items()
+            if blob in edit.blobs
+        ]
+        self._committed(made, existed)
+        return outcomes
+
+    def _accept(
+        self, edit: Edit, order: Order, written: Written, leases: dict[int, Lease]
+    ) -> Entry | TigerError:
+        if (lease := leases.pop(written.blob, None)) is None:
+            if blob := edit.blobs.get(written.blob):
+                return edit.files[blob.name].entry()
+            return UnavailableError("the upload's lease has ended, so it must be sent again")
+        try:
+            return self._add(edit, order, written, lease)
+        except TigerError as error:
+            self._refuse(edit, order, lease)
+            return error
+
+    def _add(self, edit: Edit, order: Order, written: Written, lease: Lease) -> Entry:
+        name, size_bytes, _, _, _, begun, if_version = lease.wanted
+        check_attributes(written.etag, written.metadata)
+        if not self._leases.may_commit(lease):
+            raise UnavailableError("a later try of this write has taken its place")
+        attributes = size_bytes, written.etag, self._clock.wall_s(), written.metadata
+        if order.is_done(name, begun):
+            _discard(edit, lease.parts)
+            return edit.files[name].entry()
+        if order.is_overtaken(name, begun, if_version):
+            self._refuse(edit, order, lease)
+            return Entry(name, begun, *attributes)
+        blobs = self._synced_blobs(name, lease.parts, written.synced)
+        version, ids = order.version(name, begun), [blob.id for blob in blobs]
+        file = File(name, version, *attributes, version, ids, begun, if_version is not None)
+        edit.add_file(file)
+        for blob, part in zip(blobs, lease.parts, strict=True):
+            edit.blobs[blob.id] = blob
+            if size_bytes > BLOCK_BYTES and version == begun:  # a stream's ETag comes last
+                edit.relabel(blob)
+            if len(blob.replicas) < len(part.places):
+                _discard(edit, [part._replace(places=sorted({*part.places} - {*blob.places}))])
+        if version != begun:
+            edit.relabel_file(file)
+        return file.entry()
+
+    def _synced_blobs(self, name: str, parts: list[Part], synced: list[list[int]]) -> list[Blob]:
+        if len(synced) != len(parts):
+            raise InputError(f"the commit of {name!r} does not list each of its parts")
+        blobs, offset_bytes, min_copies = [], 0, self._members.site.spec.min_copies
+        live = self._members.volume_at
+        for (blob, size_bytes, model_bytes, places), held in zip(parts, synced, strict=True):
+            replicas = [Replica(at, blob) for at in places if at in held and at in live]
+            if len(replicas) < min_copies:
+                raise UnavailableError(f"{name!r} has fewer than {min_copies} synced copies")
+            blobs.append(
+                Blob(blob, name, offset_bytes, size_bytes, model_bytes, NEVER_MOVED_S, replicas)
+            )
+            offset_bytes += size_bytes
+        return blobs
+
+
+def _log_refusal(edit: Edit, order: Order, write: Wanted) -> None:
+    if not order.is_done(write.name, write.begun):
+        edit.log(Refused(write.name, write.begun))
+
+
+def _discard(edit: Edit, parts: Sequence[Part]) -> None:
+    for part in parts:
+        for place in part.places:
+            edit.drop(place, part.blob, part.blob)

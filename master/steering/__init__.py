@@ -1,0 +1,1 @@
+"""Follows the policy: rates in, plans made, copies moved."""

@@ -1,0 +1,85 @@
+"""Asks the policy where new files go, and tells the monitor of those that arrive."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from math import nan
+
+import numpy as np
+
+from master.catalogue.records import Blob
+from master.durability.mover import Recorder
+from master.membership.capacity import Capacity
+from master.membership.members import Members
+from master.steering.rates import FileRates
+from monitor.control.controller import Controller
+from tiger import disk
+from tiger.arrays import Bools, Ints
+from tiger.clock import SteadyClock
+from tiger.placement.problem import Files
+from tiger.wire.messages import Wanted, file_key
+
+_LOGGED_MAX = 10
+
+
+class Placing:
+    def __init__(
+        self,
+        members: Members,
+        capacity: Capacity,
+        controller: Controller,
+        rates: FileRates,
+        clock: SteadyClock,
+        record: Recorder,
+    ) -> None:
+        self._members, self._capacity, self._controller = members, capacity, controller
+        self._rates, self._clock, self._record = rates, clock, record
+        self._writes = 0
+
+    def place(self, files: Sequence[Wanted], writable: Bools, copies: int) -> Ints:
+        now_s = self._clock.model_s()
+        hints = np.array(_hints_per_s(files))
+        known = self._rates.rate_per_s([file_key(file.name) for file in files], now_s)
+        size_bytes = np.array([file.model_bytes for file in files], np.int64)
+        batch = self._rates.monitor.new_files(
+            size_bytes, now_s, np.where(np.isnan(hints), known, hints)
+        )
+        conditions = replace(self._capacity.conditions(now_s), writable=writable)
+        volumes = self._controller.place(batch, conditions, copies)
+        self._expect_load(batch, volumes, np.isnan(known))
+        return volumes
+
+    def arrived(self, files: list[tuple[Wanted, list[Blob]]], existed: set[str]) -> None:
+        members, controller, now_s = self._members, self._controller, self._clock.model_s()
+        if new := [file for file, _ in files if file.name not in existed]:
+            self._rates.created([file_key(file.name) for file in new], _hints_per_s(new), now_s)
+        if old := [
+            (file, blobs[0].replicas[0].place) for file, blobs in files if file[0] in existed
+        ]:
+            volumes, volume_at = members.site.volumes, members.volume_at
+            specs = {place: volumes.spec(volume_at[place]) for place in {at for _, at in old}}
+            busy_s = [disk.service_s(specs[place], file.model_bytes, True) for file, place in old]
+            self._rates.overwritten([file_key(file.name) for file, _ in old], busy_s, now_s)
+        self._writes += len(files)
+        reason = "; ".join([controller.policy, *controller.reasons[:1]])
+        for file, blobs in files[-_LOGGED_MAX:]:
+            self._record("placed", file.name, blobs[0].places, reason, None)
+
+    def gone(self, names: Iterable[str]) -> None:
+        self._rates.forget(map(file_key, names))
+
+    def take_writes(self) -> int:
+        writes, self._writes = self._writes, 0
+        return writes
+
+    def _expect_load(self, files: Files, volumes: Ints, new: Bools) -> None:
+        """Charge new files before the next batch, or every busy file would take the same volume."""
+        specs = self._members.site.volumes
+        serving = volumes[new, : 1 if self._controller.steer_reads else None]
+        service_s = specs["access_s"][serving]
+        service_s = service_s + files.size_bytes[new, None] / specs["transfer_bytes_s"][serving]
+        load = files.rate_per_s[new, None] * service_s / serving.shape[1]
+        self._capacity.expect(np.bincount(serving.ravel(), load.ravel(), len(specs)).astype(float))
+
+
+def _hints_per_s(files: Sequence[Wanted]) -> list[float]:
+    return [nan if file.rate_per_s is None else file.rate_per_s for file in files]

@@ -1,0 +1,91 @@
+"""How busy each file is, gathered from the datanodes' monitors and the master's own commits."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from monitor.control.estimator import AccessMonitor, grown
+from tiger.arrays import Floats, Ints
+from tiger.wire.messages import Activity
+
+_SAVED_MAX = 100_000
+_UNUSED = -1
+
+
+class Rates(NamedTuple):
+    """One entry for each file that has been used, in order of key."""
+
+    keys: Ints
+    rate_per_s: Floats
+    write_rate_per_s: Floats
+    service_s: Floats
+
+
+class FileRates:
+    """A file takes memory only once it is used, so a cold archive costs nothing at start."""
+
+    def __init__(self, half_life_s: float, now_s: float) -> None:
+        self.monitor = AccessMonitor(half_life_s)
+        self._began_s = now_s
+        self._row_of: dict[int, int] = {}
+        self._keys: Ints = np.zeros(0, np.int64)
+        self._spare_rows: list[int] = []
+
+    def read(self, activity: Activity, now_s: float) -> None:
+        rows, new = self._rows(activity.keys)
+        self.monitor.add(rows[new], self._began_s)
+        reads, busy_s = np.array(activity.reads), np.array(activity.service_s)
+        self.monitor.record(rows, now_s, reads, np.zeros(len(rows)), busy_s)
+
+    def created(self, keys: Sequence[int], hints_per_s: Sequence[float], now_s: float) -> None:
+        self.monitor.add_new(self._rows(keys)[0], now_s, np.array(hints_per_s))
+
+    def overwritten(self, keys: Sequence[int], busy_s: Sequence[float], now_s: float) -> None:
+        rows, new = self._rows(keys)
+        self.monitor.add(rows[new], self._began_s)
+        self.monitor.record(rows, now_s, np.zeros(len(rows)), np.ones(len(rows)), np.array(busy_s))
+
+    def forget(self, keys: Iterable[int]) -> None:
+        rows = [self._row_of.pop(key) for key in keys if key in self._row_of]
+        self._keys[rows] = _UNUSED
+        self._spare_rows += rows
+
+    def rate_per_s(self, keys: Sequence[int], now_s: float) -> Floats:
+        """NaN for a file that has never been used."""
+        rows = np.array([self._row_of.get(key, _UNUSED) for key in keys], np.int64)
+        rate_per_s = np.full(len(rows), np.nan)
+        if (known := rows != _UNUSED).any():
+            rate_per_s[known] = self.monitor.rates_per_s(rows[known], now_s)[0]
+        return rate_per_s
+
+    def rates(self, now_s: float) -> Rates:
+        """Safe in a thread, where a change that races with it only blurs an estimate."""
+        keys = self._keys[: len(self.monitor.totals)].copy()
+        rows = np.flatnonzero(keys != _UNUSED)
+        rows = rows[np.argsort(keys[rows])]
+        rates = self.monitor.rates_per_s(rows, now_s)
+        return Rates(keys[rows], *rates, self.monitor.service_s(rows))
+
+    def dump(self, now_s: float) -> list[bytes]:
+        """The busiest files' rates, to carry over a restart."""
+        keys, rate_per_s, _, _ = self.rates(now_s)
+        busiest = np.argsort(-rate_per_s, kind="stable")[:_SAVED_MAX]
+        return [keys[busiest].astype("<i8").tobytes(), rate_per_s[busiest].astype("<f8").tobytes()]
+
+    def restore(self, dumped: Sequence[bytes]) -> None:
+        rows, _ = self._rows(np.frombuffer(dumped[0], "<i8").tolist())
+        self.monitor.add(rows, self._began_s, np.frombuffer(dumped[1], "<f8"))
+
+    def _rows(self, keys: Sequence[int]) -> tuple[Ints, list[int]]:
+        """Each key's row, and the positions of the keys that had none."""
+        row_of, rows, new = self._row_of, [], []
+        for at, key in enumerate(keys):
+            if (row := row_of.get(key)) is None:
+                row = row_of[key] = self._spare_rows.pop() if self._spare_rows else len(row_of)
+                new.append(at)
+            rows.append(row)
+        if new:
+            self._keys = grown(self._keys, max(rows) + 1, _UNUSED)
+            self._keys[[rows[at] for at in new]] = [keys[at] for at in new]
+        return np.array(rows, np.int64), new

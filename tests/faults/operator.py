@@ -1,0 +1,78 @@
+"""An operator, whose commands may fail and whose new nodes get their datanodes."""
+
+import asyncio
+from contextlib import suppress
+
+from tests.faults.world import NODES
+from tiger import TigerError
+from tiger.topology.places import index_of, node_of
+
+POLICIES = ["random", "tiger", "sortpart", "coolest-inlet", "min-energy"]
+
+
+class Operator:
+    """It drains or retires within one node only, so that there is always room for the copies."""
+
+    def __init__(self, world):
+        self.world, self.rng, self.client = world, world.rng, world.client("operator", patience_s=1)
+        self.leaving = {"node": self.rng.randrange(NODES), "volume": self.rng.choice([None, 0])}
+
+    async def work(self, commands):
+        while True:
+            await asyncio.sleep(self.rng.uniform(0, 5))
+            with suppress(TigerError):
+                await self.rng.choice(commands)()
+
+    def a_node(self):
+        return self.rng.choice(self.world.master.roster.site.topology.live_nodes).id
+
+    async def migrate(self):
+        await self.client.call("migrate", policy=self.rng.choice(POLICIES), dry_run=False)
+
+    async def drain(self):
+        await self.client.call("drain", **self.leaving, undo=self.rng.random() < 0.3)
+
+    async def retire(self):
+        await self.client.call("retire", **self.leaving)
+
+    async def add_node(self):
+        await self.client.call("add_node", host="added", slot=NODES)
+        self.world.note("nodes added")
+
+    async def add_volume(self):
+        await self.client.call("add_volume", node=self.a_node())
+        self.world.note("volumes added")
+
+    async def hold(self):
+        await self.client.call("hold", node=self.a_node(), for_s=self.rng.uniform(0, 9))
+        self.world.note("holds")
+
+    async def replace_volume(self, place):
+        """The disk is pulled from a running node, and the command is given until it works."""
+        self.world.pull_disk(place)
+        while place in self.world.master.members.volume_at:
+            with suppress(TigerError):
+                await self.client.call(
+                    "replace_volume", node=node_of(place), volume=index_of(place)
+                )
+                return
+            await asyncio.sleep(1)
+
+    async def recover(self, site=None):
+        """A recovery that fails is run again, and no master starts meanwhile."""
+        world = self.world
+        world.master_may_start = False
+        world.kill("master")
+        while not await self._recovered(site):
+            world.note("failed recoveries")
+            await asyncio.sleep(1)
+        world.note("recoveries")
+        world.master_may_start, world.judging, world.may_halt = True, True, False
+        world.start_master()
+
+    async def _recovered(self, site):
+        recovery = self.world.start_recovery(site=site)
+        await asyncio.wait([recovery])
+        with suppress(TigerError, asyncio.CancelledError):
+            return recovery.result()
+        return None

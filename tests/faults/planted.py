@@ -1,0 +1,172 @@
+"""Faults to plant, each by putting a wrong part in place of a right one."""
+
+from math import inf
+from unittest.mock import Mock
+
+from datanode.store.index import VolumeIndex
+from master.catalogue import records, view
+from master.durability.courier import Courier
+from master.durability.leftovers import Leftovers
+from master.durability.mover import Mover
+from master.durability.recovery.candidates import Candidate
+from master.durability.recovery.gathering import Gathering
+from master.durability.repair import Repair
+from master.durability.witnesses import Witnesses
+from master.membership.members import Members
+from master.namespace import uploads, writes
+from master.namespace.leases import Leases, Pins
+from master.namespace.order import Order
+from tests.datanode import memory
+from tests.faults.steady import Catastrophe, Maintenance
+from tests.faults.storm import Storm
+from tiger import NotFoundError
+from tiger.wire.tickets import Tickets
+from tiger.wire.watching import Wait
+
+FAULTS = {}
+"""By name: the scenario that should catch it, and the function that plants it."""
+
+
+def fault(scenario=Storm, disaster=None):
+    def register(plant):
+        chosen = type("Chosen", (scenario,), {"disaster": disaster})
+        FAULTS[plant.__name__] = chosen, plant
+
+    return register
+
+
+def around(patch, owner, name, wrong):
+    """`wrong` gets the right function, and then its arguments."""
+    right = getattr(owner, name)
+    patch(owner, name, lambda *arguments: wrong(right, *arguments))
+
+
+async def nothing(*_):
+    pass
+
+
+@fault()
+def a_small_write_is_not_synced(patch):
+    around(patch, memory.File, "sync", lambda sync, f: f._path.suffix == ".segment" or sync(f))
+
+
+@fault()
+def a_new_name_is_not_synced(patch):
+    def sync_folder(right, filesystem, folder):
+        if not any(name.endswith(".segment") for name in filesystem.disk.folders.get(folder, ())):
+            right(filesystem, folder)
+
+    around(patch, memory.Filesystem, "sync_folder", sync_folder)
+
+
+@fault()
+def a_failed_copy_is_committed(patch):
+    async def copy(right, *arguments):
+        return [None for _ in await right(*arguments)]
+
+    around(patch, Mover, "_copy", copy)
+
+
+@fault()
+def a_drop_ignores_generations(patch):
+    def drop(right, index, orders):
+        return right(index, [(blob, 2**63 - 1) for blob, _ in orders])
+
+    around(patch, VolumeIndex, "drop_up_to", drop)
+
+
+@fault()
+def a_late_delete_ignores_its_stamp(patch):
+    patch(writes, "deletes", lambda *_: True)
+
+
+@fault()
+def the_audit_ignores_uploads(patch):
+    patch(Leases, "blobs", lambda _: set())
+
+
+@fault()
+def the_audit_ignores_moves(patch):
+    def start(right, leftovers, *arguments):
+        right(leftovers, *arguments)
+        leftovers._mover = Mock(busy=set())
+
+    around(patch, Leftovers, "__init__", start)
+
+
+@fault()
+def drops_are_not_delivered(patch):
+    patch(Courier, "_deliver", nothing)
+
+
+@fault()
+def damage_is_not_repaired(patch):
+    patch(Repair, "work", nothing)
+
+
+@fault()
+def a_late_write_lands(patch):
+    around(patch, Order, "is_overtaken", lambda right, *arguments: right(*arguments) and False)
+
+
+@fault()
+def compose_succeeds_on_a_source_that_is_gone(patch):
+    async def compose(right, self, begun, name, *rest):
+        try:
+            return await right(self, begun, name, *rest)
+        except NotFoundError:
+            return name, 1, 0, "e", 0.0, {}
+
+    around(patch, writes.Writes, "compose", compose)
+
+
+@fault(disaster="_restore_node")
+def recovery_believes_every_label(patch):
+    patch(Candidate, "decides", lambda *_, **__: False)
+    patch(Gathering, "changes", Mock(side_effect=lambda: _answer({})))
+
+
+@fault(Catastrophe)
+def a_delete_has_no_witness(patch):
+    patch(Witnesses, "tell", nothing)
+
+
+@fault(Catastrophe)
+def a_refusal_is_not_logged(patch):
+    patch(uploads, "_log_refusal", lambda *_: None)
+
+
+@fault(Catastrophe)
+def recovery_scans_only_the_site_that_it_is_given(patch):
+    patch(Gathering, "topology", property(lambda gathering: gathering._file.topology))
+
+
+@fault(disaster="_flip_catalogue")
+def rows_are_believed(patch):
+    for module in (records, view):
+        patch(module, "unsealed", lambda row: row[:-1])
+    patch(records.File, "parts", lambda file, blobs: [blobs[b] for b in file.blobs if b in blobs])
+
+
+@fault(Maintenance)
+def a_download_pins_nothing(patch):
+    patch(Pins, "current", lambda _: set())
+
+
+@fault(Maintenance)
+def a_frozen_node_is_waited_for(patch):
+    patch(Wait, "give_up", lambda *_: None)
+
+
+@fault()
+def a_node_stores_without_a_ticket(patch):
+    patch(Tickets, "check", lambda *_: None)
+
+
+@fault(Maintenance)
+def a_hold_is_ignored(patch):
+    around(patch, Members, "review", lambda right, members, _: right(members, inf))
+
+
+async def _answer(value):
+    return value

@@ -1,0 +1,84 @@
+"""Runs on a sound network, in which more is asked than that nothing is lost."""
+
+import asyncio
+
+from tests.faults.scenario import NAMES, Scenario
+from tests.faults.world import NODES, SETTINGS
+from tiger import ConflictError, NotFoundError
+from tiger.tables.site import load_site
+
+
+class Maintenance(Scenario):
+    """Hardware comes, goes and freezes, one thing at a time. No request may fail or stall."""
+
+    PATIENCES_S = (15,)
+
+    async def run(self):
+        await asyncio.gather(*map(self.users[0].put, NAMES))
+        for user in self.users:
+            user.excused, user.downloads_excused = (ConflictError, NotFoundError), ()
+            user.limit_s = 10
+        await self.work(None, self._maintain())
+        await self.world.settle()
+        await self.check()
+
+    async def _maintain(self):
+        operator = self.operator
+        events = [operator.add_node, operator.add_volume, self._reboot, self._freeze]
+        for event in self.rng.sample([*events, self._replace, self._retire], 3):
+            await asyncio.sleep(self.rng.uniform(1, 4))
+            await event()
+
+    def _a_node(self):
+        return self.rng.choice([n for n in self.world.master.members.nodes if n < NODES])
+
+    async def _freeze(self):
+        await self.world.freeze(f"node{self._a_node()}", 20)
+        await asyncio.sleep(3)
+
+    async def _reboot(self):
+        """Under a hold, the node keeps every copy that it had."""
+        world, node = self.world, self._a_node()
+        await self.operator.client.call("hold", node=node, for_s=60)
+        await world.until(lambda: not world.master.mover.busy)
+        world.kill(f"node{node}")
+        before = world.copies_on(node)
+        await asyncio.sleep(10)
+        world.revive()
+        await asyncio.sleep(2)
+        assert {one for one in before if one[1] in world.blobs} <= world.copies_on(node)
+        await self.operator.client.call("hold", node=node, for_s=0)
+        world.note("reboots under a hold")
+
+    async def _replace(self):
+        world = self.world
+        await self.operator.replace_volume(self.rng.choice(sorted(world.master.members.standing)))
+        world.note("disks replaced live")
+        await world.until(lambda: not world.lacking())
+
+    async def _retire(self):
+        await self.operator.client.run("retire", **self.operator.leaving)
+        self.world.note("retirements")
+
+
+class Catastrophe(Scenario):
+    """The catalogue is lost, and a node is put back from an old copy, both at once."""
+
+    PATIENCES_S = (15,)
+
+    async def run(self):
+        await asyncio.gather(*map(self.users[0].put, NAMES))
+        await self.work(None, self._strike())
+        await self.world.settle(leftovers=True)
+        await self.operator.client.run("fsck", verify=False, collect=True)
+        await self.world.settle()
+        await self.check()
+
+    async def _strike(self):
+        await asyncio.sleep(self.rng.uniform(0, 4))
+        await self.restore_node(after_s=self.rng.uniform(0, 12))
+        self.world.lose_catalogue()
+        self.world.note("lost catalogues")
+        fewer_disks = load_site("small", SETTINGS | {"nodes.0.disks_per_enclosure": 1})
+        await self.operator.recover(self.rng.choice([None, fewer_disks]))
+        await asyncio.sleep(3)

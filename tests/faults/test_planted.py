@@ -1,0 +1,19 @@
+"""Proof that the simulation can fail."""
+
+import pytest
+
+from tests.faults.planted import FAULTS
+from tests.faults.simulation import simulate
+
+SEEDS_MAX = 200
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_planted_fault_is_caught_by_a_seed_that_passes_without_it(monkeypatch, name):
+    scenario, plant = FAULTS[name]
+    with monkeypatch.context() as planted, pytest.raises(AssertionError) as caught:
+        plant(planted.setattr)
+        for seed in range(SEEDS_MAX):
+            simulate(seed, scenario)
+    print(f"{name}: caught by seed {seed}: {str(caught.value)[:60]}")
+    simulate(seed, scenario)

@@ -1,0 +1,56 @@
+"""How safe a blob is, and what it needs. Repair, moves, the audit and drains all ask here."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+CopyOf = tuple[int, int, bool]
+"""A copy: its place, its generation, and whether it is damaged."""
+
+
+class Outlook(NamedTuple):
+    """What a volume means for the copies on it. A place that has none has been retired."""
+
+    domain: int
+    online: bool
+    lost: bool
+    """It has been away too long for its copies to count."""
+    draining: bool
+
+
+class Safety(NamedTuple):
+    readable: int
+    """How many domains have a sound copy online."""
+    sound: list[int]
+    """The places of copies that are neither damaged nor lost. One that is briefly away counts."""
+    staying: list[int]
+    """Of those, the ones that are not being drained, at most one in each domain."""
+    missing: int
+    """How many more copies it needs."""
+    surplus: list[int]
+    """The places of copies that may go now, since enough others are staying and online."""
+
+    @property
+    def needs_work(self) -> bool:
+        return bool(self.missing or self.surplus)
+
+
+def assess(copies: Sequence[CopyOf], outlooks: Mapping[int, Outlook], wanted: int) -> Safety:
+    """Copies are in read order, and the first are the ones kept."""
+    sound, readable = [], set()
+    staying: dict[int, int] = {}
+    for place, _, damaged in copies:
+        if damaged or (outlook := outlooks.get(place)) is None or outlook.lost:
+            continue
+        domain, online, _, draining = outlook
+        sound.append(place)
+        if online:
+            readable.add(domain)
+        if not draining and (domain not in staying or online > outlooks[staying[domain]].online):
+            staying[domain] = place
+    surplus = []
+    if len(copies) > wanted:
+        kept = [place for place in staying.values() if outlooks[place].online][:wanted]
+        if len(kept) == wanted:
+            surplus = [place for place, _, _ in copies if place not in kept]
+    missing = max(wanted - len(staying), 0)
+    return Safety(len(readable), sound, list(staying.values()), missing, surplus)
