@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 _REVOKED_PERIOD_S = 1.0
 _REVOKED_STALE_S = 5.0
+_WARNING_PERIOD_S = 1.0
 
 
 class Gateway:
@@ -45,6 +46,7 @@ class Gateway:
         for code in STATUS_OF_CODE:
             self._errors.labels(code)
         self._active, self._revoked_s = 0, -float("inf")
+        self._quiet_until_s: dict[str, float] = {}
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         """`/health` and `/metrics` are buckets like any other to a request that is signed."""
@@ -104,7 +106,8 @@ class Gateway:
 
     def _refuse(self, call: Call, error: S3Error) -> web.StreamResponse:
         self._errors.labels(error.code).inc()
-        if error.status in (500, 503):
+        if error.status in (500, 503) and time.monotonic() > self._quiet_until_s.get(error.code, 0):
+            self._quiet_until_s[error.code] = time.monotonic() + _WARNING_PERIOD_S
             log.warning("request %s got %s: %s", call.id, error.code, error)
         if call.response is None:
             return call.refusal(error)

@@ -21,7 +21,9 @@ SLOW_BYTES_S = 64 * 1024
 
 _DESCRIPTORS_EACH = 4
 """A request may need a file, or a connection to each copy."""
-_UNSENT_BYTES_MAX = 2**20
+_CLOSED_MAX = 512
+"""At a time, and many, since more of their kind may be queued ahead of the next client."""
+_UNSENT_BYTES_MAX = 2**19
 _WARNING_PERIOD_S = 60.0
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
@@ -135,13 +137,12 @@ class Acceptor:
         if (now_s := asyncio.get_running_loop().time()) > self._warned_s + _WARNING_PERIOD_S:
             self._warned_s = now_s
             log.warning("%s; closing the idlest and slowest", why)
-        share = self._most // 8
-        if len(self._idle) > 2 * share or not self._busy:
-            for protocol in list(self._idle)[:share]:
+        if len(self._idle) > self._most // 4 or not self._busy:
+            for protocol in list(self._idle)[: self._most // 8]:
                 del self._idle[protocol]
                 _shut(self._sockets[protocol])
         else:
-            await close_slowest(self._busy.values(), lambda: share)
+            await close_slowest(self._busy.values(), lambda: min(self._most * 3 // 4, _CLOSED_MAX))
         await asyncio.sleep(0.01)  # for them to close
 
 
