@@ -150,6 +150,10 @@ class _WatchedStream:
     def __init__(self, stream: Stream, wait: Wait) -> None:
         self._stream, self._wait = stream, wait
 
+    async def read(self, n: int, /) -> bytes:
+        with self._wait:
+            return await self._stream.read(n)
+
     async def readexactly(self, n: int, /) -> bytes:
         with self._wait:
             return await self._stream.readexactly(n)
