@@ -66,22 +66,36 @@ def _in_room(topology: Topology, spec: SiteSpec, today: Topology) -> Topology:
 def _find_nodes(
     today: Topology, topology: Topology, description: Topology | None
 ) -> dict[str, TopologyNode]:
-    """By host in the file. One that a command has renamed may still have its old name there."""
-    known = {node.host: node.id for node in description.nodes} if description else {}
+    """By host in the file. An entry that is new or edited means the node that has its name now.
+
+    Any other keeps the node that it had, which a command may have renamed or retired since.
+    """
+    last = {node.host: node for node in description.nodes} if description else {}
     found, by_host = {}, topology.by_host
     for entry in today.nodes:
-        node = by_host.get(entry.host)
-        if node and entry.host not in known and not (node.retired and description):
+        node, was = by_host.get(entry.host), last.get(entry.host)
+        if node is None or (node.retired and description):
+            continue
+        if was is None or was.id == node.id or _hardware(was) != _hardware(entry):
             found[entry.host] = node
     claimed = {node.id for node in found.values()}
+    for host in (entry.host for entry in today.nodes if entry.host not in found):
+        if host in last and last[host].id not in claimed and last[host].id in topology.by_id:
+            found[host] = topology.by_id[last[host].id]
+            claimed.add(last[host].id)
     for entry in today.nodes:
-        if entry.host in known:
-            old, namesake = topology.by_id.get(known[entry.host]), by_host.get(entry.host)
-            choices = [node for node in (old, namesake) if node and node.id not in claimed]
-            if choices:
-                found[entry.host] = min(choices, key=lambda node: node.retired)
-                claimed.add(found[entry.host].id)
+        node = by_host.get(entry.host)
+        if entry.host not in found and node and not node.retired:
+            if node.id in claimed:
+                raise ConflictError(
+                    f"{node.host} was renamed; give each node its new name in hosts"
+                )
+            found[entry.host] = node
     return found
+
+
+def _hardware(node: TopologyNode) -> Hashable:
+    return node.chassis, tuple(volume.hardware for volume in node.volumes)
 
 
 def _refuse_missing_nodes(
@@ -105,11 +119,8 @@ def _refuse_shifted_nodes(
 ) -> None:
     """Unnamed nodes take their names from their positions, so a group that grows renames others."""
 
-    def hardware(node: TopologyNode) -> Hashable:
-        return node.chassis, tuple(volume.hardware for volume in node.volumes)
-
     def kind(node: TopologyNode) -> int:
-        return kinds.setdefault(hardware(node), len(kinds))
+        return kinds.setdefault(_hardware(node), len(kinds))
 
     kinds: dict[Hashable, int] = {}
     before = {node.id: kind(node) for node in last.values()}

@@ -1,5 +1,8 @@
 """An edited site file applies or is refused, and never shifts identities."""
 
+from contextlib import suppress
+
+import numpy as np
 import pytest
 
 from tests.tiger.placement.builders import preset
@@ -94,6 +97,15 @@ def test_what_commands_did_stays_and_the_file_may_catch_up():
     assert cluster.disks() == [(0, "ssd"), (1, "big"), (2, "big"), (3, "big")]
 
 
+def test_a_name_may_pass_to_another_node_before_the_file_follows():
+    cluster = Edited(named("a"), named("b", base_w=9), service={"copies": 1})
+    for old, new in (("a", "c"), ("b", "a"), ("c", "b")):
+        cluster.do(changes.rename_node, old, new)
+    swapped = cluster.topology
+    assert cluster.edit(named("a"), named("b", base_w=9), service={"copies": 1}) == swapped
+    assert cluster.edit(named("b"), named("a", base_w=9), service={"copies": 1}) == swapped
+
+
 def test_disks_keep_their_indexes_and_enclosures():
     cluster = Edited(group(disk="big", enclosures=2))
     volumes = cluster.edit(group(disk="big", enclosures=2, disks_per_enclosure=2)).node(0).volumes
@@ -146,3 +158,65 @@ def test_taller_racks_keep_their_nodes():
     assert [slot for _, _, slot in cluster.nodes()] == [0, 1, 3, 4, 6, 7, 2]
     with pytest.raises(ConflictError, match="nodes_per_rack was 3 and is now 2"):
         cluster.edit(group(7))
+
+
+def identities(topology):
+    nodes = {node.id: (node.slot, node.retired) for node in topology.nodes}
+    places = {place_of(n.id, v.index): v.enclosure for n in topology.nodes for v in n.volumes}
+    return nodes, places
+
+
+def listed(description):
+    return {(n.host, place_of(n.id, v.index)) for n in description.nodes for v in n.volumes}
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_no_run_of_commands_and_edits_shifts_an_identity(seed):
+    rng, room = np.random.default_rng(seed), ROOM | {"racks_per_row": 30}
+    file = {host: ["big", "ssd", "big"] for host in "abcd"}
+
+    def groups(entries):
+        return [named(host, disk=disks) for host, disks in entries.items()]
+
+    def command(topology):
+        node = rng.choice(topology.live_nodes)
+        place = int(rng.choice(topology.places("active")))
+        return rng.choice(
+            [
+                lambda: changes.add_node(topology, rng.choice(list("efgh")).item(), node),
+                lambda: changes.add_volume(topology, node.id),
+                lambda: changes.retire_volume(topology, place),
+                lambda: changes.retire_node(topology, node.id),
+                lambda: changes.rename_node(topology, node.id, rng.choice(list("abxy")).item()),
+            ]
+        )()
+
+    def edit():
+        edited, host = dict(file), rng.choice(list("abcdefxy")).item()
+        disks = edited.pop(host, [])
+        at = int(rng.integers(len(disks) + 1))
+        choices = [[], [*disks, "ssd"], disks[:at] + disks[at + 1 :], disks[::-1]]
+        if disks := choices[rng.integers(len(choices))]:
+            edited[host] = disks
+        return edited
+
+    cluster = Edited(*groups(file), room=room, service={"copies": 1})
+    for _ in range(60):
+        with suppress(ConflictError):
+            cluster.do(command)
+        before = cluster.topology
+        assert cluster.edit(*groups(file), room=room, service={"copies": 1}) == before
+        described = listed(cluster.description)
+        with suppress(ConflictError):
+            if edited := edit():
+                cluster.edit(*groups(edited), room=room, service={"copies": 1})
+                file = edited
+        after = cluster.topology
+        for old, new in zip(identities(before), identities(after), strict=True):
+            assert old.items() <= new.items()
+        assert before.places("retired") == after.places("retired")
+        still = {place for _, place in described & listed(cluster.description)}
+        for place in still.intersection(before.places("active")):
+            assert before.volume(place).hardware == after.volume(place).hardware
+        live = after.live_nodes
+        assert len({node.host for node in live}) == len({node.slot for node in live}) == len(live)

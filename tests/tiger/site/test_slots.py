@@ -61,3 +61,17 @@ def test_a_smaller_matrix_must_be_declared_unless_the_cluster_is_running(tmp_pat
 def test_rows_that_name_hosts_stay_with_them(tmp_path):
     site = load(tmp_path, RISE[:4, :4], 4, "abcd", list("dxba"), whole=False)
     assert (site.rise_c_per_w[np.ix_([0, 2, 3], [0, 2, 3])] == among(3, 1, 0)).all()
+
+
+@pytest.mark.parametrize("model", ["crac", "plant"])
+def test_cooling_goes_by_slot_and_not_by_id(model):
+    site = load_site("small", {"cooling.model": model, "plant.racks_per_cooler": 1})
+    topology = changes.retire_node(changes.retire_node(site.topology, 0), 1)
+    emptied = site.with_topology(topology)
+    assert cool(emptied, emptied.peak_node_w).inlet_c.shape == (4,)
+    for slot in (1, 0):
+        topology = changes.add_node(topology, None, topology.node(2), slot)
+    refilled, node_w = site.with_topology(topology), np.linspace(100, 150, 6)
+    before, after = cool(site, node_w), cool(refilled, node_w[refilled.nodes.slot])
+    assert after.cooling_w == pytest.approx(before.cooling_w)
+    assert after.inlet_c == pytest.approx(before.inlet_c[refilled.nodes.slot])

@@ -21,8 +21,11 @@ class Design:
         self.site = site
         self.keys = keys = site.spec.plant
         nodes, cooling = site.nodes, site.spec.cooling
-        self.cooler_of_node = nodes.rack // keys.racks_per_cooler
-        self.first_nodes = np.unique(self.cooler_of_node, return_index=True)[1]
+        cooler = np.unique(nodes.rack // keys.racks_per_cooler, return_inverse=True)[1]
+        self.cooler_of_node = cooler
+        # A node that was added later may stand in any rack.
+        self._by_cooler = cooler.argsort(kind="stable") if (np.diff(cooler) < 0).any() else np.s_[:]
+        self.first_nodes = np.unique(cooler[self._by_cooler], return_index=True)[1]
 
         steps_c = _steps(cooling.supply_max_c, cooling.supply_min_c, keys.inlet_step_c)
         self.inlets_c = np.unique([*steps_c, *also_inlets_c])[::-1]
@@ -51,10 +54,10 @@ class Design:
 
     def total(self, by_node: Floats) -> Floats:
         """Add the last axis up by cooler."""
-        return np.add.reduceat(by_node, self.first_nodes, axis=-1)
+        return np.add.reduceat(by_node[..., self._by_cooler], self.first_nodes, axis=-1)
 
     def highest(self, by_node: Floats) -> Floats:
-        return np.maximum.reduceat(by_node, self.first_nodes, axis=-1)
+        return np.maximum.reduceat(by_node[..., self._by_cooler], self.first_nodes, axis=-1)
 
 
 def _steps(high: float, low: float, step: float) -> Floats:
