@@ -2,15 +2,24 @@
 
 from monitor.charts.figures import Figure
 from monitor.charts.maps import grid, room_map
-from monitor.charts.page import Block, Details, Page, Section, Table, Tile, number, provenance
+from monitor.charts.page import (
+    Block,
+    Details,
+    HtmlPage,
+    PageSection,
+    Table,
+    Tile,
+    number,
+    provenance,
+)
 from monitor.charts.plots import bars, lines, points, stacked, starts_against_budget
 
 __all__ = [
     "Block",
     "Details",
     "Figure",
-    "Page",
-    "Section",
+    "HtmlPage",
+    "PageSection",
     "Table",
     "Tile",
     "bars",

@@ -52,17 +52,17 @@ Block = Figure | Table | Details
 
 
 @dataclass(frozen=True)
-class Section:
+class PageSection:
     title: str
     blocks: Sequence[Block]
 
 
 @dataclass(frozen=True)
-class Page:
+class HtmlPage:
     title: str
     subtitle: str
     tiles: Sequence[Tile]
-    sections: Sequence[Section]
+    sections: Sequence[PageSection]
     alerts: Sequence[str] = ()
     links: Mapping[str, str] = field(default_factory=dict)
     """Other views of a live page: the address for each label."""
@@ -110,13 +110,13 @@ def number(value: float, unit: str = "") -> str:
     return f"{value:,.{digits}f}{' ' * (unit not in ('', '%'))}{unit}"
 
 
-def provenance(site: Site | None, settings: Mapping[str, Any]) -> Section:
+def provenance(site: Site | None, settings: Mapping[str, Any]) -> PageSection:
     """What it takes to get the same figures again. `settings` has the seed, inputs and options."""
     rows = [("TIGER version", version("tiger-storage")), *settings.items()]
     blocks: list[Block] = [Table("Settings", (), rows, text_columns=2)]
     if site:
         blocks.append(Details("The site, with every default", site.spec.model_dump_json(indent=2)))
-    return Section("Method", blocks)
+    return PageSection("Method", blocks)
 
 
 @cache
@@ -143,7 +143,7 @@ def _tile(tile: Tile) -> str:
     return f'<div class="tile {tile.tone}">{parts}</div>'
 
 
-def _section(at: int, section: Section) -> str:
+def _section(at: int, section: PageSection) -> str:
     cards = "\n".join(map(_card, section.blocks))
     heading = _tag("h2", section.title, " data-part")
     return f'\n<section id="s{at}">{heading}<div>{cards}</div></section>'

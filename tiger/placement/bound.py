@@ -55,7 +55,7 @@ def lower_bound(problem: Problem, yardstick: Steady | None = None) -> Bound | No
     # Any weighting of the inlets is no hotter than the hottest. The room's optimum picks it.
     nodes, most = np.arange(len(fixed_w)), np.bincount(site.volumes.node, minlength=len(fixed_w))
     unit_w = np.full(len(nodes), added_w / max(awake, 1))
-    options = room.Options(nodes, unit_w, most.astype(float), nodes * 0, unit_w * 0)
+    options = room.Switchables(nodes, unit_w, most.astype(float), nodes * 0, unit_w * 0)
     optimum = room.optimise(site, fixed_w, options, np.array([max(awake, 1)]))
     added_c, _ = _least(site, modes, needs, optimum.rise_c_per_w) or (0.0, 0.0)
     node_w = fixed_w + unit_w * optimum.amount

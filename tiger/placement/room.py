@@ -23,7 +23,7 @@ _SOFTNESS_C = (0.1, 0.03, 0.01)
 
 
 @dataclass(frozen=True, eq=False)
-class Options:
+class Switchables:
     """Things that can be switched on, such as volumes, enclosures or cores. One entry each."""
 
     node: Ints
@@ -47,11 +47,11 @@ class Optimum:
 def spread(site: Site, fixed_w: Floats, unit_w: Floats, most: Floats, total: float) -> Floats:
     """Share `total` units among nodes that draw `fixed_w`, plus `unit_w` each for up to `most`."""
     nodes = np.arange(len(site.nodes))
-    options = Options(nodes, unit_w, most, np.zeros_like(nodes), np.zeros(len(nodes)))
+    options = Switchables(nodes, unit_w, most, np.zeros_like(nodes), np.zeros(len(nodes)))
     return optimise(site, fixed_w, options, np.array([total])).amount
 
 
-def choose(site: Site, fixed_w: Floats, options: Options, counts: Ints) -> Bools:
+def choose(site: Site, fixed_w: Floats, options: Switchables, counts: Ints) -> Bools:
     """Pick whole options, whose `most` is 1: round the optimum, then swap while that helps."""
     available = np.bincount(options.kind, minlength=len(counts))
     if ((counts == 0) | (counts >= available)).all():
@@ -72,7 +72,7 @@ def choose(site: Site, fixed_w: Floats, options: Options, counts: Ints) -> Bools
     return min(found, key=cost_w)
 
 
-def optimise(site: Site, fixed_w: Floats, options: Options, totals: Floats) -> Optimum:
+def optimise(site: Site, fixed_w: Floats, options: Switchables, totals: Floats) -> Optimum:
     """The best amount of each option. Inlets join the programme as they turn out to matter."""
     available = np.bincount(options.kind, options.most, len(totals))
     if (totals > available * (1 + 1e-9)).any():
@@ -99,7 +99,7 @@ def soft_rise_c_per_w(site: Site, node_w: Floats, softness_c: float) -> Floats:
     return np.asarray(weight @ site.rise_c_per_w / weight.sum())
 
 
-def _node_w(fixed_w: Floats, options: Options, amount: Floats | Bools) -> Floats:
+def _node_w(fixed_w: Floats, options: Switchables, amount: Floats | Bools) -> Floats:
     return fixed_w + np.bincount(options.node, options.unit_w * amount, len(fixed_w))
 
 
@@ -115,7 +115,7 @@ def _degree_w(site: Site, node_w: Floats) -> float:
 
 
 def _solve(
-    site: Site, fixed_w: Floats, options: Options, totals: Floats, degree_w: float, inlets: Ints
+    site: Site, fixed_w: Floats, options: Switchables, totals: Floats, degree_w: float, inlets: Ints
 ) -> Optimum:
     """The variables are each option's amount, each node's added watts, and the largest rise."""
     from scipy import sparse
@@ -152,7 +152,12 @@ def _solve(
 
 
 def _swapped(
-    site: Site, fixed_w: Floats, options: Options, chosen: Bools, degree_w: float, softness_c: float
+    site: Site,
+    fixed_w: Floats,
+    options: Switchables,
+    chosen: Bools,
+    degree_w: float,
+    softness_c: float,
 ) -> Bools:
     """Make the best swap until none helps. A soft maximum lets one of two tied inlets count."""
     chosen, direct_w = chosen.copy(), options.unit_w + options.fee_w
@@ -180,7 +185,7 @@ def _swapped(
     return chosen
 
 
-def _one_a_node(options: Options, among: Ints, key: Floats) -> Ints:
+def _one_a_node(options: Switchables, among: Ints, key: Floats) -> Ints:
     """The options with the lowest keys, no two on one node."""
     among = among[key[among].argsort(kind="stable")]
     first = np.unique(options.node[among], return_index=True)[1]

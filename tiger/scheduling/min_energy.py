@@ -3,7 +3,7 @@
 import numpy as np
 
 from tiger.arrays import Bools, Floats, Ints
-from tiger.placement.room import Options, optimise
+from tiger.placement.room import Switchables, optimise
 from tiger.scheduling.cluster import ComputeCluster, ComputeJob
 from tiger.scheduling.scheduler import Scheduler
 
@@ -69,7 +69,7 @@ def _optima(cluster: ComputeCluster) -> tuple[Floats, Floats]:
     costs, nodes = cluster.costs, np.arange(len(cluster.cores))
     core_w = costs.core_w.mean(axis=0)
     slower_w = (costs.core_w * costs.slowdown).mean(axis=0) - core_w
-    options = Options(nodes, core_w, cluster.cores.astype(float), 0 * nodes, slower_w)
+    options = Switchables(nodes, core_w, cluster.cores.astype(float), 0 * nodes, slower_w)
     loads = cluster.core_count * np.arange(1, _LOAD_LEVELS + 1)[:, None] / _LOAD_LEVELS
     optima = [optimise(cluster.site, cluster.idle_w, options, load) for load in loads]
     prices = [1 + optimum.degree_w * optimum.rise_c_per_w for optimum in optima]

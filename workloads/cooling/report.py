@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from monitor.charts import Figure, Page, Section, Table, Tile, bars, lines, provenance
+from monitor.charts import Figure, HtmlPage, PageSection, Table, Tile, bars, lines, provenance
 from tiger.arrays import Floats
 from tiger.site.model import Site
 from tiger.tables.table import write_table
@@ -77,7 +77,7 @@ def write_series(years: Years, weather: Weather, path: Path) -> None:
     write_table(path, frames)
 
 
-def page(site: Site, years: Years, weather: Weather, inputs: Mapping[str, Any]) -> Page:
+def page(site: Site, years: Years, weather: Weather, inputs: Mapping[str, Any]) -> HtmlPage:
     best, first = cheapest(years), next(iter(years))
     summary = years[best].summary()
     tiles = [
@@ -86,12 +86,14 @@ def page(site: Site, years: Years, weather: Weather, inputs: Mapping[str, Any]) 
         if not name.endswith("_charge")
     ]
     sections = [
-        Section("The year", [totals_table(years), *_by_day(years, weather), _overheads(years)]),
-        Section("By month", [*_by_month(years), *(months_table(years, name) for name in years)]),
+        PageSection("The year", [totals_table(years), *_by_day(years, weather), _overheads(years)]),
+        PageSection(
+            "By month", [*_by_month(years), *(months_table(years, name) for name in years)]
+        ),
         provenance(site, inputs),
     ]
     subtitle = f"Modelled. The headline figures are those of {best}, against {first}."
-    return Page("A year of cooling", subtitle, tiles, sections)
+    return HtmlPage("A year of cooling", subtitle, tiles, sections)
 
 
 def _cells(figures: Mapping[str, float]) -> list[str]:

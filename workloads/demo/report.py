@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from monitor import charts
-from monitor.charts import Page, Section, Table, Tile, number
+from monitor.charts import HtmlPage, PageSection, Table, Tile, number
 from tiger.units import HOUR_S, KWH_J, YEAR_S
 from workloads.demo.run import BASELINE, POLICY, SETTINGS, SITE, SPEED, Demo
 
@@ -57,12 +57,12 @@ def write_report(demo: Demo, path: Path) -> None:
     ]
     settings = {"site": SITE, "speed": SPEED, "seed": demo.seed, **SETTINGS}
     method = charts.provenance(demo.site, settings)
-    Page(
+    HtmlPage(
         f"{POLICY} against {BASELINE}, on a live cluster",
         f"{demo.replay.requests:,} checked reads on {len(demo.site.volumes)} disks. "
         "The bytes are real; watts and temperatures are modelled.",
         _tiles(demo),
-        [_over_time(demo), _room(demo), Section("Figures", tables), method],
+        [_over_time(demo), _room(demo), PageSection("Figures", tables), method],
     ).save(path)
 
 
@@ -81,14 +81,14 @@ def _tiles(demo: Demo) -> list[Tile]:
     ]
 
 
-def _over_time(demo: Demo) -> Section:
+def _over_time(demo: Demo) -> PageSection:
     hours = [sample.time_s / HOUR_S for sample in demo.samples]
     watts = {
         "IT": [sample.it_w for sample in demo.samples],
         "cooling": [sample.cooling_w for sample in demo.samples],
     }
     asleep = {"asleep": [sample.asleep for sample in demo.samples]}
-    return Section(
+    return PageSection(
         "Over time",
         [
             charts.stacked("Power", hours, watts, x_title="hours", y_title="W"),
@@ -97,9 +97,9 @@ def _over_time(demo: Demo) -> Section:
     )
 
 
-def _room(demo: Demo) -> Section:
+def _room(demo: Demo) -> PageSection:
     before, after = demo.before.inlet_c, demo.after.inlet_c
     span = min(*before, *after), max(*before, *after)
     inlets = {f"Inlets under {BASELINE}": before, f"Inlets under {POLICY}": after}
     maps = [charts.room_map(title, demo.site, c, span=span) for title, c in inlets.items()]
-    return Section("Room", maps)
+    return PageSection("Room", maps)

@@ -8,7 +8,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from monitor.charts import Figure, Page, Section, Table, Tile, lines, number, provenance, room_map
+from monitor.charts import (
+    Figure,
+    HtmlPage,
+    PageSection,
+    Table,
+    Tile,
+    lines,
+    number,
+    provenance,
+    room_map,
+)
 from tiger.site.model import Site
 from tiger.tables.table import write_table
 from tiger.units import HOUR_S
@@ -90,15 +100,17 @@ def write_report(site: Site, results: Results, path: Path, settings: Mapping[str
     span = float(np.min([*node_w.values()])), float(np.max([*node_w.values()]))
     maps = [room_map(f"Mean power: {n}", site, w, unit="W", span=span) for n, w in node_w.items()]
     sections = [
-        Section(
+        PageSection(
             "Summary",
             [Table("Policies", ["Modelled", *results], summary_rows(runs, _METRICS), note)],
         ),
-        Section("Over time", [_chart(key, results) for key in _CHARTS]),
-        Section("The room", maps),
+        PageSection("Over time", [_chart(key, results) for key in _CHARTS]),
+        PageSection("The room", maps),
         provenance(site, settings),
     ]
-    Page("Job schedules", "Every figure is modelled.", tiles, sections, _alerts(results)).save(path)
+    HtmlPage("Job schedules", "Every figure is modelled.", tiles, sections, _alerts(results)).save(
+        path
+    )
 
 
 def _compared(results: Results) -> dict[str, dict[str, float]]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from monitor import charts
-from monitor.charts import Figure, Page, Section, Table, Tile, number
+from monitor.charts import Figure, HtmlPage, PageSection, Table, Tile, number
 from tiger import disk
 from tiger.arrays import Floats
 from tiger.site.model import Site
@@ -31,14 +31,14 @@ def write_report(
     unit, unit_s = _time_unit(run)
     table = Table("Every policy", ["", *runs], summary_rows(runs), _tariff(site, baseline))
     sections = [
-        Section("Energy", [_breakdown(results), _power(results)]),
-        Section("Disks", [_states(name, result) for name, result in results.items()]),
-        Section("Room", [*_maps(site, results), *_air(site, results)]),
-        Section("Response and wear", [_tails(results), _starts(site, results)]),
-        Section("Figures", [table, *_limits(results), *_replans(results)]),
+        PageSection("Energy", [_breakdown(results), _power(results)]),
+        PageSection("Disks", [_states(name, result) for name, result in results.items()]),
+        PageSection("Room", [*_maps(site, results), *_air(site, results)]),
+        PageSection("Response and wear", [_tails(results), _starts(site, results)]),
+        PageSection("Figures", [table, *_limits(results), *_replans(results)]),
         charts.provenance(site, settings or {}),
     ]
-    Page(
+    HtmlPage(
         subject if subject == baseline else f"{subject} against {baseline}",
         f"{run.requests:,} requests over {number(run.span_s / unit_s)} {unit}, on "
         f"{site.volumes.members.sum():,} disks in {len(site.nodes):,} nodes. "

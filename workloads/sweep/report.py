@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from monitor import charts
-from monitor.charts import Block, Details, Figure, Page, Section, Table
+from monitor.charts import Block, Details, Figure, HtmlPage, PageSection, Table
 from tiger.cli.output import print_table, printable
 from workloads.report.metrics import METRICS, baseline_of
 from workloads.sweep.results import CONFIDENCE, Cell, SweepResult, grouped
@@ -30,7 +30,7 @@ def print_sweep(result: SweepResult) -> None:
 def write_sweep_report(result: SweepResult, path: str | Path) -> None:
     experiments = result.by_experiment()
     sections = [
-        Section(cells[0].experiment.name, [*_figures(cells), _table(cells)])
+        PageSection(cells[0].experiment.name, [*_figures(cells), _table(cells)])
         for cells in experiments
     ]
     method = charts.provenance(None, {"seeds": "counted from 0"})
@@ -40,7 +40,7 @@ def write_sweep_report(result: SweepResult, path: str | Path) -> None:
         f"{runs:,} simulations. Every figure is modelled, and is a mean over seeds with its "
         f"{CONFIDENCE:.0%} confidence interval."
     )
-    Page("Sweep", subtitle, [], sections, _faults(result.cells)).save(path)
+    HtmlPage("Sweep", subtitle, [], sections, _faults(result.cells)).save(path)
 
 
 def _place(point: Mapping[str, Any]) -> str:

@@ -20,7 +20,7 @@ from master.engines.room import ELSEWHERE, EngineRoom, unlisted_note
 from master.engines.slurm.cluster import SlurmNode, places_by_network, read_config, read_nodes, run
 from tiger.arrays import Floats, Ints
 from tiger.errors import InputError
-from tiger.placement.room import Options, optimise
+from tiger.placement.room import Switchables, optimise
 from tiger.progress import Progress
 
 WEIGHT, DRAIN = "weight", "drain"
@@ -122,7 +122,7 @@ def _tiers(room: EngineRoom, nodes: tuple[int, ...]) -> Ints:
     used = np.flatnonzero(cores)
     if not len(used):
         raise InputError("set cores and core_w for the cluster's hosts, in [[nodes]]")
-    options = Options(used, site.nodes.core_w[used], cores[used], 0 * used, np.zeros(len(used)))
+    options = Switchables(used, site.nodes.core_w[used], cores[used], 0 * used, np.zeros(len(used)))
     loads = cores.sum() * (np.arange(_LOAD_LEVELS)[:, None] + 0.5) / _LOAD_LEVELS
     optima = [optimise(site, room.idle_w, options, load) for load in loads]
     filled = np.mean([optimum.amount for optimum in optima], axis=0) / cores[used]

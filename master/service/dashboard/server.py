@@ -15,7 +15,7 @@ from aiohttp import web
 from master.service.dashboard import view
 from master.service.dashboard.history import EVENTS_KEPT, Event, History
 from master.service.dashboard.snapshot import Snapshot
-from monitor.charts import Page
+from monitor.charts import HtmlPage
 from tiger.cli.output import printable
 from tiger.errors import unknown
 from tiger.site.model import Site
@@ -63,7 +63,7 @@ class Dashboard:
         # One thread owns the history, and keeps its work off the master's event loop.
         self._thread = ThreadPoolExecutor(1, "dashboard")
         self._now: Snapshot | None = None
-        self._pages: dict[str, Page] = {}
+        self._pages: dict[str, HtmlPage] = {}
 
     async def run(self, speed: float = 1.0) -> None:
         """Sample until cancelled: every 5 s of model time, but at most once a real second."""
@@ -103,9 +103,9 @@ class Dashboard:
         return await self._reply(request, lambda page: page.html(script.read_text("utf-8")))
 
     async def _body(self, request: web.Request) -> web.Response:
-        return await self._reply(request, Page.body)
+        return await self._reply(request, HtmlPage.body)
 
-    async def _reply(self, request: web.Request, render: Callable[[Page], str]) -> web.Response:
+    async def _reply(self, request: web.Request, render: Callable[[HtmlPage], str]) -> web.Response:
         if not self._signed_in(request):
             raise web.HTTPUnauthorized(
                 text="Give an access key and its secret.", headers=_CHALLENGE

@@ -10,8 +10,8 @@ from master.service.dashboard.snapshot import STATES, Snapshot
 from monitor.charts import (
     Block,
     Figure,
-    Page,
-    Section,
+    HtmlPage,
+    PageSection,
     Table,
     Tile,
     bars,
@@ -32,7 +32,7 @@ _HEAT_REACH_MIN_C = 2.0
 _RESTING = ("asleep", "off")
 
 
-def page(now: Snapshot, history: History, span: str) -> Page:
+def page(now: Snapshot, history: History, span: str) -> HtmlPage:
     """With no `span`, show the last day, or the last hour of a cluster that is younger."""
     if not span:
         earlier = history.buckets(HOUR_S, now.time_s - DAY_S, now.time_s - 2 * HOUR_S)
@@ -41,18 +41,18 @@ def page(now: Snapshot, history: History, span: str) -> Page:
     recent = history.buckets(step_s, now.time_s - length_s, now.time_s)
     days = history.buckets(DAY_S, now.time_s - KEPT_S_BY_STEP_S[DAY_S], now.time_s)
     measured = int(now.nodes("measured").sum())
-    return Page(
+    return HtmlPage(
         "Cluster dashboard",
         f"{_clock(now.time_s)} UTC · policy {now.status['policy']} · power is modelled · "
         f"{measured} of {len(now.site.nodes)} inlets are measured, and the rest modelled",
         _tiles(now),
         [
-            Section("Now", [_inlets(now), _disks(now)]),
-            Section(f"Last {span}", _over_time(now, recent)),
-            Section("Day by day", [*_against_yesterday(now, history), *_daily(days)]),
-            Section("Availability", _availability(now, recent)),
-            Section("Wear", _wear(now, days)),
-            Section("Log", _log(history)),
+            PageSection("Now", [_inlets(now), _disks(now)]),
+            PageSection(f"Last {span}", _over_time(now, recent)),
+            PageSection("Day by day", [*_against_yesterday(now, history), *_daily(days)]),
+            PageSection("Availability", _availability(now, recent)),
+            PageSection("Wear", _wear(now, days)),
+            PageSection("Log", _log(history)),
         ],
         _alerts(now),
         links={f"Last {name}": f"?span={name}" for name in SPANS},

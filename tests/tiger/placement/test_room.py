@@ -6,7 +6,7 @@ import pytest
 
 from tests.tiger.placement.builders import preset
 from tiger.errors import FullError
-from tiger.placement.room import Options, choose, spread
+from tiger.placement.room import Switchables, choose, spread
 from tiger.thermal.cooling import cool
 
 SMALL = preset("small", cooling__supply_c="follow")
@@ -33,7 +33,7 @@ def test_thrifty_nodes_win_where_the_air_is_alike():
 def test_whole_choices_come_close_to_trying_them_all(seed):
     site = replace(SMALL, given_rise_c_per_w=np.random.default_rng(seed).random((6, 6)) * 4e-3)
     node = np.arange(6).repeat(2)
-    options = Options(node, np.full(12, 150.0), np.ones(12), np.zeros(12, int), np.zeros(12))
+    options = Switchables(node, np.full(12, 150.0), np.ones(12), np.zeros(12, int), np.zeros(12))
     chosen = choose(site, 100 * ONES, options, np.array([5]))
     picks = [np.flatnonzero(chosen), *map(list, combinations(range(12), 5))]
     node_w = np.array([100 + 150 * np.bincount(node[pick], minlength=6) for pick in picks])

@@ -75,7 +75,7 @@ class Candidates:
             among = np.flatnonzero(spare)
             counts, unit_w = self._by_kind(volumes, watts - site.volumes["sleep_w"][volumes])
             kind, node = self.kind[among], site.volumes.node[among]
-            options = room.Options(node, unit_w[kind], np.ones(len(among)), kind, fee_w[among])
+            options = room.Switchables(node, unit_w[kind], np.ones(len(among)), kind, fee_w[among])
             fixed_w = site.node_w(volume_w, off) + site.expected_compute_w
             chosen = among[room.choose(site, fixed_w, options, counts)]
             like = np.empty_like(volumes)
@@ -111,7 +111,7 @@ class Candidates:
                 enough = np.sort(bays[like]).cumsum().searchsorted(counts[one]) + 1
                 wanted[kind[like[0]]] = max(wanted[kind[like[0]]], enough)
         fees_w = np.bincount(enclosure, fee_w * spare)[among].astype(float)
-        options = room.Options(
+        options = room.Switchables(
             enclosures.node[among], on_w[among], np.ones(len(among)), kind[among], fees_w
         )
         fixed_w = (
