@@ -17,10 +17,10 @@ from tiger.arrays import Floats
 from tiger.errors import InputError, unknown
 from tiger.tables.columns import GAPS
 from tiger.tables.dates import TIME_HEADINGS
-from tiger.tables.table import Date, Number, Text, columns_in, read_table
+from tiger.tables.table import Date, Label, Number, columns_in, read_table
 
 _TIME = Date("time_s", aliases=TIME_HEADINGS)
-_NODE = Text("node", aliases=("host",))
+_NODE = Label("node", aliases=("host",))
 
 
 def _reading(name: str, *aliases: str, required: bool = True) -> Number:
@@ -43,7 +43,7 @@ def read_log(
     """Readings averaged over steps. `supply_c` stands in where the log has no such column."""
     is_long = {"node", "host"} & {*(columns or ()), *columns_in(path, _LONG)}
     rows = (_long if is_long else _wide)(path, hosts, columns)
-    if "supply_c" not in rows.columns:
+    if "supply_c" not in rows or not rows["supply_c"].count():
         if supply_c is None:
             raise InputError(f"{path}: has no supply_c column; if it was fixed, give --supply-c")
         rows = rows.with_columns(supply_c=pl.lit(supply_c))
@@ -64,7 +64,7 @@ def read_log(
 
 def _long(path: Path, hosts: list[str], mapping: Mapping[str, str] | None) -> pl.DataFrame:
     rows = read_table(path, _LONG, mapping=mapping)
-    names = rows["node"].str.strip_chars().str.to_lowercase()
+    names = rows["node"].str.to_lowercase()
     nodes = {str(node): node for node in range(len(hosts))}
     nodes |= {host.lower(): node for node, host in enumerate(hosts)}
     if strangers := sorted(set(names.unique()) - set(nodes)):

@@ -158,3 +158,12 @@ def test_long_and_wide_logs_read_alike(tmp_path):
 def test_a_log_that_lacks_something(tmp_path, row, supply_c, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, f"time_s,node,power_w,inlet_c\n{row}\n", supply_c)
+
+
+def test_a_log_with_its_own_headings_and_units(tmp_path):
+    (path := tmp_path / "log.csv").write_text(
+        "time,Server,Draw,inlet,supply_c\n,,kW,°F,\n0,a,0.5,68,\n0,b,1.25,77,\n"
+    )
+    log = read_log(path, ["a", "b"], 15, None, {"node": "Server", "power_w": "Draw"})
+    assert log.power_w.tolist() == [[500, 1_250]]
+    assert log.rise_c[0] == pytest.approx([5, 10])

@@ -66,6 +66,14 @@ class Text(Column):
 
 
 @dataclass(frozen=True)
+class Label(Text):
+    """A name that rows share, in which stray spaces and the form of accents do not count."""
+
+    def parse(self, cells: pl.Series, dialect: Dialect) -> pl.Series:
+        return super().parse(cells.cast(pl.String).str.normalize("NFKC").str.strip_chars(), dialect)
+
+
+@dataclass(frozen=True)
 class Word(Column):
     """One of a few keywords, in any letter case, read as the code that `codes` gives it."""
 

@@ -13,6 +13,7 @@ SEPARATORS = ",;\t| "
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 VALUE = re.compile(r"""[\s"]*([-+\u2212]?[.,]?\d|[A-Za-z]{3,9} \d\d?, \d{4})""")
 """How a number or a date starts."""
+_ANY_NUMBER = re.compile(NUMBER.pattern + r"|[-+]?\d{1,3}([.,\xa0\u202f]\d{3})+([.,]\d+)?")
 _LINES_SAMPLED = 100
 
 
@@ -73,7 +74,7 @@ def find_separator(lines: Sequence[str], separators: str = SEPARATORS) -> str:
 
     def merit(separator: str) -> tuple[int, int]:
         cells = [cell.strip() for line in sample for cell in split_line(line, separator)]
-        return sum(len(cell) + 1 for cell in cells if NUMBER.fullmatch(cell)), len(cells)
+        return sum(len(cell) + 1 for cell in cells if _ANY_NUMBER.fullmatch(cell)), len(cells)
 
     return max(separators, key=merit)
 

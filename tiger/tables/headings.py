@@ -31,7 +31,8 @@ def key(heading: str) -> str:
 
 def split_note(heading: str) -> tuple[str, str]:
     """`Power (kW)` as `Power` and `kW`."""
-    match = re.fullmatch(r"(.*[^\s(\[])\s*[(\[]([^()\[\]]*)[)\]]\s*", heading[:200])
+    plain = unicodedata.normalize("NFKC", heading[:200].replace("º", "°"))
+    match = re.fullmatch(r"(.*[^\s(\[])\s*[(\[]([^()\[\]]*)[)\]]\s*", plain)
     return (match[1], match[2].strip()) if match else (heading, "")
 
 

@@ -82,16 +82,21 @@ def read_header(lines: list[str], columns: Sequence[Column]) -> FoundHeader:
         cells = split_line(lines[at], separator)
         if separator == " " and texts[0] in ("#", "#Fields:") and len(cells) < len(texts):
             del texts[0]
-        if _are_units(cells):
+        if lines[at].count('"') % 2 == 0 and _are_units(cells, texts, columns):
             units = cells
-        elif not re.fullmatch(r"[-=+:|\s]*---[-=+:|\s]*", lines[at][:1_000]):
+        elif lines[at].strip(SEPARATORS + "-=+:"):
             break
         first_row = at + 1
     return FoundHeader(line, first_row, separator, Headings(texts, units))
 
 
-def _are_units(cells: list[str]) -> bool:
-    return all(is_unit(cell) for cell in cells if VALUE.match(cell)) and any(map(is_unit, cells))
+def _are_units(cells: list[str], texts: list[str], columns: Sequence[Column]) -> bool:
+    """Whether the row has no value, and has a unit where a number is wanted."""
+    if any(VALUE.match(cell) and not is_unit(cell) for cell in cells):
+        return False
+    known = [(text, cell) for text, cell in zip(texts, cells, strict=False) if is_unit(cell)]
+    headings = Headings([text for text, _ in known], [cell for _, cell in known])
+    return any(headings.has(column) for column in columns if isinstance(column, Number))
 
 
 class Splitter:
@@ -186,11 +191,12 @@ class Splitter:
 
     def _is_note(self, line: str) -> bool:
         cells = split_line(line, self.separator)
-        if not re.match(r'"?[^\W\d]', line) or self._is_row(cells):
+        filled = [cell for cell in cells if cell.strip()]
+        if not filled or VALUE.match(filled[0]) or self._is_row(cells):
             return False
         first, *others = map(Headings(cells).has, self.places.columns)
         self._in_other_table = first and not any(others)
-        return self._in_other_table or (" " in cells[0] and not any(cells[2:]))
+        return self._in_other_table or (len(filled) <= 2 and len(filled[0].split()) > 1)
 
     def _by_polars(self, block: bytes, types: dict[str, type[pl.DataType]]) -> pl.DataFrame:
         positions = self.places.positions

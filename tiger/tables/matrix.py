@@ -2,6 +2,7 @@
 
 import io
 import re
+import unicodedata
 from collections.abc import Collection, Container
 from contextlib import suppress
 from pathlib import Path
@@ -75,7 +76,7 @@ def _read(path: Path, hosts: list[str], sizes: Container[int], strict: bool) -> 
 
 
 def _from_text(content: str, hosts: list[str], sizes: Container[int], strict: bool) -> Matrix:
-    rows, header, dialect = _rows(content, len(hosts))
+    rows, titles, dialect = _rows(content, len(hosts))
     if not rows:
         raise InputError("has no rows of numbers")
     first = next(iter(rows.values()))
@@ -89,9 +90,7 @@ def _from_text(content: str, hosts: list[str], sizes: Container[int], strict: bo
             )
     _check_shape((len(rows), len(first)), hosts, sizes)
     matrix = np.array([_numbers(cells, line, dialect.decimal) for line, cells in rows.items()])
-    column_labels = header[-len(rows) :]
-    if len(column_labels) < len(rows) or not _heads(_names(column_labels), labels, hosts):
-        column_labels = labels
+    column_labels = _column_labels(titles, len(rows), labels, hosts)
     labels = labels or column_labels
     if not labels:
         return Matrix(matrix, [])
@@ -105,16 +104,27 @@ def _numbered(rows: Collection[list[str]], hosts: list[str]) -> bool:
     return len(rows) == len(hosts) or all(cells[0].rstrip(":").isdecimal() for cells in rows)
 
 
-def _heads(header: set[str], labels: list[str], hosts: list[str]) -> bool:
-    """Whether the line above the numbers names the columns."""
-    return header == _names(labels) if labels else header <= _names(hosts) or header > _names(hosts)
+def _column_labels(
+    titles: list[list[str]], size: int, labels: list[str], hosts: list[str]
+) -> list[str]:
+    """Those of the lowest line above the numbers that names the columns; or else the rows' own."""
+    wanted = _names(labels or hosts)
+    for header in (cells[-size:] for cells in reversed(titles) if len(cells) >= size):
+        names = _names(header)
+        if names == wanted or (not labels and (names < wanted or names > wanted)):
+            return header
+        # With one name misspelt, the others still show an order that must not be ignored.
+        is_counting = all(re.fullmatch(r"(node)?\d+", name) for name in names)
+        if 2 * len(names & wanted) > size == len(wanted) and not is_counting:
+            raise InputError(f"its header has no column for {min(wanted - names)!r}")
+    return labels
 
 
-def _rows(content: str, node_count: int) -> tuple[dict[int, list[str]], list[str], Dialect]:
-    """The cells of each line of numbers, by line number; and those of the line above them."""
+def _rows(content: str, node_count: int) -> tuple[dict[int, list[str]], list[list[str]], Dialect]:
+    """The cells of each line of numbers, by line number; and those of the lines above them."""
     lines = {
         number: line.rstrip(" \t,;")
-        for number, line in enumerate(content.splitlines(), 1)
+        for number, line in enumerate(unicodedata.normalize("NFKC", content).splitlines(), 1)
         if not is_blank(line) and not line.lstrip().startswith(("#", "%"))
     }
     separator = find_separator(list(lines.values()))
@@ -126,11 +136,7 @@ def _rows(content: str, node_count: int) -> tuple[dict[int, list[str]], list[str
         start += 1
     dialect = Dialect()
     dialect.learn_decimal((cell for row in rows[start:][:100] for cell in row[-100:]), separator)
-    return (
-        dict(list(zip(lines, rows, strict=True))[start:]),
-        rows[start - 1] if start else [],
-        dialect,
-    )
+    return dict(zip(list(lines)[start:], rows[start:], strict=True)), rows[:start], dialect
 
 
 def _size(rows: list[list[str]], node_count: int) -> int:

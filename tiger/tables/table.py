@@ -13,7 +13,7 @@ import polars as pl
 from tiger.errors import InputError
 from tiger.progress import Progress, unwatched
 from tiger.tables import text
-from tiger.tables.columns import FORMULA, Column, Integer, Number, Text, Word
+from tiger.tables.columns import FORMULA, Column, Integer, Label, Number, Text, Word
 from tiger.tables.dates import Date
 from tiger.tables.dialect import Dialect
 from tiger.tables.headings import Headings, Places, mapped
@@ -30,11 +30,13 @@ from tiger.tables.layouts import (
 
 __all__ = [
     "ROW",
+    "TOTAL",
     "Column",
     "Date",
     "Fields",
     "Header",
     "Integer",
+    "Label",
     "Number",
     "Pattern",
     "Text",
@@ -49,7 +51,7 @@ __all__ = [
 ROW = "row"
 """The column that `numbered` adds: each row's place in the file, as a spreadsheet counts it."""
 _HEADER = Header()
-_TOTAL = r"(?i)^\W*(grand |sub)?(totals?|sum)\b[^./]*$"
+TOTAL = r"(?i)^\W*(grand |sub)?(totals?|sum)\b[^./]*$"
 _PARQUET_BATCH_ROWS = 1 << 19
 
 
@@ -159,7 +161,7 @@ def _explained(path: Path) -> Iterator[None]:
 def _ends_with_totals(table: pl.DataFrame) -> bool:
     """A label and one sum show it, or else sums in every column of a few."""
     last, others = table.tail(1), table.head(-1)
-    labels = last.select(pl.col(pl.String).str.contains(_TOTAL))
+    labels = last.select(pl.col(pl.String).str.contains(TOTAL))
     is_labelled = any(label.any() for label in labels)
     numbers = [column for column in last if column.dtype.is_numeric() and column[0]]
     if not is_labelled and (len(numbers) < 2 or len(others) < 3):

@@ -66,6 +66,8 @@ _RANGES = {
 }
 _MISSING_CODE_MAX = -500  # Such as TMY3's -9900 and NASA's -999, even after a change of unit.
 _TMY3_STATION_FIELDS = 7
+_PRESSURE_UNITS_PA = {35: 3_386.389, 120: 1_000, 1_200: 100}
+"""Inches of mercury, kilopascals and millibars, by the most that the air can measure in each."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,14 +84,15 @@ def read_weather(path: str | Path, columns: Mapping[str, str] | None = None) -> 
     `columns` maps the names of a table's columns to its own headings.
     """
     path = Path(path)
-    is_epw = ".epw" in map(str.lower, path.suffixes) or (
-        "".join(head(path)[:1]).lstrip('"').startswith("LOCATION")
-    )
-    return _read_epw(path) if is_epw and not columns else _read_table(path, columns)
+    marks = (at for at, line in enumerate(head(path), 1) if re.match(r'"?DATA PERIODS', line))
+    header_lines = next(marks, 0)
+    if columns or not (header_lines or ".epw" in map(str.lower, path.suffixes)):
+        return _read_table(path, columns)
+    return _read_epw(path, header_lines or _EPW_HEADER_LINES)
 
 
-def _read_epw(path: Path) -> Weather:
-    rows = read_table(path, _EPW_COLUMNS, Fields(skip_lines=_EPW_HEADER_LINES), numbered=True)
+def _read_epw(path: Path, header_lines: int) -> Weather:
+    rows = read_table(path, _EPW_COLUMNS, Fields(skip_lines=header_lines), numbered=True)
     for name, code in _EPW_MISSING.items():
         if len(coded := rows.filter(pl.col(name) >= code)):
             raise InputError(
@@ -147,8 +150,9 @@ def _with_pressure(path: Path, rows: pl.DataFrame) -> pl.DataFrame:
         return rows.with_columns(pressure_pa=standard_pressure_pa(_elevation_m(head(path))))
     pressure = pl.col("pressure_pa")
     # NSRDB's millibars and NASA's kilopascals have no unit in the header, but their size tells.
-    scale = pl.when(pressure.max() <= 120).then(1e3).when(pressure.max() <= 1_200).then(100)
-    return rows.with_columns(pressure.fill_null(pressure.median()) * scale.otherwise(1))
+    most = rows.select(pressure.max()).item()
+    scale = next((pa for limit, pa in _PRESSURE_UNITS_PA.items() if most <= limit), 1)
+    return rows.with_columns(pressure.fill_null(pressure.median()) * scale)
 
 
 def _elevation_m(lines: list[str]) -> float:
@@ -168,9 +172,9 @@ def _wet_bulb_c(path: Path, rows: pl.DataFrame) -> Floats:
     """NaN where a row has too few readings."""
     absent = np.full(len(rows), np.nan)
     values = {name: rows[name].to_numpy() if name in rows else absent for name in _RANGES}
-    for name, column in values.items():
-        _check_range(path, rows, name, column)
     wet_c, dry_c, dew_c, humidity_percent, pressure_pa = values.values()
+    for name, column in values.items():
+        _check_range(path, rows, name, np.where(np.isnan(wet_c), column, np.nan))
     from_dew = ~np.isnan(dew_c)
     from_humidity = np.isnan(wet_c) & ~from_dew & ~np.isnan(humidity_percent)
     if from_humidity.any() and np.nanmax(humidity_percent) <= 1:

@@ -18,6 +18,7 @@ from tiger.tables.table import (
     Date,
     Fields,
     Integer,
+    Label,
     Number,
     Text,
     columns_in,
@@ -66,7 +67,7 @@ class _Duration(Number):
 _NOT_YET, _NO_LIMIT = ("Unknown", "None"), ("UNLIMITED", "Partition_Limit", "INVALID")
 _SACCT = [
     Text("id", at="JobID", aliases=("JobIDRaw",)),
-    Text("user", at="User", aliases=("UID",), required=False, nullable=True),
+    Label("user", at="User", aliases=("UID",), required=False, nullable=True),
     Text("cluster", at="Cluster", required=False, nullable=True),
     Date("submit_s", at="Submit"),
     Date("start_s", at="Start", required=False, nullable=True, missing=_NOT_YET),
@@ -88,9 +89,9 @@ _TABLE = [
     _Duration("run_s"),
     Integer("cores", minimum=1, maximum=_CORES_MAX),
     _Duration("estimate_s", required=False, nullable=True),
-    Text("id", at="job", required=False),
-    Text("user", required=False, nullable=True),
-    Text("kind", required=False, nullable=True),
+    Label("id", at="job", required=False),
+    Label("user", required=False, nullable=True),
+    Label("kind", required=False, nullable=True),
 ]
 
 
@@ -114,6 +115,8 @@ def read_job_log(
     if kinds is not None:
         table = _with_kinds(table, kinds, kinds_columns)
     users = table.get_column("user", default=0 * table["cores"])
+    if users.dtype == pl.String:
+        users = users.str.to_lowercase()
     return JobLog(
         submit_s=table["submit_s"].to_numpy(),
         run_s=table["run_s"].to_numpy(),
@@ -151,7 +154,7 @@ def _swf(path: Path, skipped: Counter[str]) -> pl.DataFrame:
     columns += [Integer("asked", at=7, minimum=-1, maximum=_CORES_MAX)]
     table = read_table(path, columns, Fields(" ", comment=";"), skipped=skipped)
     table = table.filter(~pl.col("status").cast(int, strict=False).is_in(_SWF_PARTIAL_RUNS))
-    table = table.unique(["id", "submit_s"], keep="last", maintain_order=True)
+    table = table.filter(pl.struct(pl.all()).is_first_distinct() | (pl.col("id") == "-1"))
     table = table.with_columns(cores=pl.when(pl.col("given") > 0).then("given").otherwise("asked"))
     table = _without(table, pl.col("submit_s") < 0, "the log lacks its submit time", skipped)
     table = _without(table, pl.col("run_s") < 0, "the log lacks its run time", skipped)
@@ -178,7 +181,8 @@ def _each_job_once(table: pl.DataFrame) -> pl.DataFrame:
     Ids come round again, and a requeued job keeps its own, but each then has a new submit time.
     """
     job = [name for name in ("cluster", "id", "submit_s") if name in table]
-    if not table.select(job).is_duplicated().any():
+    # Without `--parsable2`, sacct cuts a long id short with a `+`, and array tasks then look alike.
+    if not table.select(job).is_duplicated().any() or table["id"].str.ends_with("+").any():
         return table
     start_s = pl.col("start_s") if "start_s" in table else pl.col("submit_s")
     end_s = (start_s + pl.col("run_s")).max().over(job)
@@ -218,7 +222,7 @@ def _without(table: pl.DataFrame, bad: pl.Expr, reason: str, skipped: Counter[st
 def _with_kinds(
     table: pl.DataFrame, path: str | Path, mapping: Mapping[str, str] | None
 ) -> pl.DataFrame:
-    columns = [Text("id", at="job"), Text("kind")]
+    columns = [Label("id", at="job"), Label("kind")]
     kinds = read_table(path, columns, mapping=mapping).unique(maintain_order=True)
     if len(twice := kinds.filter(pl.col("id").is_duplicated())):
         raise InputError(f"{path}: gives job {twice['id'][0]!r} two kinds")

@@ -13,6 +13,7 @@ from tiger.progress import Progress
 from tiger.tables import text
 from tiger.tables.table import (
     ROW,
+    TOTAL,
     Column,
     Date,
     Fields,
@@ -206,6 +207,7 @@ def _swim(source: TraceFile) -> Frames:
     columns = [Text("job"), Integer("time_s"), Integer("input", at=3), Integer("output", at=5)]
     columns += [Text("input_path", at=6, nullable=True), Text("output_path", at=7, nullable=True)]
     for frame in source.rows(columns, Fields()):
+        frame = source.keep(frame, ~pl.col("job").str.contains(TOTAL), "the row is a total")
         frame = source.keep(frame, pl.col("input") + pl.col("output") > 0, "the job moves no bytes")
         requests = (
             frame.select(

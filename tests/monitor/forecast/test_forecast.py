@@ -201,3 +201,12 @@ def test_it_halves_the_error_of_the_last_reading_on_real_hosts():
     summary = score(logs).summary()
     assert summary["rmse_c"] <= summary["persistence_rmse_c"] / 2
     assert summary["rmse_c"] < score(logs, network=False).summary()["rmse_c"]
+
+
+def test_a_grafana_export_with_units_reads_as_bare_numbers(tmp_path):
+    cells = ["39.8 °C,781 W", "45.0 °C,1.21 kW", "122 °F,1 kW"] * 8
+    rows = [f"{1_748_736_000_000 + 600_000 * at},{row}" for at, row in enumerate(cells)]
+    (tmp_path / "a.csv").write_text("\n".join(['"Time","CPU","Power"', *rows]))
+    logs = read_logs([tmp_path / "a.csv"], "CPU", ["Power"])
+    assert logs.reading_c[:, 0].tolist() == [39.8, 45, 50] * 8
+    assert logs.load[:, 0, 0].tolist() == [781, 1_210, 1_000] * 8

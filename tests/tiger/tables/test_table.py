@@ -1,3 +1,4 @@
+import csv
 import gzip
 import math
 from collections import Counter
@@ -60,6 +61,13 @@ SPELLINGS = {
     "blank rows": "\n" + CLEAN.replace("\n", "\n\n  \n,,\n"),
     "title": "Files on tape, by name\nexported 2024\n\n" + CLEAN,
     "separator line": "sep=;\n" + SEMICOLONS,
+    "two files joined": CLEAN.replace("\nb c", f"\n\ufeff{HEADER}b c"),
+    "a rule under the header": CLEAN.replace(HEADER, HEADER + "---,---,---\n"),
+    "units in the header": "name,Size (kB),rate [1/h]\ncafé,1.2,1800\nb c,2000,5400900\n",
+    "units in the names": "name,size_mb,rate_per_s\ncafé,0.0012,0.5\nb c,2,1500.25\n",
+    "a row of units": "name,size,rate\n,kB,1/s\ncafé,1.2,0.5\nb c,2000,1500.25\n",
+    "units in cells": HEADER + "café,1200 B,0.5/s\nb c,2MB,1500.25\n",
+    "units and decimal commas": "name;size_bytes;rate_per_s\ncafé;1,2 kB;0,5\nb c;2 MB;1500,25\n",
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "other columns": 'x,rate_per_s,name,size_bytes\n"1\n2",.5,café,1200\n,1500.25,b c,2000000\n',
     "exponents": HEADER + "café,1200.0,5e-1\nb c,2e6,1500.25\n",
@@ -82,6 +90,8 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(saved, spelling, any_bl
         ("x,-1,1", "size_bytes is negative: '-1'"),
         ("x,1.5,1", "size_bytes is not a whole number: '1.5'"),
         ("x,1e30,1", "size_bytes is not a whole number"),
+        ("x,4 W,1", "size_bytes is in no known unit of size: '4 W'"),
+        ("x,4.0K,1", "size_bytes is in no known unit of size"),
         ("x,,1", "size_bytes is empty"),
         (",1,1", "name is empty"),
         ("x,1,200,1", "the line has extra fields"),
@@ -103,6 +113,9 @@ def test_a_bad_row_is_refused_with_its_place_or_counted(saved, row, message, any
         (HEADER, "has no rows"),
         ("name,size\na,1\n", "has no column size_bytes, rate_per_s; its header has 'name', 'size'"),
         ("name,name,size_bytes,rate_per_s\n", "has 2 columns named 'name'"),
+        ("name,size_bytes (blocks),rate_per_s\n", "its column .* no known unit of size"),
+        (CLEAN + "Total,2001200,1500.75\n", "row 4 is the total of the others"),
+        (HEADER + 'a,"1,200 kB",1\n', "row 2: size_bytes may mark thousands"),
         (CLEAN.encode("cp1252"), "line 2 is not UTF-8"),
         (CLEAN.encode("utf-16"), "is not UTF-8"),
         ("name;size_bytes;rate_per_s\na;1;1.234\n", "row 2: rate_per_s may mark thousands"),
@@ -151,11 +164,92 @@ def test_optional_nullable_and_renamed_columns(saved):
         "14/Mar/2024:06:30:00 -0400",
         "45365.4375",
         "1710412200",
+        "1710412200000",
+        "20240314T103000",
+        "20240314T103000Z",
+        "20240314T123000.000+0200",
+        "20240314T1030",
+        "20240314:1030",
+        "20240314103000",
+        "202403141030",
+        "2024-03-14 10:30:00,000",
+        "3/14/2024, 10:30:00 AM",
     ],
 )
 def test_date_spellings(saved, spelling):
     table = read_table(saved(f'when,n\n"{spelling}",1\n'), [Date("when")])
     assert table.item() == datetime(2024, 3, 14, 10, 30, tzinfo=UTC).timestamp()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Date,Time\n2024-03-02,00:00\n",
+        "Date (MM/DD/YYYY),Time (HH:MM)\n03/01/2024,24:00\n",
+        "Time;Date (dd/mm/yyyy)\n0:00:00;02/03/2024\n",
+        "date,time\n2020-01-01,2024-03-02 00:00\n",
+        "Year,Month,Day,Hour\n2024,3,2,0\n",
+        "date,n\n20240302,1\n",
+        "time,n\n2024030200,1\n",
+    ],
+)
+def test_dates_in_parts_or_as_bare_digits(saved, content):
+    table = read_table(saved(content), [Date("time", aliases=("date",))])
+    assert table.item() == datetime(2024, 3, 2, tzinfo=UTC).timestamp()
+
+
+def test_a_first_row_of_short_words_is_no_row_of_units(saved):
+    assert read_table(saved("job,kind\ns,min\n"), [Text("job"), Text("kind")]).rows() == [
+        ("s", "min")
+    ]
+
+
+def test_temperatures_and_their_rises_convert_differently(saved):
+    columns = [Number("inlet_c"), Number("rise_c"), Number("outlet_c")]
+    table = read_table(saved("inlet_f,rise (°F),outlet_c\n68,9,303.15 K\n"), columns)
+    assert table.row(0) == pytest.approx((20, 5, 30))
+
+
+def test_a_column_of_any_unit_keeps_to_one_quantity(saved):
+    load = [Number("load", any_unit=True)]
+    assert read_table(saved("load\n781 W\n1.21 kW\n"), load)["load"].to_list() == [781, 1_210]
+    assert read_table(saved("load\n900 rpm\n"), load).item() == 900
+    with pytest.raises(InputError, match="row 4: load is in no known unit"):
+        read_table(saved("load\n950\n970\n1.3 K\n"), load)
+
+
+@pytest.mark.parametrize(
+    ("content", "mapping"),
+    [
+        ("Key,Len,rate_per_s\na,2,0.5\n", {"name": "key", "size_kb": "Len"}),
+        ("Key,Len (kB),rate_per_s\na,2,0.5\n", {"name": "Key", "size_bytes": "Len"}),
+        ("My files\n0.5;a;2000\n", {"name": "2", "size_bytes": "3", "rate_per_s": "1"}),
+    ],
+)
+def test_a_mapping_names_headings_units_or_positions(saved, content, mapping):
+    table = read_table(saved(content), FILES, mapping=mapping)
+    assert table.select("name", "size_bytes", "rate_per_s").rows() == [("a", 2_000, 0.5)]
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+def test_quotes_in_a_file_that_never_quotes_are_text(saved, separator, any_block_size):
+    names = ['"Untitled draft', "b", 'single 7"', '"Blue" live', '"']
+    lines = [HEADER, *(f"{name},1,0.5\n" for name in names)]
+    table = read_table(saved("".join(lines).replace(",", separator)), FILES)
+    assert table["name"].to_list() == names
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(
+    names=st.lists(st.text('ab" \t|,\n', min_size=1).filter(str.strip), min_size=1, max_size=6),
+    separator=st.sampled_from(",\t|"),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
+def test_what_the_csv_module_quotes_reads_back(tmp_path_factory, names, separator, quoting):
+    with (path := tmp_path_factory.getbasetemp() / "quoted.csv").open("w", newline="") as file:
+        rows = [HEADER.strip().split(","), *([name, 1, 0.5] for name in names)]
+        csv.writer(file, delimiter=separator, quoting=quoting).writerows(rows)
+    assert read_table(path, FILES)["name"].to_list() == names
 
 
 def test_day_and_month_are_never_guessed(saved, any_block_size):

@@ -66,6 +66,49 @@ def test_sacct_without_elapsed(saved, heading, cells):
     assert log.run_s.tolist() == [90]
 
 
+def sacct(*jobs):
+    """Each job is its id, the minutes of its submission and start, its run time and its name."""
+    lines = ["JobID|JobName|Submit|Start|Elapsed|NCPUS"]
+    for job, submit, start, elapsed, name in jobs:
+        started = "Unknown" if start is None else f"2024-03-01T10:{start:02}:00"
+        lines.append(f"{job}|{name}|2024-03-01T10:{submit:02}:00|{started}|{elapsed}|4")
+    return "\n".join(lines) + "\n"
+
+
+@pytest.mark.parametrize("quiet", [0, 5_000], ids=["early", "past the sampled lines"])
+def test_a_quote_in_a_job_name_swallows_no_job(saved, quiet):
+    names = ["x"] * quiet + ['"scan', "plot", '"scan', 'disk 3.5"', '"a" b', '"', '"']
+    log = read_job_log(saved(sacct(*((at, 0, 1, "00:10", name) for at, name in enumerate(names)))))
+    assert (len(log.ids), log.skipped) == (len(names), {})
+
+
+def test_a_job_in_joined_dumps_runs_once_and_whole(saved):
+    done = (1, 0, 1, "01:00", "done")
+    first = sacct(done, (2, 1, 2, "03:00", "runs"), (3, 2, None, "00:00", "waits"))
+    second = sacct(done, (2, 1, 2, "09:00", "runs"), (3, 2, 8, "02:00", "waits"))
+    for text in (first + second, second + first):
+        log = read_job_log(saved(text))
+        assert (log.ids, log.run_s.tolist(), log.skipped) == (["1", "2", "3"], [60, 540, 120], {})
+
+
+def test_truncated_parts_add_up_but_a_requeued_job_runs_again(saved):
+    parts = sacct((1, 0, 0, "05:00", "a"), (1, 0, 5, "02:00", "a"), (1, 9, 9, "01:00", "a"))
+    assert read_job_log(saved(parts)).run_s.tolist() == [420, 60]
+
+
+def test_joined_swf_logs(saved):
+    assert read_job_log(saved(SWF + SWF)).ids == ["2", "1"]
+
+
+def test_any_table_of_jobs_through_a_mapping(saved):
+    path = saved(
+        "Queued;Took;CPUs;Who\n20240301T100000;1:30:00;4;Ann\n20240301T100100;2 min;8; ann\n"
+    )
+    columns = {"submit_s": "Queued", "run_s": "Took", "cores": "CPUs", "user": "Who"}
+    log = read_job_log(path, columns=columns)
+    assert (log.run_s.tolist(), np.diff(log.submit_s), len(set(log.user))) == ([5_400, 120], 60, 1)
+
+
 def test_kinds_come_from_the_table_or_a_file(saved):
     assert read_job_log(saved("submit_s,run_s,cores,kind\n5,1,1,a\n0,1,1,\n")).kind == [None, "a"]
     assert read_job_log(saved(SWF), saved("job,kind\n1,a\n", "kinds")).kind == [None, "a"]
@@ -81,6 +124,7 @@ def test_kinds_come_from_the_table_or_a_file(saved):
         ("submit_s,run_s,cores\n0,-5,1\n", "row 2: run_s is negative"),
         (SWF.splitlines()[3], "no job that can run"),
         ("job,submit_s,run_s,cores\na,0,5,1\nTotal,0,5,1\n", "row 3 is the total of the others"),
+        ("job,submit_s,run_s,cores\na,0,5,1\na,0,5,1\n", "row 3 repeats job 'a'"),
         ("", "is empty"),
     ],
 )

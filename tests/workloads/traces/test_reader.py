@@ -188,6 +188,50 @@ def test_each_format_is_recognised_and_read(read, format, windows):
     assert (trace.format, rows(trace)) == (format, expected)
 
 
+@pytest.mark.parametrize(
+    ("before", "request_line", "name"),
+    [
+        ("a.example:443 192.0.2.1 - -", "/f HTTP/1.1", "a.example/f"),
+        ("A.example:80 192.0.2.1 - ann", "/f?q=1 HTTP/1.1", "a.example/f"),
+        ("b.example 2001:db8::1 - -", "/f HTTP/2.0", "b.example/f"),
+        ("198.51.100.7, 192.0.2.1 - -", "/f HTTP/1.1", "/f"),
+        ("client.example - Ann Lee", "/f HTTP/1.1", "/f"),
+        ("May  4 08:00:00 web nginx: 192.0.2.1 - -", "/f HTTP/1.1", "/f"),
+        ("192.0.2.1 - -", r"/a \"b\" HTTP/1.0", r"/a \"b\""),
+    ],
+)
+def test_web_logs_name_a_file_by_any_virtual_host_and_its_path(read, before, request_line, name):
+    line = f'{before} [04/May/2025:08:00:00 +0000] "GET {request_line}" 200 50 "-" "curl [en]"\n'
+    assert rows(read(line)) == [(0, "read", name, 50)]
+
+
+def test_s3_lines_with_quotes_in_the_uri_or_doubled_spaces(read):
+    quoted = S3_LINE.format(10, "REST.GET.OBJECT", '"GET /a?name="a b"&x=1 HTTP/1.1"', 200, 20, 20)
+    spaced = S3_LINE.format(11, "REST.GET.OBJECT", '"GET /a HTTP/1.1"', 200, 300, 300)
+    trace = read(quoted + spaced.replace(" ", "  ").replace("  +", " +"))
+    assert ([row[3] for row in rows(trace)], trace.skipped) == ([20, 300], {})
+
+
+def test_a_w3c_log_through_a_mapping(read):
+    content = (
+        "#Version: 1.0\n#Fields: date time cs-method cs-uri-stem sc-bytes time-taken\n"
+        "2025-05-04 23:59:59 GET /a 70 3\n2025-05-05 00:00:01 GET /b 80 4\n"
+    )
+    columns = {"time_s": "time", "name": "cs-uri-stem", "size_bytes": "sc-bytes"}
+    assert rows(read(content, columns=columns)) == [(0, "read", "/a", 70), (2, "read", "/b", 80)]
+
+
+def test_a_time_unit_is_applied_once_and_never_guessed(read):
+    content = "time_ms,op,name,size_bytes\n1700000000000,read,a,1\n1700000002000,read,a,1\n"
+    assert read(content).span_s == 2
+    assert read(content, columns={"time_s": "time_ms"}, time_unit_s=1e-3).span_s == 2
+    with pytest.raises(InputError, match="may count seconds or a smaller unit"):
+        read(content.replace("time_ms", "time_s"))
+    with pytest.raises(InputError, match="may count seconds or spreadsheet days"):
+        read(HEADER + "45365.4375,read,a,1\n45365.4376157407,read,a,1\n")
+    assert read(HEADER + "45365.123456,read,a,1\n45366.5,read,a,1\n").end_s == 45_366.5
+
+
 def test_a_file_that_is_read_in_part_keeps_its_whole_size(read):
     assert at_start(read(SAMPLES["ibm"][0])) == {"a": 900}
     assert at_start(read(SAMPLES["msr"][0])) == {"web_2/2": 65536}
