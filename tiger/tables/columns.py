@@ -135,9 +135,9 @@ class Number(Column):
 
     def _with_units(self, text: pl.Series, bare: pl.Series, dialect: Dialect) -> pl.Series:
         """Add the cells such as `1.2 kW` to the values of those that are bare numbers."""
-        digits, symbols = text.str.extract_groups(_WITH_UNIT).struct.unnest()
-        if symbols.is_null().all():
+        if not text.str.contains(_WITH_UNIT).any():
             return bare
+        digits, symbols = text.str.extract_groups(_WITH_UNIT).struct.unnest()
         stated = self.own_unit or self.bare_unit
         units = {
             symbol: find_unit(symbol, stated and stated.quantity) or Unit(symbol.strip())

@@ -21,13 +21,16 @@ _UNIX_TIME_NOW_S = (3e8, 4e9)
 _SECONDS_MAX = 1e11
 _UNIX_SCALES = {"ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _COMPACT = r"^((?:19|20)\d\d)(\d\d)(\d\d)"
+_END_OF_DAY = r"[ T]24:00(:00)?Z?$"
 _RESPELLINGS = {
+    _END_OF_DAY: "",
     r"\s*(Z|UTC|GMT)$": "",
     _COMPACT + r"[T :_-]?(\d\d):?(\d\d):?(\d\d)": "$1-$2-$3 $4:$5:$6",
     _COMPACT + r"[T :_-]?(\d\d):?(\d\d)": "$1-$2-$3 $4:$5",
     _COMPACT + r"[T :_-]?(\d\d)$": "$1-$2-$3 $4:00",
     _COMPACT + "$": "$1-$2-$3",
-    r"(\d)T(\d)|([/-]\d{4})(?::|, )(\d)": "$1$3 $2$4",
+    r"(\d)T": "$1 ",
+    r"([/-]\d{4})(?::|, )(\d)": "$1 $2",
     r"(:\d\d),(\d)": "$1.$2",
 }
 _CLOCKS = [
@@ -152,11 +155,15 @@ def _from_compact(numbers: pl.Series) -> pl.Series:
 
 
 def _from_text(text: pl.Series, dialect: Dialect) -> pl.Series:
+    usual = text.str.to_datetime("%Y-%m-%dT%H:%M:%S", time_unit="us", strict=False)
+    if not usual.has_nulls():
+        return usual.dt.epoch("us") / 1e6
     text = text.str.strip_chars()
+    ends_day = text.str.contains(_END_OF_DAY)
     for pattern, spelling in _RESPELLINGS.items():
-        text = text.str.replace(pattern, spelling)
-    ends_day = text.str.contains(r" 24:00(:00)?$")
-    text = text.str.replace(r" 24:00(:00)?$", "")
+        # Searching is much quicker than replacing.
+        if text.str.contains(pattern).any():
+            text = text.str.replace(pattern, spelling)
     seconds = pl.Series(dtype=pl.Float64).extend_constant(None, len(text))
     for pattern, calendars in _CALENDARS.items():
         if seconds.has_nulls() and text.str.contains(f"^{pattern}").any():

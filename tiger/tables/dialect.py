@@ -49,7 +49,7 @@ def split_line(line: str, separator: str) -> list[str]:
 
 
 def is_blank(line: str) -> bool:
-    return not line.strip(SEPARATORS + '"\r\xa0')
+    return not line.strip(SEPARATORS + '"\r\xa0') and line.count('"') % 2 == 0
 
 
 def find_header(lines: Sequence[str], count_named: Callable[[list[str]], int]) -> tuple[int, str]:

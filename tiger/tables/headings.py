@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
@@ -12,6 +12,7 @@ import polars as pl
 from tiger.errors import InputError, unknown
 from tiger.tables.columns import Column, Number
 from tiger.tables.dates import Date
+from tiger.tables.dialect import NUMBER
 from tiger.tables.units import Unit, find_unit, split_name
 
 _DATE_PARTS = {
@@ -204,3 +205,18 @@ class Headings:
         if note and not noted and (find_unit(note) or not is_part_of_name):
             raise InputError(f"its column {text!r} is in {note!r}, no known unit of {quantity}")
         return replace(column, bare_unit=noted or suffix)
+
+
+def named_counter(columns: Sequence[Column]) -> Callable[[list[str]], int]:
+    """A function that says how many of the columns a line's cells name. Rows cost it little."""
+    starts = {stem for column in columns for stem in _stems(column)}
+    starts.update(*_DATE_PARTS.values())
+    could_name = re.compile("|".join(map(re.escape, starts))).match
+    exact = {column.heading for column in columns}
+
+    def count(cells: list[str]) -> int:
+        words = (cell for cell in cells if cell in exact or not NUMBER.fullmatch(cell))
+        likely = [word for word in words if could_name(key(word[:200]))]
+        return sum(map(Headings(likely).has, columns)) if likely else 0
+
+    return count

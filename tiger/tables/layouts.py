@@ -10,7 +10,6 @@ import polars as pl
 
 from tiger.tables.columns import GAPS, Column, Number
 from tiger.tables.dialect import (
-    NUMBER,
     SEPARATORS,
     VALUE,
     Dialect,
@@ -20,7 +19,7 @@ from tiger.tables.dialect import (
     is_blank,
     split_line,
 )
-from tiger.tables.headings import Headings, Places
+from tiger.tables.headings import Headings, Places, named_counter
 from tiger.tables.quotes import Quotes
 from tiger.tables.units import is_unit
 
@@ -70,13 +69,7 @@ class FoundHeader:
 
 def read_header(lines: list[str], columns: Sequence[Column]) -> FoundHeader:
     """The header that names the most of `columns`, with any row of units or rule under it."""
-
-    def count_named(cells: list[str]) -> int:
-        headings = Headings([cell for cell in cells if cell in exact or not NUMBER.fullmatch(cell)])
-        return sum(map(headings.has, columns)) if headings.texts else 0
-
-    exact = {column.heading for column in columns}
-    line, separator = find_header(lines, count_named)
+    line, separator = find_header(lines, named_counter(columns))
     texts, units, first_row = split_line(lines[line], separator), [], line + 1
     for at in [at for at in range(line + 1, len(lines))[:6] if not is_blank(lines[at])][:2]:
         cells = split_line(lines[at], separator)

@@ -22,8 +22,8 @@ class Quotes:
         end = rf"(?=[{mark}\n]|\r\n|\Z)"
         self._cell = re.compile(rf'{pad}("(?:[^"]++|"")*+") *{end}|([^{mark}\n]*?){end}')
         inside = mark if separator in _SELDOM_QUOTED else ""
-        plain = rf'("([^"{inside}]|"")*"|[^"{mark}]*)'
-        self._beyond_doubt = rf"^{plain}({mark}{plain})*$"
+        plain = rf'("([^"\n{inside}]|"")*"|[^"\n{mark}]*)'
+        self._beyond_doubt = rf"\A{plain}(({mark}|\r?\n){plain})*\r?\z"
 
     def are_text(self, lines: list[str]) -> bool:
         """Whether these lines show that their writer never quotes."""
@@ -45,9 +45,12 @@ class Quotes:
 
     def _doubtful_rows(self, text: str) -> Iterator[tuple[int, int, list[tuple[str, str]]]]:
         """The start, end and cells of each row. A cell is its quoted or else its bare text."""
-        lines = pl.Series([text]).str.split("\n").explode()
+        whole = pl.Series([text])
+        if whole.str.contains(self._beyond_doubt).item():
+            return
+        lines = whole.str.split("\n").explode()
         lengths = lines.str.len_chars().cast(pl.Int64) + 1
-        doubtful = ~lines.str.strip_suffix("\r").str.contains(self._beyond_doubt)
+        doubtful = ~lines.str.contains(self._beyond_doubt)
         end = 0
         for start in (lengths.cum_sum() - lengths).filter(doubtful):
             if start >= end:

@@ -49,10 +49,11 @@ _OBJECT_OPS = {
     **dict.fromkeys(("REST.DELETE.OBJECT", "BATCH.DELETE.OBJECT", "S3.EXPIRE.OBJECT"), DELETE),
 }
 
-# Apache and nginx escape a request's quotes. Either may put the virtual host before the client.
+# Apache and nginx escape a request's quotes. A virtual host may precede the client or the request.
 _CLF = (
     r"^(?P<before>\S+ +\S+ +\S+ (?:.*? )??)\[(?P<time_s>\d[^\]]+)\] +"
-    r'"(?P<op>[A-Z]+) (?P<name>(?:[^"\\]|\\.)+)" +(?P<status>\d{3}) +(?P<size_bytes>\d+|-)(?:\s|$)'
+    r'(?:"?(?P<host>[\w.-]*[A-Za-z_][\w.:-]*)"? +)?"(?P<op>[A-Z]+) (?P<name>(?:[^"\\]|\\.)+)" +'
+    r"(?P<status>\d{3}) +(?P<size_bytes>\d+|-)(?:\s|$)"
 )
 _VIRTUAL_HOST = r"(?:^| )([\w.-]*[A-Za-z_][\w.-]*|[\w.-]+:\d+) +[^-\s]\S* +\S+ +\S+ +$"
 # S3 does not escape them, so its request ends only where the status and the sizes follow.
@@ -224,8 +225,10 @@ def _swim(source: TraceFile) -> Frames:
 def _clf(source: TraceFile) -> Frames:
     """Only reads: a web server's log does not hold the size of an upload."""
     columns = [Date("time_s"), Word("op", {"GET": READ}, _OTHER), Text("name"), Integer("status")]
-    columns += [Integer("size_bytes", nullable=True, missing=("-",)), Text("before")]
-    host = pl.col("before").str.extract(_VIRTUAL_HOST).str.replace(r":\d+$", "").str.to_lowercase()
+    columns += [Integer("size_bytes", nullable=True, missing=("-",))]
+    columns += [Text("before"), Text("host", nullable=True)]
+    host = pl.coalesce(pl.col("before").str.extract(_VIRTUAL_HOST), "host")
+    host = host.str.replace(r":\d+$", "").str.to_lowercase()
     path = pl.col("name").str.replace(r"\?.*| +HTTP/[\d.]*$", "")
     for frame in source.rows(columns, Pattern(_CLF)):
         frame = source.keep(frame, _op == READ, "the method is not GET")

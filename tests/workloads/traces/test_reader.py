@@ -205,6 +205,11 @@ def test_web_logs_name_a_file_by_any_virtual_host_and_its_path(read, before, req
     assert rows(read(line)) == [(0, "read", name, 50)]
 
 
+def test_a_virtual_host_may_stand_before_the_request(read):
+    line = '192.0.2.1 - - [2025-05-04T08:00:00+00:00] "a.example" "GET /f HTTP/1.1" 200 50\n'
+    assert rows(read(line)) == [(0, "read", "a.example/f", 50)]
+
+
 def test_s3_lines_with_quotes_in_the_uri_or_doubled_spaces(read):
     quoted = S3_LINE.format(10, "REST.GET.OBJECT", '"GET /a?name="a b"&x=1 HTTP/1.1"', 200, 20, 20)
     spaced = S3_LINE.format(11, "REST.GET.OBJECT", '"GET /a HTTP/1.1"', 200, 300, 300)
