@@ -36,10 +36,9 @@ _ETAG_LENGTH_MAX = 1024
 
 def check_label(label: Label) -> None:
     check_name(label.name)
-    if label.metadata:
-        check_metadata(label.metadata)
-    if not 0 <= label.version <= _ID_MAX or len(label.etag) > _ETAG_LENGTH_MAX:
-        raise InputError(f"the version or ETag of {label.name[:40]!r} is out of range")
+    _check_description(label)
+    if not 0 <= label.version <= _ID_MAX:
+        raise InputError(f"the version of {label.name[:40]!r} is out of range")
 
 
 def check_copy(copy: Copy) -> None:
@@ -59,9 +58,17 @@ def check_frame(copy: Copy, frame: bytes) -> None:
 
 
 def _check_upload(copy: Copy) -> None:
-    check_copy(copy)
+    """Its ticket vouches for the rest."""
+    _check_description(copy.label)
     if copy.generation != copy.blob:
         raise InputError(f"an upload of blob {copy.blob} has that id as its generation")
+
+
+def _check_description(label: Label) -> None:
+    if label.metadata:
+        check_metadata(label.metadata)
+    if len(label.etag) > _ETAG_LENGTH_MAX:
+        raise InputError(f"the ETag of {label.name[:40]!r} is too long")
 
 
 class ClientMethods:

@@ -55,8 +55,9 @@ def drop_entry(row: IndexRow) -> Entry:
 
 def index_row(copy: Copy, segment: int, head_offset: int, body_offset: int) -> IndexRow:
     _, blob, generation, size_bytes, model_bytes, label = copy
-    described = blob, generation, size_bytes, model_bytes, file_key(label.name), label.version
-    return IndexRow._make((*described, head_offset, segment, head_offset, body_offset, False))
+    key, version = file_key(label.name), label.version
+    fields = (blob, generation, size_bytes, model_bytes, key, version)
+    return tuple.__new__(IndexRow, (*fields, head_offset, segment, head_offset, body_offset, False))
 
 
 class VolumeFolder:

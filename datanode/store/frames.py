@@ -22,14 +22,16 @@ _SYNC_BYTES = 256 * 2**20
 
 async def take(body: Stream, size_bytes: int) -> bytes:
     """Only silence ends the wait, however slowly the bytes come."""
-    pieces = []
+    pieces, now_s = [], asyncio.get_running_loop().time
     try:
-        while size_bytes:
-            async with asyncio.timeout(TIMEOUT_S):
-                pieces.append(piece := await body.read(size_bytes))
-            if not piece:
-                raise EOFError
-            size_bytes -= len(piece)
+        async with asyncio.timeout_at(due_s := now_s() + TIMEOUT_S) as silence:
+            while size_bytes:
+                if not (piece := await body.read(size_bytes)):
+                    raise EOFError
+                pieces.append(piece)
+                size_bytes -= len(piece)
+                if size_bytes and now_s() + TIMEOUT_S > due_s + _RUN_S:  # a new timer is dear
+                    silence.reschedule(due_s := now_s() + TIMEOUT_S)
     except TimeoutError:
         raise UnavailableError(f"the upload stalled for {TIMEOUT_S:g} s") from None
     except (EOFError, ConnectionError):

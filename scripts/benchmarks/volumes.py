@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
@@ -17,13 +17,16 @@ import psutil
 from _measure import table
 from prometheus_client import CollectorRegistry
 
+from tiger.tables.site import load_site
+from tiger.topology.records import node_record
 from tiger.wire import blocks
 from tiger.wire.auth import Gate
 from tiger.wire.connection import Connection
 from tiger.wire.identity import Identity
 from tiger.wire.listener import Listener, listening
-from tiger.wire.messages import Copy, Directives, Heartbeat, Label, Position
+from tiger.wire.messages import Copy, Directives, Heartbeat, Label, Part, Position, Ticket
 from tiger.wire.service import Service
+from tiger.wire.tickets import Tickets
 from tiger.wire.transport import HttpTransport
 from tiger.wire.web import application
 
@@ -35,27 +38,38 @@ async def heartbeat(beat: Heartbeat) -> Directives:
     return Directives(Position(1, 0), [], [], [])
 
 
-@contextmanager
-def datanode(folder: Path):
+async def describe(node: int) -> dict:
+    site = load_site("small", {"disks.nearline.capacity_bytes": "1TB"})
+    return node_record(site.topology.node(node))
+
+
+@asynccontextmanager
+async def datanode(folder: Path):
     command = [sys.executable, "-m", "tiger", "datanode", "small", "--dir", folder, "--node", "0"]
-    options = ["--create", "--set", "disks.nearline.capacity_bytes=1TB"]
-    with subprocess.Popen(command + options, stdout=subprocess.PIPE) as process:
+    with subprocess.Popen([*command, "--create"], stdout=subprocess.PIPE) as process:
         try:
-            yield json.loads(process.stdout.readline())["url"], psutil.Process(process.pid)
+            announced = await asyncio.to_thread(process.stdout.readline)
+            yield json.loads(announced)["url"], psutil.Process(process.pid)
         finally:
             process.kill()
 
 
 class Load:
-    def __init__(self, transport: HttpTransport, url: str) -> None:
+    def __init__(self, transport: HttpTransport, url: str, folder: Path) -> None:
         self.call, self.open = partial(transport.call, url), partial(transport.download, url)
         self.large = os.urandom(LARGE_BYTES)
+        self.tickets = Tickets(Gate(Identity.load(folder).secret))
+
+    def ticket(self, copy: Copy) -> Ticket:
+        part = Part(copy.blob, copy.size_bytes, copy.model_bytes, [copy.place])
+        return self.tickets.issue(1, part, (*copy.label[:4], copy.label.modified_s))
 
     async def write(self, data: bytes, first: int) -> None:
         blobs = range(first, first + BATCH)
         copies = [copy_of(blob, len(data)) for blob in blobs]
         frames = [blocks.seal(blob, data) for blob in blobs]
-        assert not any(await self.call("write", {"copies": copies, "frames": frames}))
+        message = {"copies": copies, "frames": frames, "tickets": list(map(self.ticket, copies))}
+        assert not any(await self.call("write", message))
 
     async def read(self, _: int) -> None:
         wanted = [(0, blob) for blob in random.choices(range(SMALL_FILES), k=BATCH)]
@@ -71,7 +85,8 @@ class Load:
                     blob, memoryview(self.large)[at : at + 2**20], at // blocks.BLOCK_BYTES
                 )
 
-        await self.call("upload", {"copy": copy_of(blob, LARGE_BYTES)}, body=body())
+        copy = copy_of(blob, LARGE_BYTES)
+        await self.call("upload", {"copy": copy, "ticket": self.ticket(copy)}, body=body())
 
     async def download(self, blob: int) -> None:
         count = blocks.block_count(LARGE_BYTES)
@@ -86,47 +101,60 @@ def copy_of(blob: int, size_bytes: int) -> Copy:
     return Copy(0, blob, blob, size_bytes, size_bytes, label)
 
 
-async def seconds(job, items, lanes: int = 1) -> float:
+async def measure(process, job, items, amount: float, unit: str, lanes: int = 1):
+    """The rate, and the datanode's CPU time."""
+
     async def lane() -> None:
         for item in waiting:
             await job(item)
 
-    waiting, began_s = iter(items), time.perf_counter()
+    waiting, began_s, cpu_s = iter(items), time.perf_counter(), sum(process.cpu_times()[:2])
     await asyncio.gather(*(lane() for _ in range(lanes)))
-    return time.perf_counter() - began_s
+    taken_s, cpu_s = time.perf_counter() - began_s, sum(process.cpu_times()[:2]) - cpu_s
+    return f"{amount / taken_s:,.0f} {unit}", f"{cpu_s:.2f} s"
 
 
 async def rows(folder: Path, transport: HttpTransport, count: int):
-    with datanode(folder) as (url, process):
-        load, batches = Load(transport, url), range(0, SMALL_FILES, BATCH)
-        taken_s = await seconds(partial(load.write, os.urandom(4096)), batches, 4)
-        yield "4 KiB synced writes, in batches", f"{SMALL_FILES / taken_s:,.0f} a second"
-        taken_s = await seconds(load.read, batches, 4)
-        yield "4 KiB cached reads, in batches", f"{SMALL_FILES / taken_s:,.0f} a second"
+    async with datanode(folder) as (url, process):
+        load, batches = Load(transport, url, folder), range(0, SMALL_FILES, BATCH)
+        for name, job in [
+            ("4 KiB synced writes, in batches", partial(load.write, os.urandom(4096))),
+            ("4 KiB cached reads, in batches", load.read),
+        ]:
+            yield name, *await measure(process, job, batches, SMALL_FILES, "a second", 4)
         for name, job in [
             ("64 MiB synced uploads", load.upload),
             ("64 MiB downloads, from the disk", load.download),
             ("64 MiB downloads, cached", load.download),
         ]:
-            taken_s = await seconds(job, LARGE_BLOBS)
-            yield name, f"{len(LARGE_BLOBS) * LARGE_BYTES / 1e6 / taken_s:,.0f} MB/s"
-        await seconds(partial(load.write, b"x"), range(SMALL_FILES, count, BATCH), 4)
-        yield f"Memory with {count:,} copies", f"{process.memory_info().rss / 2**20:.0f} MiB"
+            megabytes = len(LARGE_BLOBS) * LARGE_BYTES / 1e6
+            yield name, *await measure(process, job, LARGE_BLOBS, megabytes, "MB/s")
+        await measure(
+            process, partial(load.write, b"x"), range(SMALL_FILES, count, BATCH), 0, "", 4
+        )
+        yield f"Memory with {count:,} copies", f"{process.memory_info().rss / 2**20:.0f} MiB", ""
     began_s = time.perf_counter()
-    with datanode(folder) as (url, process):
-        await Load(transport, url).call("read", {"wanted": [(0, count - 1)]})
-        yield "Restart after `kill -9`", f"{time.perf_counter() - began_s:.1f} s"
-        yield "Memory after it", f"{process.memory_info().rss / 2**20:.0f} MiB"
+    async with datanode(folder) as (url, process):
+        await Load(transport, url, folder).call("read", {"wanted": [(0, count - 1)]})
+        yield (
+            "Restart after `kill -9`",
+            f"{time.perf_counter() - began_s:.1f} s",
+            f"{sum(process.cpu_times()[:2]):.2f} s",
+        )
+        yield "Memory after it", f"{process.memory_info().rss / 2**20:.0f} MiB", ""
 
 
 async def main(folder: Path, count: int) -> None:
     identity = Identity.create()
     identity.save(folder)
     master, transport = Service(Gate(identity.secret)), HttpTransport(identity.server_credential())
-    master.bind({"heartbeat": heartbeat})
+    master.bind({"heartbeat": heartbeat, "node_record": describe})
     async with listening(application(master, CollectorRegistry()), Listener()) as url:
         Connection(url).save(folder)
-        table(["Measure", "Result"], [row async for row in rows(folder, transport, count)])
+        table(
+            ["Measure", "Result", "Datanode's CPU"],
+            [row async for row in rows(folder, transport, count)],
+        )
     await transport.close()
 
 

@@ -24,8 +24,8 @@ BUSY = pytest.mark.parametrize("archive", ["format-1-busy", "format-2"])
 VERSION_AT = 12
 
 
-def unpacked(archive, disk=None):
-    rig = Rig(disk)
+def unpacked(archive, disk=None, **settings):
+    rig = Rig(disk, **settings)
     with tarfile.open(Path(__file__).with_name(f"{archive}.tar.gz")) as tar:
         for member in tar:
             path, data = ROOT / member.name, tar.extractfile(member).read()

@@ -8,6 +8,7 @@ import pytest
 from datanode.power.drives import Observation
 from datanode.service import node
 from tests.datanode.rig import LARGE, Rig, blob_of, volume_path
+from tests.datanode.test_format import check_copies, unpacked
 from tests.datanode.virtual import simulated
 from tiger.errors import UnavailableError
 
@@ -107,6 +108,20 @@ async def test_a_power_cut_loses_nothing_and_the_restart_wakes_nothing(shelf):
     await rig.call("prefetch", places=[1])
     await asyncio.sleep(15)
     assert (rig.files(1), rig.touched) == ([], [])
+
+
+@simulated
+async def test_the_upgrade_leaves_sleeping_disks_alone(shelf):
+    rig = unpacked("format-1-busy", backend="real", power__control="on")
+    for drive in shelf.volumes:
+        drive.spinning, drive.left_asleep = False, True
+    calls = rig.watch()
+    await rig.start(create=False, run=True)
+    await asyncio.sleep(100)
+    assert calls == ["names"], "of the folder that holds the mount points"
+    assert [blob for blob, *_ in await rig.holds()] == [1, 2, 5, 6]
+    assert not any(drive.spinning for drive in shelf.volumes)
+    await check_copies(rig)
 
 
 @simulated

@@ -34,9 +34,9 @@ async def test_a_batch_fails_item_by_item():
         torn.copy,
         good.copy._replace(generation=9),
         good.copy._replace(place=77),
-        good.copy._replace(model_bytes=-1),
+        blob_of(1, 100, etag="e" * 2000).copy,
         good.copy._replace(size_bytes=99),
-        blob_of(1, 100, name="").copy,
+        blob_of(1, 100, metadata={"k": "v" * 9000}).copy,
     ]
     frames = [good.frames, b"?" + torn.frames[1:], *[good.frames] * 5]
     assert kinds(await rig.call("write", copies=copies, frames=frames)) == [
