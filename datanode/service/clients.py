@@ -8,7 +8,7 @@ from typing import Literal
 from datanode.format.rows import IndexRow
 from datanode.service.admission import withdrawn
 from datanode.service.heartbeat import Reporter
-from datanode.service.places import Places
+from datanode.service.places import ServedVolumes
 from datanode.service.upkeep import VolumeUpkeep
 from datanode.store import reader
 from datanode.store.frames import arriving
@@ -73,7 +73,7 @@ def _check_description(label: Label) -> None:
 
 class ClientMethods:
     def __init__(
-        self, places: Places, reporter: Reporter, clock: SteadyClock, tasks: BackgroundTasks
+        self, places: ServedVolumes, reporter: Reporter, clock: SteadyClock, tasks: BackgroundTasks
     ) -> None:
         self._places, self._reporter, self._clock, self._tasks = places, reporter, clock, tasks
         self._reads, self._admission = reporter.reads, reporter.admission

@@ -6,7 +6,7 @@ from contextlib import aclosing, suppress
 
 from datanode.power.pace import Pace
 from datanode.service.clients import check_copy, check_frame
-from datanode.service.places import Places
+from datanode.service.places import ServedVolumes
 from datanode.store.frames import Frames
 from datanode.store.writer import Outcome, Small
 from tiger.errors import InputError, TigerError
@@ -24,7 +24,7 @@ class Copying:
 
     def __init__(
         self,
-        places: Places,
+        places: ServedVolumes,
         transport: Transport,
         copies: list[Copy],
         sources: list[list[Source]],

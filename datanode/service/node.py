@@ -16,7 +16,7 @@ from datanode.format.records import NodeState, StoredVolume
 from datanode.power.drives import NodeDrives
 from datanode.service.energy import Backend, NodePower
 from datanode.service.folder import NodeFolder
-from datanode.service.places import Places
+from datanode.service.places import ServedVolumes
 from datanode.service.upkeep import VolumeUpkeep
 from datanode.store.folder import VolumeFolder
 from datanode.store.index import VolumeIndex
@@ -49,7 +49,7 @@ class NodeSetting:
     wall_clock: Clock
     clock: SteadyClock
     tasks: BackgroundTasks
-    places: Places
+    places: ServedVolumes
     spaces: FreeSpaces
 
 

@@ -12,7 +12,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-class Places(dict[int, VolumeUpkeep]):
+class ServedVolumes(dict[int, VolumeUpkeep]):
     def __missing__(self, place: int) -> VolumeUpkeep:
         # Retryable, since another node may have had this address when the caller looked.
         raise UnavailableError(f"{describe(place)} is not on this datanode")

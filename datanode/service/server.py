@@ -14,7 +14,7 @@ from datanode.service.heartbeat import Reporter
 from datanode.service.node import NodeSetting
 from datanode.service.nodes import NodeName, RunningNodes
 from datanode.service.orders import MasterOrders
-from datanode.service.places import Places
+from datanode.service.places import ServedVolumes
 from datanode.service.snapshots import SnapshotStore
 from datanode.store.space import FreeSpaces
 from datanode.tasks import BackgroundTasks
@@ -55,7 +55,7 @@ class Datanode:
     ) -> None:
         """Of the site it uses only the rules. Its hardware is what the master says."""
         self.site, self.clock = site, SteadyClock(clock)
-        self.tasks, self.places = BackgroundTasks(), Places()
+        self.tasks, self.places = BackgroundTasks(), ServedVolumes()
         setting = NodeSetting(
             site.spec, backend, clock, self.clock, self.tasks, self.places, FreeSpaces()
         )

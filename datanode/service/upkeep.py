@@ -53,7 +53,7 @@ class VolumeUpkeep:
         """A real volume that was left asleep stays so, unless its index has been lost."""
         volume = self.volume
         if self.real and not self.real.spinning:
-            if volume.index.serial and volume.index.serial == volume.expected.serial:
+            if volume.index.serial and volume.index.serial == volume.guard.expected.serial:
                 return volume.trust_index()
             await self.real.awake("start")
         return await volume.check()
@@ -125,11 +125,11 @@ class VolumeUpkeep:
         )
 
     def save(self, known: StoredVolume, system_devices: Collection[int]) -> StoredVolume:
-        volume = self.volume
-        mounted = known.mounted if volume.device is None else volume.device not in system_devices
+        volume, device = self.volume, self.volume.guard.device
+        mounted = known.mounted if device is None else device not in system_devices
         scrub = replace(self.scrubber.progress)
         return StoredVolume(
-            volume.expected.serial, mounted, volume.free.space, self.spindle.save(), scrub
+            volume.guard.expected.serial, mounted, volume.free.space, self.spindle.save(), scrub
         )
 
     def restore(self, saved: StoredVolume) -> None:

@@ -14,12 +14,13 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from datanode.format.filesystem import PARTIAL, OpenFile, Space, explain
-from datanode.format.marker import Marker, check_marker, read_marker, write_marker
+from datanode.format.filesystem import PARTIAL, OpenFile, explain
+from datanode.format.marker import Marker
 from datanode.format.rows import IndexRow, segment_file
 from datanode.power.backlog import Backlog
 from datanode.power.spindle import Reach, Spindle
 from datanode.store.folder import VolumeFolder, copy_entry, index_row, is_damage
+from datanode.store.guard import FolderGuard
 from datanode.store.index import VolumeIndex
 from datanode.store.reconcile import Reconciliation
 from datanode.store.space import FreeSpace, FreeSpaces
@@ -44,17 +45,16 @@ class VolumeStore:
         spindle: Spindle,
         spaces: FreeSpaces,
     ) -> None:
-        self.expected, self.folder, self.index, self.spindle = expected, folder, index, spindle
+        self.folder, self.index, self.spindle = folder, index, spindle
+        self.guard = FolderGuard(expected, folder, spaces)
         self.place = place_of(expected.node, expected.volume)
         self.name = describe(self.place)
         self.writing = asyncio.Lock()
-        """IndexRow for every change to the volume's files."""
+        """Held for every change to the volume's files."""
         self.hot = False
         self.requested_s = -inf
         """When it was last used for anything but a scrub."""
         self.backlog = Backlog(spindle.clock)
-        self.free = FreeSpace(Space(0, 0))
-        self.device: int | None = None
         self.damaged: set[CopyId] = set()
         """Found bad, and not yet reported."""
         self.open_segments: dict[int, OpenFile] = {}
@@ -65,10 +65,6 @@ class VolumeStore:
         self.after_use: Callable[[], None] = lambda: None
         self._health: tuple[Health, str] = "missing", "it is being opened"
         self._opened = self._reconciling = self._closed = False
-        self._spaces = spaces
-        self._stamp: object = None
-        """Of the folder, as this process left it."""
-        self._tampered = False
         self._checked_starts = -1
         self._threads = asyncio.Semaphore(_THREADS_MAX)
         self._calls, self._progress_s = 0, 0.0
@@ -80,6 +76,10 @@ class VolumeStore:
         if self._calls and asyncio.get_running_loop().time() - self._progress_s > limit_s:
             return "failed", f"its disk has not answered for {limit_s:g} s"
         return ("failed", self.spindle.fault) if self.spindle.fault else self._health
+
+    @property
+    def free(self) -> FreeSpace:
+        return self.guard.free
 
     def require_writable(self) -> None:
         health, fault = self.health
@@ -95,9 +95,8 @@ class VolumeStore:
     async def using(self, cause: str, access_s: float, model_bytes: float) -> AsyncIterator[Reach]:
         """For work that waits for nothing but the disk."""
         with self._queued(access_s, model_bytes):
-            async with self._awake(
-                cause, self.spindle.using(cause, access_s, model_bytes)
-            ) as reach:
+            spinning = self.spindle.using(cause, access_s, model_bytes)
+            async with self._awake(cause, spinning) as reach:
                 yield reach
 
     @asynccontextmanager
@@ -106,9 +105,8 @@ class VolumeStore:
     ) -> AsyncIterator[Reach]:
         """For work at a client's pace. The disk may sleep, except inside `touching`."""
         with self._queued(access_s, model_bytes):
-            async with self._awake(
-                cause, self.spindle.using(cause, access_s, model_bytes)
-            ) as reach:
+            spinning = self.spindle.using(cause, access_s, model_bytes)
+            async with self._awake(cause, spinning) as reach:
                 pass
             yield reach
 
@@ -116,7 +114,7 @@ class VolumeStore:
         return self._awake(cause, self.spindle.touching(cause))
 
     def claiming(self, size_bytes: int) -> AbstractContextManager[Callable[[], None]]:
-        return self.free.claiming(size_bytes, self._measure)
+        return self.free.claiming(size_bytes, self.guard.measure)
 
     async def run(self, call: Callable[..., Result], *arguments: object) -> Result:
         """Block in a thread. A disk that hangs ties up only a few."""
@@ -135,19 +133,8 @@ class VolumeStore:
 
     async def change(self, call: Callable[..., Result], *arguments: object) -> Result:
         """Write to the volume, having made sure that it is the right one. Hold `writing`."""
-
-        def checked() -> Result:
-            self._identify()
-            self._compare()
-            try:
-                return call(*arguments)
-            finally:
-                with suppress(OSError):  # which must not fail a write that has succeeded
-                    self._stamp = self.folder.filesystem.stamp(self.folder.path)
-                self._measure()
-
         try:
-            return await self.run(checked)
+            return await self.run(self.guard.change, call, *arguments)
         except (OSError, ConflictError, InputError) as error:
             raise self.fail(error) from None
 
@@ -190,11 +177,10 @@ class VolumeStore:
             await self._check()
 
     async def is_undisturbed(self) -> bool:
-        """A glance at the folder itself, which the kernel answers from memory."""
         async with self.writing:
             with suppress(OSError):
-                await self.run(self._glance)
-                return not self._tampered
+                await self.run(self.guard.glance)
+                return not self.guard.disturbed
         return False
 
     async def close(self) -> None:
@@ -220,7 +206,7 @@ class VolumeStore:
         """A read went wrong. The copies are at fault only if the volume is still in place."""
         if error is None or is_damage(error):
             try:
-                await self.run(self._identify)
+                await self.run(self.guard.identify)
             except (OSError, TigerError) as fault:
                 self.fail(fault)
             else:
@@ -252,8 +238,8 @@ class VolumeStore:
         starts = self.spindle.starts
         self.open_segments.clear()
         try:
-            marker = await self.run(self._examine)
-            if self._tampered or not self._opened:
+            marker = await self.run(self.guard.examine)
+            if self.guard.disturbed or not self._opened:
                 await self._open(marker)
         except (OSError, TigerError) as error:
             self.fail(error)
@@ -262,10 +248,10 @@ class VolumeStore:
     async def _open(self, marker: Marker) -> None:
         if self.index.serial not in ("", marker.serial):
             self.index.reset()
-        self.expected = replace(self.expected, serial=marker.serial)
+        self.guard.expected = replace(self.guard.expected, serial=marker.serial)
         self.active_segment, self._reconciling = None, True
         try:
-            names = await self.run(self._list)
+            names = await self.run(self.guard.names)
             lost = await Reconciliation(self.index, self.folder, self.run).run(names)
         finally:
             self._reconciling = False
@@ -274,52 +260,14 @@ class VolumeStore:
         self.damaged |= {CopyId(self.place, row.blob, row.generation) for row in lost}
         self.index.claim(marker.serial)
         self.indexed = True
-        leftovers = [n for n in names if n.endswith(PARTIAL) and n not in self.uploading]
-        await self.run(self._prepare, marker, leftovers)
-        self._opened = True
-        self._report("ok", "")
-
-    def _list(self) -> list[str]:
-        self._stamp, self._tampered = self.folder.filesystem.stamp(self.folder.path), False
-        return self.folder.names()
-
-    def _prepare(self, marker: Marker, leftovers: list[str]) -> None:
-        folder = self.folder
-        self._compare()
         if self._health[0] == "failed":
-            folder.probe()
-        if leftovers:
-            folder.remove(leftovers)
-        if marker != self.expected:
-            with suppress(OSError):  # the old one is sound, and serves until the next start
-                write_marker(folder.filesystem, folder.path, self.expected)
-        self._stamp = folder.filesystem.stamp(folder.path)
-
-    def _examine(self) -> Marker:
-        marker = self._identify()
-        device = self.folder.filesystem.device(self.folder.path)
-        self.spindle.changed |= device != self.device
-        self.device, self.free = device, self._spaces[device]
-        self._glance()
-        self._tampered |= self.folder.lost_last_append()
-        return marker
-
-    def _identify(self) -> Marker:
-        marker = read_marker(self.folder.filesystem, self.folder.path)
-        check_marker(marker, self.expected, self.folder.path)
-        return marker
-
-    def _glance(self) -> None:
-        self._compare()
-        self._measure()
-
-    def _compare(self) -> None:
-        """An old copy of the volume differs in its list of files, or else in the last append."""
-        self._tampered |= self.folder.filesystem.stamp(self.folder.path) != self._stamp
-
-    def _measure(self) -> None:
-        with suppress(OSError):
-            self.free.space = self.folder.filesystem.space(self.folder.path)
+            await self.run(self.guard.change, self.folder.probe)
+        if leftovers := [n for n in names if n.endswith(PARTIAL) and n not in self.uploading]:
+            await self.run(self.guard.change, self.folder.remove, leftovers)
+        if marker != self.guard.expected:
+            await self.run(self.guard.change, self.guard.renew_marker)
+        self._opened = self.spindle.changed = True
+        self._report("ok", "")
 
     def fail(self, error: OSError | TigerError) -> TigerError:
         # Nothing more goes into a segment after a write to it has failed.
