@@ -46,9 +46,9 @@ def test_number(value, text):
 async def test_the_page_works_offline_keeps_text_as_text_and_saves_svg(tmp_path):
     text = HOSTILE
     table = charts.Table(text, [text], [[text]], text)
-    section = charts.Section(text, [*every_figure(text), table, charts.Details(text, text)])
+    section = charts.PageSection(text, [*every_figure(text), table, charts.Details(text, text)])
     sections = [section, charts.provenance(SITE, {"seed": 7, text: text})]
-    charts.Page(text, text, [charts.Tile(text, text, text)], sections, [text]).save(
+    charts.HtmlPage(text, text, [charts.Tile(text, text, text)], sections, [text]).save(
         tmp_path / "p.html"
     )
     async with open_page((tmp_path / "p.html").as_uri(), offline=True) as page:

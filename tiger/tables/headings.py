@@ -84,7 +84,7 @@ def _stems(column: Column) -> list[str]:
 
 
 @dataclass
-class Places:
+class ColumnPositions:
     """Where the wanted columns stand. A date that is spread over several has a place for each."""
 
     columns: list[Column] = field(default_factory=list)
@@ -129,8 +129,8 @@ class Headings:
     def has(self, column: Column) -> bool:
         return bool(self._found(column) or self._date_parts(column, None))
 
-    def places(self, columns: Sequence[Column]) -> Places:
-        places = Places()
+    def places(self, columns: Sequence[Column]) -> ColumnPositions:
+        places = ColumnPositions()
         for column in columns:
             found = self._found(column)
             if len(found) > 1:

@@ -19,7 +19,7 @@ from tiger.tables.dialect import (
     is_blank,
     split_line,
 )
-from tiger.tables.headings import Headings, Places, named_counter
+from tiger.tables.headings import ColumnPositions, Headings, named_counter
 from tiger.tables.quotes import Quotes
 from tiger.tables.units import is_unit
 
@@ -98,7 +98,7 @@ class Splitter:
     def __init__(self, lines: list[str], columns: Sequence[Column], layout: TextFormat) -> None:
         self.layout, self.dialect = layout, Dialect()
         self.separator, self.skip_lines = " ", 0
-        self.places = Places(list(columns), {column.name: 0 for column in columns})
+        self.places = ColumnPositions(list(columns), {column.name: 0 for column in columns})
         self._quotes: Quotes | None = None
         self._header, self._above_rows, self._in_other_table = "", set[str](), False
         if isinstance(layout, Header):

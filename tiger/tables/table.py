@@ -16,7 +16,7 @@ from tiger.tables import text
 from tiger.tables.columns import FORMULA, Column, Integer, Label, Number, Text, Word
 from tiger.tables.dates import Date
 from tiger.tables.dialect import Dialect
-from tiger.tables.headings import Headings, Places, mapped
+from tiger.tables.headings import ColumnPositions, Headings, mapped
 from tiger.tables.layouts import (
     BY_POSITION,
     SURPLUS,
@@ -173,7 +173,9 @@ def _ends_with_totals(table: pl.DataFrame) -> bool:
     return any(are_sums) if is_labelled else all(are_sums)
 
 
-def _parquet_cells(path: Path, places: Places, progress: Progress) -> Iterator[pl.DataFrame]:
+def _parquet_cells(
+    path: Path, places: ColumnPositions, progress: Progress
+) -> Iterator[pl.DataFrame]:
     table = pl.scan_parquet(path, glob=False)
     table = table.select(pl.nth(at).alias(name) for name, at in places.positions.items())
     row_count = table.select(pl.len()).collect().item()

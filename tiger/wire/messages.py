@@ -11,22 +11,12 @@ from msgspec import Meta
 from msgspec.msgpack import Ext
 from xxhash import xxh3_64_intdigest
 
-_INDEX_BITS = 20
+from tiger.topology.places import index_of as index_of
+from tiger.topology.places import node_of as node_of
+from tiger.topology.places import place_of as place_of
 
 Id = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Health = Literal["ok", "missing", "failed"]
-
-
-def place_of(node: int, index: int) -> int:
-    return node << _INDEX_BITS | index
-
-
-def node_of(place: int) -> int:
-    return place >> _INDEX_BITS
-
-
-def index_of(place: int) -> int:
-    return place % (1 << _INDEX_BITS)
 
 
 def describe(place: int) -> str:
