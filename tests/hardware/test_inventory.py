@@ -10,10 +10,11 @@ import pytest
 from datanode.power.drives import NodeDrives
 from datanode.power.drives.draft import draft
 from datanode.power.drives.drive import Drive
+from tests.cluster import quick_cluster
 from tests.hardware.fakes import entry
 from tests.hardware.machines import VOLUMES
 from tests.support import tiger, tiger_error, tiger_json
-from tiger.errors import InputError
+from tiger.errors import InputError, TigerError
 from tiger.tables.site import PRESETS, load_site
 
 STATE = Path(VOLUMES).with_name("state")
@@ -222,6 +223,16 @@ def test_a_table_is_checked_against_real_mounts(loops, tmp_path):
     for wrong in (other, unused, loops.files[other]):
         with pytest.raises(InputError, match=f"{wrong} does not back .* on {own} at"):
             real_volume(tmp_path, tmp_path / "0", wrong, float)
+
+
+def test_a_datanode_with_a_wrong_table_does_not_start(loops, tmp_path):
+    own, other = loops.device(), loops.device()
+    loops.mount(tmp_path / "cluster/nodes/0/volumes/0", "ext4", own)
+    settings = {"nodes.0.count": 1, "nodes.0.disks_per_enclosure": 1, "service.copies": 1}
+    settings["power.volumes"] = [{"host": "node0", "volume": 0, "devices": [other], "type": "sat"}]
+    with pytest.raises(TigerError, match=f"{other} does not back"):
+        with quick_cluster(tmp_path / "cluster", settings):
+            pass
 
 
 @pytest.mark.parametrize(("kind", "quiet_s"), [("xfs", 37.5), ("btrfs", 15), ("ext4", 15)])
