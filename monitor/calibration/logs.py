@@ -17,10 +17,10 @@ from tiger.arrays import Floats
 from tiger.errors import InputError, unknown
 from tiger.tables.columns import GAPS
 from tiger.tables.dates import TIME_HEADINGS
-from tiger.tables.table import Date, Label, Number, columns_in, read_table
+from tiger.tables.table import Date, Number, TidyText, columns_in, read_table
 
 _TIME = Date("time_s", aliases=TIME_HEADINGS)
-_NODE = Label("node", aliases=("host",))
+_NODE = TidyText("node", aliases=("host",))
 
 
 def _reading(name: str, *aliases: str, required: bool = True) -> Number:

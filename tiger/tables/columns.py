@@ -66,7 +66,7 @@ class Text(Column):
 
 
 @dataclass(frozen=True)
-class Label(Text):
+class TidyText(Text):
     """A name that rows share, in which stray spaces and the form of accents do not count."""
 
     def parse(self, cells: pl.Series, dialect: Dialect) -> pl.Series:

@@ -9,7 +9,7 @@ from tiger.errors import InputError
 from tiger.scheduling.profiles import ALIKE, Profiles
 from tiger.site.model import Site
 from tiger.tables.site import PRESETS
-from tiger.tables.table import ROW, Label, Number, read_table
+from tiger.tables.table import ROW, Number, TidyText, read_table
 
 EXAMPLE = "example"
 
@@ -19,7 +19,7 @@ def read_profiles(path: str | Path = EXAMPLE, columns: Mapping[str, str] | None 
     figures = [Number("run_s", minimum=1e-3), *map(Number, ("cpu_w", "memory_w", "rise_c"))]
     figures.append(Number("rise_s", minimum=1e-3, required=False, nullable=True))
     table = read_table(
-        path, [Label("kind"), Label("machine"), *figures], mapping=columns, numbered=True
+        path, [TidyText("kind"), TidyText("machine"), *figures], mapping=columns, numbered=True
     )
     refuse_repeats(path, table, "kind", "machine")
     kinds, machines = (table.select(key).unique(maintain_order=True) for key in ("kind", "machine"))

@@ -13,7 +13,7 @@ import polars as pl
 from tiger.errors import InputError
 from tiger.progress import Progress, unwatched
 from tiger.tables import text
-from tiger.tables.columns import FORMULA, Column, Integer, Label, Number, Text, Word
+from tiger.tables.columns import FORMULA, Column, Integer, Number, Text, TidyText, Word
 from tiger.tables.dates import Date
 from tiger.tables.dialect import Dialect
 from tiger.tables.headings import ColumnPositions, Headings, mapped
@@ -36,11 +36,11 @@ __all__ = [
     "Fields",
     "Header",
     "Integer",
-    "Label",
     "Number",
     "Pattern",
     "Text",
     "TextFormat",
+    "TidyText",
     "Word",
     "columns_in",
     "read_batches",

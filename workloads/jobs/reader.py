@@ -18,9 +18,9 @@ from tiger.tables.table import (
     Date,
     Fields,
     Integer,
-    Label,
     Number,
     Text,
+    TidyText,
     columns_in,
     read_table,
 )
@@ -67,7 +67,7 @@ class _Duration(Number):
 _NOT_YET, _NO_LIMIT = ("Unknown", "None"), ("UNLIMITED", "Partition_Limit", "INVALID")
 _SACCT = [
     Text("id", at="JobID", aliases=("JobIDRaw",)),
-    Label("user", at="User", aliases=("UID",), required=False, nullable=True),
+    TidyText("user", at="User", aliases=("UID",), required=False, nullable=True),
     Text("cluster", at="Cluster", required=False, nullable=True),
     Date("submit_s", at="Submit"),
     Date("start_s", at="Start", required=False, nullable=True, missing=_NOT_YET),
@@ -89,9 +89,9 @@ _TABLE = [
     _Duration("run_s"),
     Integer("cores", minimum=1, maximum=_CORES_MAX),
     _Duration("estimate_s", required=False, nullable=True),
-    Label("id", at="job", required=False),
-    Label("user", required=False, nullable=True),
-    Label("kind", required=False, nullable=True),
+    TidyText("id", at="job", required=False),
+    TidyText("user", required=False, nullable=True),
+    TidyText("kind", required=False, nullable=True),
 ]
 
 
@@ -222,7 +222,7 @@ def _without(table: pl.DataFrame, bad: pl.Expr, reason: str, skipped: Counter[st
 def _with_kinds(
     table: pl.DataFrame, path: str | Path, mapping: Mapping[str, str] | None
 ) -> pl.DataFrame:
-    columns = [Label("id", at="job"), Label("kind")]
+    columns = [TidyText("id", at="job"), TidyText("kind")]
     kinds = read_table(path, columns, mapping=mapping).unique(maintain_order=True)
     if len(twice := kinds.filter(pl.col("id").is_duplicated())):
         raise InputError(f"{path}: gives job {twice['id'][0]!r} two kinds")

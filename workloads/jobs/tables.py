@@ -8,7 +8,7 @@ import numpy as np
 
 from tiger.arrays import Floats, Ints
 from tiger.tables.profiles import EXAMPLE, read_profiles, refuse_repeats, resolved
-from tiger.tables.table import Integer, Label, Number, read_table
+from tiger.tables.table import Integer, Number, TidyText, read_table
 from tiger.units import HOUR_S
 
 __all__ = ["Machines", "read_machines", "read_profiles"]
@@ -34,7 +34,7 @@ class Machines:
 
 def read_machines(path: str | Path = EXAMPLE, columns: Mapping[str, str] | None = None) -> Machines:
     path = resolved(path, "machines.csv")
-    wanted = [Label("machine"), Integer("cores", minimum=1, maximum=10_000)]
+    wanted = [TidyText("machine"), Integer("cores", minimum=1, maximum=10_000)]
     wanted += map(Number, ("idle_w", "airflow_m3_h", "price", "size_u"))
     counts = {"stock": _STOCK, "owned": 0}
     wanted += [Integer(n, required=False, nullable=True, maximum=_MACHINES_MAX) for n in counts]
