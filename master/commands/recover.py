@@ -13,9 +13,10 @@ from master.commands.serve import CatalogueOption, MasterPortOption, master_port
 from master.durability.recovery.rebuild import Recovery
 from master.service.process import catalogue_address, master_folder
 from tiger.cli import serving
-from tiger.cli.options import JsonFlag, SetOption, SiteArgument, duration_option, overrides
+from tiger.cli.options import JsonFlag, OptionalSite, SetOption, duration_option, overrides
 from tiger.cli.output import print_result, progress
-from tiger.errors import ConflictError
+from tiger.errors import ConflictError, InputError
+from tiger.launcher.folder import MACHINE_FILE
 from tiger.launcher.local import LocalCluster
 from tiger.tables.site import load_site
 from tiger.wire.auth import Gate
@@ -28,8 +29,8 @@ from tiger.wire.web import application
 
 
 def recover(
-    site: SiteArgument,
     folder: serving.DirOption,
+    given_site: OptionalSite = None,
     backup: Annotated[
         Path | None, typer.Option("--from", help="A backup to take keys, quotas and settings from.")
     ] = None,
@@ -47,11 +48,15 @@ def recover(
     """Rebuild the catalogue from its snapshot and the volumes. The old one is kept.
 
     Run it in the master's place, with the datanodes up. Those of a local cluster are started for
-    you.
+    you. One machine that was started with --disk needs no SITE.
 
     Example: tiger recover small --dir demo
     """
-    loaded, identity = load_site(site, overrides(settings), whole=False), Identity.load(folder)
+    identity, is_machine = Identity.load(folder), (folder / MACHINE_FILE).exists()
+    if not given_site and not is_machine:
+        raise InputError(f"{folder} was made from a site file; give that as SITE")
+    site = given_site or folder / MACHINE_FILE
+    loaded = load_site(site, overrides(settings), whole=False)
     listener = Listener(host, master_port(folder, port), None, tls_cert, tls_key, no_tls)
 
     known = Connection.find(folder)
@@ -62,6 +67,7 @@ def recover(
                 site,
                 folder,
                 speed=identity.speed,
+                backend="real" if is_machine else "model",
                 overrides=overrides(settings),
                 roles=["datanode"],
                 listener=listener,
@@ -80,7 +86,8 @@ def recover(
             )
             app = application(recovery.service, CollectorRegistry())
             await held.enter_async_context(listening(app, listener))
-            if known.processes:  # a node that has lost its state waits to be told its hardware
+            # Only now, since a node that has lost its state waits to be told its hardware.
+            if known.processes or is_machine:
                 await asyncio.to_thread(start_datanodes, held.enter_context(ExitStack()))
             return await recovery.run(wait_s, force, identity.clock().wall_s(), random.Random())
 

@@ -49,6 +49,10 @@ class HardwareChanges:
         self._members.review(self._clock.wall_s())
         return _summary(topology.node(node_id))
 
+    async def share_disks(self, node: int | str, groups: list[list[int]]) -> None:
+        node_id = (await self._find(node)).id
+        await self._roster.change(lambda old: changes.share_disks(old, node_id, groups))
+
     async def add_volume(
         self,
         node: int | str,

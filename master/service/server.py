@@ -221,6 +221,7 @@ class Master:
             "policy": self.steering.policy,
             "add_node": hardware.add_node,
             "rename_node": hardware.rename_node,
+            "share_disks": hardware.share_disks,
             "hold": hardware.hold,
             "add_volume": hardware.add_volume,
             "replace_volume": hardware.replace_volume,

@@ -14,6 +14,7 @@ from master.membership.members import Members
 from master.steering.driver import Steering
 from tiger import disk
 from tiger.clock import SteadyClock
+from tiger.topology.model import Topology
 from tiger.topology.places import index_of, node_of
 
 _SPIN_UP_MARGIN_C = 1.0
@@ -169,7 +170,7 @@ class Status:
         alerts = list(
             filter(None, [self._authority.halted, catalogue.damage, catalogue.lacks_room])
         )
-        alerts += self._warnings()
+        alerts += self._warnings() + _lack_of_redundancy(members.site.topology)
         alerts += [
             f"node {node} reports, but the catalogue does not know it: run `tiger recover`"
             for node in sorted(members.strangers)
@@ -201,3 +202,14 @@ class Status:
         if fallback := (self._steering.last_plan or {}).get("fallback"):
             alerts.append(f"min-energy stood in for the external policy: {fallback}")
         return alerts
+
+
+def _lack_of_redundancy(topology: Topology) -> list[str]:
+    """For one machine, where copies part by volume. A larger site chooses its own copies."""
+    if topology.domain_level != "volume":
+        return []
+    if topology.on_one_disk:
+        return ["no redundancy: everything is on one disk, and is lost with it; add another"]
+    if topology.copies == 1:
+        return ["no redundancy: each file has one copy, and is lost with its disk"]
+    return []

@@ -35,7 +35,7 @@ async def _kill_during_a_migration(cluster, victim, client, rng, note):
         await asyncio.sleep(0.5)
     await asyncio.sleep(rng.uniform(0, 0.5))
     note("kills while moves were running", (await client.status())["migration"]["active"])
-    assert victim.process.poll() is None, victim.last_words()
+    assert victim.process.poll() is None, victim.why_stopped()
     victim.process.kill()
     note(f"{victim.role} kills")
     await asyncio.sleep(rng.choice([0, 0, 0, 4]))

@@ -18,7 +18,6 @@ from tests.cluster import eventually, fsck, quick_cluster, sample_files, used_by
 from tests.master.catalogue.failover import writing
 from tests.support import free_port, program, shared, tiger, tiger_error, tiger_json
 from tiger import Client, UnavailableError
-from tiger.launcher.server import Server
 from tiger.wire.messages import node_of
 
 
@@ -168,9 +167,6 @@ def test_new_nodes_join_while_clients_write(tmp_path):
         with writing(tmp_path, files):
             master.arguments.remove("--set=nodes.0.count=4")
             cluster.restart(master)
-            arguments = [*master.arguments, "--node=4", "--node=5", "--create"]
-            cluster.servers.append(Server("datanode", arguments, tmp_path / "new.log"))
-            cluster.servers[-1].spawn()
             eventually(lambda: {4, 5} <= nodes_holding(client, list(files)).keys())
         assert old.process.poll() is None
         assert client.get_many(files) == list(files.values())

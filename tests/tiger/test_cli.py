@@ -20,7 +20,6 @@ from tiger.cli.options import (
     JsonFlag,
     ReportOption,
     SetOption,
-    node_number,
     optional_site,
     output_option,
 )
@@ -116,12 +115,6 @@ def test_outputs_are_checked_before_the_work(tmp_path):
     with pytest.raises(InputError, match="is a folder"):
         arguments_of(site, "--out", tmp_path)
     assert arguments_of(site, "--out", new)
-
-
-def test_a_node_is_a_number_or_a_host():
-    assert [node_number(node, ["a1", "b1"]) for node in ("0", "b1")] == [0, 1]
-    with pytest.raises(InputError, match="did you mean 'b1'"):
-        node_number("b2", ["a1", "b1"])
 
 
 def test_an_error_cannot_drive_the_terminal():

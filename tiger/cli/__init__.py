@@ -28,7 +28,7 @@ Study a room
   forecast   Train and score the temperature forecaster
 
 Run a cluster
-  cluster    Run a local cluster, or create one for several hosts
+  cluster    Run a store on this machine, or create one for several hosts
   master     Run the metadata server
   datanode   Run a storage server
   gateway    Run an S3 gateway
@@ -45,6 +45,8 @@ Operate
   migrate    Replan, and wait for the moves
   policy     Show or switch the placement policy
   drain      Empty a node or a volume
+  node       List, add, retire, hold and rename nodes
+  volume     List, add, replace and retire volumes
   disks      List disks without waking them, or say why each is awake
   wake       Wake every disk
   sensor     Read one sensor

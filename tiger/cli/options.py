@@ -7,13 +7,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tiger.errors import InputError, unknown
+from tiger.errors import InputError
 from tiger.units import parse_bytes, parse_duration_s
 
 if TYPE_CHECKING:
     from tiger.site.model import Site
 
 SiteArgument = Annotated[str, typer.Argument(metavar="SITE", help="A site file or a preset.")]
+OptionalSite = Annotated[
+    str | None, typer.Argument(metavar="SITE", help="A site file or a preset.")
+]
+NodeArgument = Annotated[str, typer.Argument(metavar="NODE", help="A node's number or host name.")]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 SeedOption = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
 SetOption = Annotated[
@@ -91,15 +95,6 @@ def optional_site(site: str | None, settings: list[str] | None) -> "Site | None"
     if settings and not site:
         raise InputError("--set changes the site, so it needs --site")
     return load_site(site, overrides(settings)) if site else None
-
-
-def node_number(node: str, hosts: list[str]) -> int:
-    """A NODE is a number from 0, or a host's name in the site."""
-    if node.isdecimal():
-        return int(node)
-    if node not in hosts:
-        raise InputError(unknown("node", node, hosts))
-    return hosts.index(node)
 
 
 def _explained(parse: Callable[[str], float]) -> Callable[[str], float]:

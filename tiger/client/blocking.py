@@ -47,7 +47,7 @@ class Client:
         self, cluster: str | Path | Connection | None = None, *, patience_s: float = PATIENCE_S
     ) -> None:
         connection = cluster if isinstance(cluster, Connection) else Connection.find(cluster)
-        self._loop = asyncio.new_event_loop()
+        self._loop, self._closing = asyncio.new_event_loop(), threading.RLock()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
 
@@ -65,11 +65,12 @@ class Client:
 
     def close(self) -> None:
         atexit.unregister(self.close)
-        if self._thread.is_alive():
-            self._wait(self._finish())
-            self._loop.call_soon_threadsafe(self._loop.stop)
-            self._thread.join()
-            self._loop.close()
+        with self._closing:
+            if self._thread.is_alive():
+                self._wait(self._finish())
+                self._loop.call_soon_threadsafe(self._loop.stop)
+                self._thread.join()
+                self._loop.close()
 
     put = _blocking(AsyncClient.put)
     put_many = _blocking(AsyncClient.put_many)

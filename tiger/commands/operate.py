@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tiger.cli.options import ClusterOption, JsonFlag, Output, duration_option, node_number
+from tiger.cli.options import ClusterOption, JsonFlag, NodeArgument, Output, duration_option
 from tiger.cli.output import print_result, progress
 from tiger.client.blocking import Client
 from tiger.errors import TigerError
@@ -53,7 +53,7 @@ def policy(
 
 
 def drain(
-    node: Annotated[str, typer.Argument(metavar="NODE", help="A node's number or host name.")],
+    node: NodeArgument,
     volume: Annotated[int | None, typer.Option(min=0, help="Only this volume of it.")] = None,
     undo: Annotated[bool, typer.Option("--undo", help="Let it take data again.")] = False,
     cluster: ClusterOption = None,
@@ -63,11 +63,7 @@ def drain(
 
     Example: tiger drain 3 --volume 1
     """
-    with Client(cluster) as client:
-        hosts = [entry["host"] for entry in client.status()["nodes"]]
-    result = _job(
-        cluster, "Draining", "drain", node=node_number(node, hosts), volume=volume, undo=undo
-    )
+    result = _job(cluster, "Draining", "drain", node=node, volume=volume, undo=undo)
     done = f"Moved {result['drained_copies']:,} copies. It is empty, and takes no data."
     print_result(result, json, "It takes data again." if undo else done)
 

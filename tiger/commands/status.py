@@ -6,6 +6,7 @@ from typing import Any
 from tiger.cli.options import ClusterOption, JsonFlag
 from tiger.cli.output import print_json, print_table, printable
 from tiger.client.blocking import Client
+from tiger.commands.states import node_state, volume_state
 from tiger.units import format_bytes
 
 
@@ -49,11 +50,11 @@ def _summary(now: dict[str, Any]) -> str:
 
 
 def _row(node: dict[str, Any], volumes: list[dict[str, Any]]) -> list[object]:
-    states = Counter("draining" if v["draining"] else v["state"].replace("_", " ") for v in volumes)
+    states = Counter(map(volume_state, volumes))
     return [
         node["host"],
         node["rack"],
-        "offline" if not node["online"] else "ok" if node["available"] else "hot",
+        node_state(node),
         f"{node['power_w']:,.0f}",
         f"{node['inlet_c']:.1f} {'measured' if node['measured'] else 'modelled'}",
         format_bytes(sum(volume["used_bytes"] for volume in volumes)),

@@ -12,22 +12,41 @@ from tiger.wire.auth import Gate, Role
 from tiger.wire.connection import Connection
 from tiger.wire.identity import Identity
 
+MACHINE_FILE = "machine.toml"
+"""The site file of a store that was started with `--disk`."""
+
 
 def create_folder(folder: Path, connection: Connection, name: str = Connection.FILE) -> None:
-    """Give a new cluster its identity, and its first admin key in the file `name`."""
+    check_unused(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    write_identity(folder, Identity.create(), connection, name)
+
+
+def check_unused(folder: Path) -> None:
     if (folder / Identity.FILE).exists() or holds_data(folder):
         raise ConflictError(
             f"{folder} already holds a cluster, or data that needs its {Identity.FILE}"
         )
-    folder.mkdir(parents=True, exist_ok=True)
-    identity = Identity.create()
+
+
+def write_identity(folder: Path, identity: Identity, connection: Connection, name: str) -> None:
+    """The first admin key goes in the file `name`."""
     replace(connection, **Gate(identity.secret).issue(Role.ADMIN)._asdict()).save(folder, name)
     identity.save(folder)
 
 
 def holds_data(folder: Path) -> bool:
-    """Whether a datanode has ever run here. An empty mount point is no sign of one."""
-    return any(folder.glob("nodes/*/state")) or any(folder.glob("nodes/*/volumes/*/volume.json"))
+    return bool(nodes_with_data(folder))
+
+
+def nodes_with_data(folder: Path) -> list[int]:
+    """Those whose datanode has run here. An empty mount point is no sign of that."""
+    return sorted(
+        int(node.name)
+        for node in folder.glob("nodes/*")
+        if node.name.isdecimal()
+        and (any(node.glob("state/node")) or any(node.glob("volumes/*/volume.json")))
+    )
 
 
 def withdraw(folder: Path) -> None:

@@ -46,7 +46,7 @@ def load_site(
     tables = read_toml(path)
     try:
         for key, value in (overrides or {}).items():
-            _set(tables, key, value)
+            set_key(tables, key, value)
         loaded = Site(checked(SiteSpec, tables))
         if whole:
             check_whole(loaded.spec, loaded.topology)
@@ -55,7 +55,7 @@ def load_site(
     return _with_matrix(loaded, site_folder(site), whole)
 
 
-def _set(tables: Any, key: str, value: Any) -> None:
+def set_key(tables: Any, key: str, value: Any) -> None:
     *parents, last = key.split(".")
     try:
         for name in parents:

@@ -39,8 +39,15 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: {error}") from None
 
 
-def toml_text(tables: Mapping[str, Any]) -> str:
+def editable_toml(path: Path) -> Any:
+    """Tables that keep the file's comments and layout through `toml_text`."""
     import tomlkit  # few commands write TOML, and all that read it would start later
+
+    return tomlkit.parse(decode(path.read_bytes(), path).removeprefix("\ufeff"))
+
+
+def toml_text(tables: Mapping[str, Any]) -> str:
+    import tomlkit
 
     return tomlkit.dumps(tables)
 

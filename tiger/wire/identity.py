@@ -31,8 +31,8 @@ class Identity:
     speed: float = 1.0
 
     @classmethod
-    def create(cls) -> Self:
-        return cls(secrets.token_hex(16), secrets.token_hex(32))
+    def create(cls, cluster_id: str | None = None) -> Self:
+        return cls(cluster_id or secrets.token_hex(16), secrets.token_hex(32))
 
     @classmethod
     def load(cls, folder: Path) -> Self:

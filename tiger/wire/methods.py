@@ -113,6 +113,7 @@ _OPERATING = {
         {"host": (_TEXT | None, None), "like": (_NODE | None, None), "slot": (Id | None, None)},
     ),
     "rename_node": Method(_ADMIN, {"node": _NODE, "host": _TEXT}),
+    "share_disks": Method(_ADMIN, {"node": _NODE, "groups": list[list[Id]]}),
     "hold": Method(_ADMIN, {"node": _NODE, "for_s": _SPAN_S}),
     "add_volume": Method(_ADMIN, {"node": _NODE} | _DISK | {"enclosure": (Id | None, None)}),
     "replace_volume": Method(_ADMIN, {"node": _NODE, "volume": int} | _DISK),

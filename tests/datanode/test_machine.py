@@ -1,0 +1,185 @@
+"""One machine on its own folders, with real processes. Memory filesystems stand in for disks."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tomllib
+
+import pytest
+
+from datanode.machine import folders
+from tests.cluster import QUICK, eventually, fsck, sample_files
+from tests.hardware.machines import Loops
+from tests.support import tiger, tiger_error, tiger_json
+from tests.tiger.launcher.rig import cluster_up
+from tiger import Client, ConflictError
+from tiger.topology.places import index_of
+
+SETTINGS = [f"--set={key}={value}" for key, value in QUICK.items()]
+FILES = sample_files(60)
+
+
+def made(*paths):
+    for path in paths:
+        (path / "lost+found").mkdir(parents=True)
+    return list(paths)
+
+
+@pytest.fixture
+def mount(tmp_path):
+    with Loops(tmp_path) as mounts:
+        yield lambda name, size="200m": mounts.attach(
+            tmp_path / name, "-ttmpfs", f"-osize={size}", "tmpfs"
+        )
+
+
+def volumes_holding(client):
+    located = client.locate_many(FILES)
+    return [{index_of(place) for place in part.places} for file in located for part in file.parts]
+
+
+def health(client):
+    return {volume["index"]: volume["health"] for volume in client.status(fresh=True)["volumes"]}
+
+
+def lacks_redundancy(client):
+    return any("no redundancy" in alert for alert in client.status()["alerts"])
+
+
+def assert_whole(client):
+    eventually(lambda: set(health(client).values()) == {"ok"} and fsck(client)["ok"])
+    assert fsck(client, verify=True)["ok"]
+    assert client.get_many(FILES) == list(FILES.values())
+
+
+def test_five_folders_survive_the_loss_of_one_and_take_a_blank_one(tmp_path):
+    store, disks = tmp_path / "store", made(*(tmp_path / name for name in "abcde"))
+    options = *SETTINGS, "--set=placement.policy=random", "--set=store.repair_after_s=1h"
+    with cluster_up(store, "--disk", *disks, *options) as launcher, Client(store) as client:
+        client.put_many(FILES)
+        assert "no redundancy" in tiger("status", "--cluster", store).stdout
+        assert all(len(held) == 2 for held in volumes_holding(client))
+        assert set().union(*volumes_holding(client)) == {0, 1, 2, 3, 4}
+        shutil.rmtree(disks[1])
+        assert client.get_many(FILES) == list(FILES.values())
+        made(disks[1])
+        eventually(lambda: not fsck(client, verify=True)["ok"])
+        tiger("volume", "replace", 0, 1, "--cluster", store)
+        assert_whole(client)
+    assert "no redundancy" in launcher.said
+
+    shutil.rmtree(disks[3])
+    with cluster_up(store, "--disk", *disks), Client(store) as client:
+        assert client.get_many(FILES) == list(FILES.values())
+        assert not fsck(client)["ok"] and not disks[3].exists()
+    made(disks[3])
+    with cluster_up(store, "--disk", *reversed(disks)), Client(store) as client:
+        assert_whole(client)
+        listed = tiger_json("volume", "list", "--cluster", store)["volumes"]
+        assert [volume["path"] for volume in listed] == list(map(str, disks))
+
+
+def test_one_disk_gains_copies_with_a_second_and_its_folders_never_hold_both(tmp_path, mount):
+    store, first, second = tmp_path / "store", mount("first"), mount("second", "100m")
+    a, b = made(first / "a", first / "b")
+    with cluster_up(store, "--disk", a, *SETTINGS) as launcher, Client(store) as client:
+        client.put_many(FILES)
+        assert client.status()["copies"] == 1
+        tiger("volume", "add", 0, "--path", b, "--cluster", store)
+        eventually(lambda: volumes_holding(client) == [{0, 1}] * len(FILES))
+        assert lacks_redundancy(client)
+    assert "no redundancy" in launcher.said
+    with cluster_up(store, "--disk", second) as launcher, Client(store) as client:
+        assert client.status()["volumes"][2]["capacity_bytes"] == 100 * 2**20
+        eventually(lambda: all(2 in held and len(held) == 2 for held in volumes_holding(client)))
+        assert_whole(client)
+        assert not lacks_redundancy(client)
+    assert "no redundancy" not in launcher.said
+
+
+def test_a_missing_mount_stays_empty_and_a_moved_one_is_followed(tmp_path, mount):
+    store, disks = tmp_path / "store", [mount("a"), mount("b")]
+    (unmounted,) = made(tmp_path / "c")
+    assert "mount its disk" in tiger_error(
+        "cluster", "up", "--dir", store, "--disk", *disks, unmounted
+    )
+    assert not store.exists()
+    with cluster_up(store, "--disk", *disks, *SETTINGS), Client(store) as client:
+        client.put_many(FILES)
+    moved = mount("moved")
+    shutil.copytree(disks[1], moved, dirs_exist_ok=True)
+    subprocess.run(["umount", disks[1]], check=True)
+    with cluster_up(store, "--disk", *disks) as launcher, Client(store) as client:
+        assert health(client)[1] != "ok"
+        assert client.get_many(FILES) == list(FILES.values())
+        assert "mount its disk" in tiger_error("volume", "replace", 0, 1, "--cluster", store)
+    assert "mount its disk" in launcher.said and not any(disks[1].iterdir())
+    with cluster_up(store, "--disk", moved), Client(store) as client:
+        assert_whole(client)
+        assert len(health(client)) == 2
+
+
+def test_the_disks_alone_bring_every_file_back(tmp_path):
+    store, disks = tmp_path / "store", made(*(tmp_path / name for name in "abc"))
+    with cluster_up(store, "--disk", *disks, *SETTINGS), Client(store) as client:
+        client.put_many(FILES)
+    shutil.rmtree(store)
+    tiger("extract", *disks, tmp_path / "out")
+    assert {path.name: path.read_bytes() for path in (tmp_path / "out").iterdir()} == FILES
+    assert "tiger recover" in tiger_error("cluster", "up", "--dir", store, "--disk", *disks)
+    tiger("cluster", "init", "--dir", store, "--disk", *reversed(disks))
+    assert "tiger recover" in tiger_error("cluster", "up", "--dir", store)
+    assert tiger_json("recover", "--dir", store)["files"] == len(FILES)
+    with cluster_up(store, *SETTINGS), Client(store) as client:
+        assert_whole(client)
+
+
+def test_it_keeps_settings_tells_systemd_and_restarts_a_dead_server(tmp_path, monkeypatch):
+    store, disks = tmp_path / "store", made(tmp_path / "a", tmp_path / "b")
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(f"\0tiger-test-{os.getpid()}")
+        manager.settimeout(60)
+        monkeypatch.setenv("NOTIFY_SOCKET", f"@tiger-test-{os.getpid()}")
+        options = "--disk", *disks, *SETTINGS, "--set", "power.idle_timeout_s=5m"
+        with cluster_up(store, *options) as launcher, Client(store, patience_s=60) as client:
+            assert manager.recv(100) == b"READY=1"
+            client.put_many(FILES)
+            datanode = json.loads((store / "cluster.json").read_text())["processes"][1]
+            os.kill(datanode["pid"], signal.SIGKILL)
+            assert client.get_many(FILES) == list(FILES.values())
+    assert "the datanode was killed by signal 9" in launcher.said
+    text = (store / "machine.toml").read_text()
+    assert tomllib.loads(text)["power"] == {"control": "off", "idle_timeout_s": "5m"}
+    assert text.startswith("# This machine's settings")
+
+
+def test_bad_folders_are_refused_and_nothing_is_made(tmp_path):
+    store, (blank, used) = tmp_path / "store", made(tmp_path / "blank", tmp_path / "used")
+    (used / "photo.jpg").touch()
+    for options, message in [
+        ([], "--disk"),
+        (["small", "--disk", blank], "not both"),
+        (["--disk", blank, tmp_path / "absent"], "is its disk mounted?"),
+        (["--disk", blank, used], "not blank"),
+        (["--disk", blank, f"{blank}/"], "twice"),
+        (["--disk", blank, blank / "lost+found"], "is inside"),
+        (["--disk", tmp_path], "is inside"),
+    ]:
+        assert message in tiger_error("cluster", "up", "--dir", store, *options)
+        assert not store.exists()
+
+
+def test_a_place_in_fstab_needs_its_disk(tmp_path, monkeypatch):
+    (disk,) = made(tmp_path / "my disk" / "tiger")
+    monkeypatch.setattr(folders, "FSTAB", tmp_path / "fstab")
+    line = f"UUID=1 {tmp_path}/my\\040disk ext4 nofail 0 2\n"
+    folders.FSTAB.write_text(f"/dev/sda1 / ext4 defaults 0 1\n# {line}")
+    folders.check_new(tmp_path / "store", disk, [])
+    folders.FSTAB.write_text(line)
+    with pytest.raises(ConflictError, match=r"nothing is mounted on .*my disk;"):
+        folders.check_new(tmp_path / "store", disk, [])
+    (disk / "not-a-mount").touch()
+    folders.check_new(tmp_path / "store", disk, [])
