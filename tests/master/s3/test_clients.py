@@ -90,3 +90,18 @@ async def test_a_put_whose_client_has_gone_is_not_committed(cluster, s3, bucket,
         )
         await ended.wait()
     assert methods == ["abandon"] and keys(s3, bucket) == []
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_a_delete_of_an_absent_key_overtakes_an_earlier_put(cluster, s3, bucket, batched):
+    def body():
+        yield bytes(16 * MIB)
+        if batched:
+            s3.delete_objects(Bucket=bucket, Delete={"Objects": [{"Key": "k"}]})
+        else:
+            s3.delete_object(Bucket=bucket, Key="k")
+        yield b"x"
+
+    length = {"Content-Length": str(16 * MIB + 1)}
+    assert Signed(cluster, "PUT", f"/{bucket}/k", "UNSIGNED-PAYLOAD", length).send(body())[0] == 200
+    assert keys(s3, bucket) == []
