@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -39,21 +40,29 @@ class MachineStore(LocalCluster):
     def _prepare_folder(self) -> None:
         super()._prepare_folder()
         self._is_new = not holds_data(self.folder)
-        self._blank: list[Path] = []
+        self._indexes: dict[Path, int] = {}
+        """Of the given folders that hold a volume."""
         self._disk_names: dict[Path, str] = {}
-        for path in self._paths:
-            if not self._recognise(path):
-                self._blank.append(path)
+        """Of the blank ones, in `[disks]`."""
         known = list(folders.linked_paths(self.folder).values())
-        # A failed disk must not keep the store from starting; a mistyped one should.
-        for path in known * self._is_new + self._blank:
-            if self._is_new or path.resolve() not in map(Path.resolve, known):
-                folders.check_new(self.folder, path, known + self._paths)
-        for path in filter(Path.is_dir, self._blank):
-            name, table = describe_disk(path, known + self._paths)
-            self._disk_names[path] = name
-            if name not in read_toml(self._file).get("disks", {}):
-                change_settings(self._file, {f"disks.{name}": table})
+        for path in known * self._is_new:
+            folders.check_new(self.folder, path, known)
+        for path in self._paths:
+            try:
+                if not self._recognise(path):
+                    self._note_blank(path, known + self._paths)
+            except (OSError, TigerError) as error:
+                # A failed disk must not keep the store from starting; a mistyped one should.
+                if path.resolve() not in map(Path.resolve, known):
+                    raise
+                self.say(str(error))
+
+    def _note_blank(self, path: Path, siblings: list[Path]) -> None:
+        folders.check_new(self.folder, path, siblings)
+        name, table = describe_disk(path, siblings)
+        if name not in read_toml(self._file).get("disks", {}):
+            change_settings(self._file, {f"disks.{name}": table})
+        self._disk_names[path] = name
 
     def _recognise(self, path: Path) -> bool:
         """Whether it holds a volume. One that is mounted in a new place is linked there."""
@@ -61,7 +70,9 @@ class MachineStore(LocalCluster):
             return False
         if (found.cluster_id, found.node) != (Identity.load(self.folder).cluster_id, NODE):
             raise ConflictError(f"{path} belongs to another store")
-        linked = folders.marker_in(folders.volumes_folder(self.folder) / str(found.volume))
+        self._indexes[path], linked = found.volume, None
+        with suppress(OSError, ConflictError):
+            linked = folders.marker_in(folders.volumes_folder(self.folder) / str(found.volume))
         if linked is None or (linked.cluster_id, linked.volume) != (found.cluster_id, found.volume):
             folders.link(self.folder, found.volume, path)
         elif linked != found:
@@ -76,8 +87,8 @@ class MachineStore(LocalCluster):
         return self._is_new
 
     def _finish_starting(self, client: Client) -> None:
-        for path in self._blank:
-            if not folders.marker_in(path):
+        for path in self._disk_names:
+            if not folders.marker_in(path):  # those of a new store are volumes by now
                 try:
                     self._take(client, path)
                 except TigerError as error:
@@ -85,8 +96,8 @@ class MachineStore(LocalCluster):
         self._part_copies(client)
         topology = _topology(client)
         retired = {volume.index for volume in topology.node(NODE).volumes if volume.retired}
-        for path in self._paths:
-            if (found := folders.marker_in(path)) and found.volume in retired:
+        for path, index in self._indexes.items():
+            if index in retired:
                 self.say(f"{path} is not used: it was retired. Empty it to add it again")
         if len(topology.domains("active", "draining")) < topology.copies:
             raise InputError(f"service.copies is {topology.copies}, but there are fewer disks")
@@ -96,7 +107,6 @@ class MachineStore(LocalCluster):
     def _take(self, client: Client, path: Path) -> None:
         """A blank folder in the place of a volume replaces it. Any other is a new volume."""
         linked = folders.linked_paths(self.folder)
-        folders.check_new(self.folder, path, linked.values())
         disk = {"node": NODE, "path": str(path), "disk": self._disk_names[path]}
         disk["capacity_bytes"] = read_toml(self._file)["disks"][disk["disk"]]["capacity_bytes"]
         for volume in _topology(client).node(NODE).live_volumes:

@@ -71,10 +71,12 @@ def test_five_folders_survive_the_loss_of_one_and_take_a_blank_one(tmp_path):
         assert_whole(client)
     assert "no redundancy" in launcher.said
 
-    shutil.rmtree(disks[3])
-    with cluster_up(store, "--disk", *disks), Client(store) as client:
+    (disks[3] / "volume.json").write_bytes(bytes(100))
+    with cluster_up(store, "--disk", *disks) as launcher, Client(store) as client:
         assert client.get_many(FILES) == list(FILES.values())
-        assert not fsck(client)["ok"] and not disks[3].exists()
+        assert not fsck(client)["ok"]
+    assert "volume.json is damaged" in launcher.said
+    shutil.rmtree(disks[3])
     made(disks[3])
     with cluster_up(store, "--disk", *reversed(disks)), Client(store) as client:
         assert_whole(client)
