@@ -74,6 +74,10 @@ class Reporter:
                     await node.save()
         self._require_term(position.term)
 
+    async def stand_down(self) -> None:
+        """For a recovery: a late order of the last master must not drop a copy that it counts."""
+        self._term = None
+
     def _require_term(self, term: int) -> None:
         if term != self._term:
             known = "no master yet" if self._term is None else f"term {self._term}"

@@ -85,6 +85,7 @@ class Datanode:
                 "scrub": orders.scrub,
                 "save_changes": orders.save_changes,
                 "load_changes": self.nodes.changes.page,
+                "stand_down": self.reporter.stand_down,
                 "node_records": orders.node_records,
                 "examine": orders.examine,
                 "prepare_volume": orders.prepare_volume,

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.faults.machines import Process
 from tests.faults.staging import (
     FILES,
     LARGE,
@@ -18,6 +19,7 @@ from tests.faults.staging import (
     lose_states,
     recovered,
     restart_master,
+    url_of,
     when,
 )
 from tests.faults.world import SETTINGS, in_world
@@ -174,6 +176,17 @@ async def test_the_topology_outlives_the_catalogue(world):
     assert (await client.call("topology"))["nodes"] == before
     assert await contents(client) == FILES
     assert (await client.call("add_node", host="next"))["node"] == 5
+
+
+@in_world()
+async def test_a_late_order_of_the_lost_master_drops_nothing_that_a_recovery_has_counted(world):
+    await world.client().put("name", SMALL)
+    blob, position = blob_of(world, "name"), world.master.catalogue.position
+    world.lose_catalogue()
+    await world.start_recovery()
+    order = {"position": position, "copies": [(blob.places[0], blob.id, blob.id)]}
+    with pytest.raises(ConflictError, match="follows no master"):
+        await world.port(Process("late")).call(url_of(blob.places[0]), "drop", order)
 
 
 DAMAGE = {

@@ -167,6 +167,7 @@ _DATANODE = {
     "scrub": Method(_SERVER, {"places": list[Id], "asked_s": (float | None, None)}, dict[int, int]),
     "save_changes": Method(_SERVER, _ORDER | {"changes": list[tuple[Id, bytes]]}),
     "load_changes": Method(_SERVER, {"after_id": int}, list[tuple[int, bytes]]),
+    "stand_down": Method(_SERVER),
     "node_records": Method(_SERVER, reply=list[dict[str, Any]]),
     "examine": Method(_SERVER, {"path": _PATH}),
     "prepare_volume": Method(

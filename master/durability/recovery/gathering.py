@@ -108,6 +108,7 @@ class Gathering:
         return node_record(with_nodes(self.topology, numbered).node(node))
 
     async def _ask(self, url: str) -> None:
+        await self._transport.call(url, "stand_down", {})
         for node in map(node_from_record, await self._transport.call(url, "node_records", {})):
             self._records[node.id] = node
         offer = await self._transport.call(url, "snapshot_info", {})
