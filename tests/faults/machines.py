@@ -13,6 +13,8 @@ from tiger.wire.service import Download
 from tiger.wire.transport import TIMEOUT_S
 
 RUNNING = contextvars.ContextVar("process", default=None)
+_ODDS = dict.fromkeys(["delete", "compose", "drop"], 20)
+"""The messages that could do most harm are repeated more often."""
 
 
 class Process:
@@ -129,8 +131,8 @@ class Network:
         self.quiet_s = max(self.quiet_s, at_s)
         return at_s
 
-    def mishap(self, kind):
-        return self.rng.random() < self.trouble and not self.note(kind)
+    def mishap(self, kind, odds=1):
+        return self.rng.random() < odds * self.trouble and not self.note(kind)
 
 
 class Port:
@@ -175,7 +177,7 @@ class Port:
             loop.call_at(network.late_s(), self._arrive, reply, *request)
         else:
             loop.call_later(network.rng.expovariate(200), self._arrive, reply, *request)
-            if body is None and network.mishap("repeated requests"):
+            if body is None and network.mishap("repeated requests", _ODDS.get(method, 1)):
                 loop.call_at(network.late_s(), self._arrive, loop.create_future(), *request)
         if isinstance(outcome := await reply, TigerError):
             raise outcome

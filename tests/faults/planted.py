@@ -1,7 +1,7 @@
 """Faults to plant, each by putting a wrong part in place of a right one."""
 
 from math import inf
-from unittest.mock import Mock
+from unittest.mock import AsyncMock, Mock
 
 from datanode.store.index import VolumeIndex
 from master.catalogue import records, view
@@ -109,7 +109,7 @@ def a_late_write_lands(patch):
     around(patch, Order, "is_overtaken", lambda right, *arguments: right(*arguments) and False)
 
 
-@fault()
+@fault(Maintenance)
 def compose_succeeds_on_a_source_that_is_gone(patch):
     async def compose(right, self, begun, name, *rest):
         try:
@@ -123,7 +123,7 @@ def compose_succeeds_on_a_source_that_is_gone(patch):
 @fault(disaster="_restore_node")
 def recovery_believes_every_label(patch):
     patch(Candidate, "decides", lambda *_, **__: False)
-    patch(Gathering, "changes", Mock(side_effect=lambda: _answer({})))
+    patch(Gathering, "changes", AsyncMock(return_value={}))
 
 
 @fault(Catastrophe)
@@ -166,7 +166,3 @@ def a_node_stores_without_a_ticket(patch):
 @fault(Maintenance)
 def a_hold_is_ignored(patch):
     around(patch, Members, "review", lambda right, members, _: right(members, inf))
-
-
-async def _answer(value):
-    return value

@@ -24,6 +24,7 @@ def simulate(seed, scenario=None):
         seed,
         service__copies=rng.choice([2, 3]),
         placement__policy=rng.choice(POLICIES),
+        store__drop_delay_s=rng.choice([1, 1, 10]),
         store__snapshot_period_s=rng.choice([5, 3600]),
     )
     return world.run(lambda world: scenario(world).run())

@@ -43,7 +43,7 @@ class Maintenance(Scenario):
         await world.until(lambda: not world.master.mover.busy)
         world.kill(f"node{node}")
         before = world.copies_on(node)
-        await asyncio.sleep(10)
+        await asyncio.sleep(14)
         world.revive()
         await asyncio.sleep(2)
         assert {one for one in before if one[1] in world.blobs} <= world.copies_on(node)

@@ -45,7 +45,7 @@ class Storm(Scenario):
 
     async def _break_things(self):
         weights = {self._crash: 5, self._crash_in_a_move: 3, self._partition: 3, self._freeze: 2}
-        weights |= {self._blackout: 1, self._write_unasked: 0.5, self._start_recovery: 1}
+        weights |= {self._blackout: 1, self._write_unasked: 1.5, self._start_recovery: 1}
         async with asyncio.TaskGroup() as group:
             while True:
                 await asyncio.sleep(self.rng.uniform(0, 5))

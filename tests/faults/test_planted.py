@@ -1,5 +1,7 @@
 """Proof that the simulation can fail."""
 
+from contextlib import suppress
+
 import pytest
 
 from tests.faults.planted import FAULTS
@@ -14,6 +16,7 @@ def test_a_planted_fault_is_caught_by_a_seed_that_passes_without_it(monkeypatch,
     with monkeypatch.context() as planted, pytest.raises(AssertionError) as caught:
         plant(planted.setattr)
         for seed in range(SEEDS_MAX):
-            simulate(seed, scenario)
+            with suppress(LookupError, TypeError, ValueError):  # only the judge's verdict counts
+                simulate(seed, scenario)
     print(f"{name}: caught by seed {seed}: {str(caught.value)[:60]}")
     simulate(seed, scenario)

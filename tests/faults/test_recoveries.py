@@ -23,7 +23,7 @@ from tests.faults.staging import (
     when,
 )
 from tests.faults.world import SETTINGS, in_world
-from tiger import ConflictError, CorruptError, TigerError
+from tiger import ConflictError, CorruptError, InputError, TigerError
 from tiger.tables.site import load_site
 from tiger.topology.places import node_of
 
@@ -187,6 +187,17 @@ async def test_a_late_order_of_the_lost_master_drops_nothing_that_a_recovery_has
     order = {"position": position, "copies": [(blob.places[0], blob.id, blob.id)]}
     with pytest.raises(ConflictError, match="follows no master"):
         await world.port(Process("late")).call(url_of(blob.places[0]), "drop", order)
+
+
+@pytest.mark.parametrize("data", [SMALL, LARGE], ids=["small", "large"])
+@in_world()
+async def test_bytes_with_the_wrong_digest_are_never_whole_on_any_volume(world, data):
+    client = world.client()
+    when(world, "arrival", "abandon", lambda *_: world.lose_catalogue())
+    with pytest.raises(InputError, match="has MD5"):
+        await client.put("name", data, expect_md5="0" * 32)
+    await recovered(world)
+    assert await contents(client) == {} and not world.stored()
 
 
 DAMAGE = {

@@ -23,7 +23,7 @@ class User:
     async def work(self, names, rate_per_s):
         weights = {self.put: 5, self.stream: 1, self.compose: 1.5, self.annotate: 1}
         weights |= {self.delete: 2, self.read: 4, self.create: 1, self.give_up: 1}
-        weights |= {self.download: 0.7}
+        weights |= {self.download: 0.5}
         while True:
             (action,) = self.rng.choices(list(weights), list(weights.values()))
             try:
@@ -43,8 +43,14 @@ class User:
             return await self._timed(self.client.put(name, content, **options)), content
 
     async def create(self, name):
-        """It is often refused only at its commit, when its copies are whole."""
-        await self.stream(name, if_version=0)
+        """A rival that began first gets there first, so this is refused with its copies whole."""
+        await self.delete(name)
+        rival = asyncio.create_task(self.put(name))
+        try:
+            await asyncio.sleep(0.01)
+            await self.stream(name, if_version=0)
+        finally:
+            await asyncio.gather(rival, return_exceptions=True)
 
     async def give_up(self, name):
         with suppress(TimeoutError):
@@ -76,6 +82,7 @@ class User:
             for entry, _ in parts:
                 changes.enter_context(self.history.changing(entry.name, None))
             await self._timed(self.client.compose(name, [entry for entry, _ in parts], etag="e"))
+        await self.read(name)
 
     async def annotate(self, name):
         metadata = {"n": str(self.rng.random())}
@@ -97,12 +104,16 @@ class User:
         return content
 
     async def download(self, name):
-        """So slowly that the file is often replaced or deleted meanwhile."""
+        """Of a file in parts, so slowly that it is often replaced or deleted meanwhile."""
+        await self.compose(name)
         began, located, pieces = self.history.now(), await self.client.locate(name), []
         try:
             async for piece in self.client.stream(located):
                 pieces.append(piece)
-                await asyncio.sleep(7 * (len(pieces) < len(located.parts)))
+                if len(pieces) < len(located.parts):
+                    with suppress(*self.excused):
+                        await self.rng.choice([self.put, self.delete])(name)
+                    await asyncio.sleep(5)
         except self.downloads_excused:
             raise
         except self.excused as error:

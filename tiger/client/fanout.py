@@ -1,7 +1,7 @@
 """Streams one blob to all of its copies at once, at the pace of the slowest that still works."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from functools import partial
 
 from tiger.client.sources import CHUNK_BYTES, Feed
@@ -31,8 +31,13 @@ class Fanout:
         feed: Feed,
         digest: Callable[[bytes | memoryview], None],
         copies_needed: Callable[[], int],
+        accept: Callable[[], Awaitable[None]] | None,
     ) -> dict[int, TigerError]:
-        """Gives the faults by place. It stops once fewer copies work than are needed."""
+        """Gives the faults by place. It stops once fewer copies work than are needed.
+
+        `accept` may refuse the bytes once all are hashed, and before any copy is whole. A whole
+        copy could be taken for a file by a recovery.
+        """
         self._tasks = {target: asyncio.create_task(self._upload(target)) for target in self._copies}
         copy = next(iter(self._copies.values()))
         loop, hashing = asyncio.get_running_loop(), None
@@ -45,7 +50,11 @@ class Fanout:
                 if hashing:
                     await hashing
                 hashing = loop.run_in_executor(None, digest, chunk)  # the slowest step by far
-                await self._queue(sealer.seal(chunk))
+                frames = sealer.seal(chunk)
+                if accept and not sealer.left_bytes:
+                    await hashing
+                    await accept()
+                await self._queue(frames)
             if hashing:
                 await hashing
             await self._queue(b"")

@@ -114,6 +114,8 @@ class Writer:
             if isinstance(grant, Grant) and isinstance(upload.content, bytes):
                 blob, size_bytes, model_bytes, places = grant.parts[0]
                 etags[blob] = md5(upload.content, usedforsecurity=False).hexdigest()
+                if upload.expect_md5 not in (None, etags[blob]):
+                    continue  # it is refused below
                 label = _label(upload, begun, 0, etags[blob], terms.now_s)
                 frame = (
                     upload.content + blocks.checksum(blob, 0, upload.content) if size_bytes else b""
@@ -199,6 +201,11 @@ class Writer:
 
         first, ticket, digest = grant.parts[0].blob, grant.ticket, md5(usedforsecurity=False)
         parts, offset_bytes = [], 0
+
+        async def accept() -> None:
+            await feed.finish()
+            _check_digest(upload, digest.hexdigest())
+
         async with aclosing(Feed(upload.wanted.name, upload.content)) as feed:
             for number, part in enumerate(grant.parts):
                 if number:
@@ -212,11 +219,11 @@ class Writer:
                     for target in map(self._link.source, places)
                 }
                 fanout = Fanout(self._link.transport, copies, ticket)
-                faults = await fanout.send(feed, digest.update, copies_needed)
+                last = accept if offset_bytes + size_bytes == label.file_bytes else None
+                faults = await fanout.send(feed, digest.update, copies_needed, last)
                 synced = self._synced(upload, part, faults, copies_needed())
                 parts.append(part._replace(places=synced))
                 offset_bytes += size_bytes
-            await feed.finish()
         return parts, _written(upload, first, [part.places for part in parts], digest.hexdigest())
 
     def _synced(
@@ -302,7 +309,11 @@ def _label(upload: Upload, begun: int, offset_bytes: int, etag: str, now_s: floa
     return Label(name, version, offset_bytes, size_bytes, etag, now_s, dict(upload.metadata))
 
 
-def _written(upload: Upload, blob: int, synced: list[list[int]], etag: str) -> Written:
+def _check_digest(upload: Upload, etag: str) -> None:
     if upload.expect_md5 not in (None, etag):
         raise DigestError(f"{upload.wanted.name!r} has MD5 {etag}, not {upload.expect_md5}")
+
+
+def _written(upload: Upload, blob: int, synced: list[list[int]], etag: str) -> Written:
+    _check_digest(upload, etag)
     return Written(blob, synced, etag, dict(upload.metadata))
