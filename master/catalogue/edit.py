@@ -16,6 +16,7 @@ from master.catalogue.records import (
     SETTINGS,
     Blob,
     Change,
+    DamageError,
     Deleted,
     Errand,
     File,
@@ -48,12 +49,21 @@ class Edit:
 
     def load_files(self, names: Iterable[str]) -> None:
         """Load files with their blobs. Do all loading before the first change."""
-        found = self.view.files(set(names) - self._old_files.keys())
+        for fault in self.load_sound_files(names).values():
+            raise fault
+
+    def load_sound_files(self, names: Iterable[str]) -> dict[str, DamageError]:
+        """For a batch of unrelated requests. Gives the names that must not be touched."""
+
+        def load(some: list[str]) -> dict[str, File]:
+            found = self.view.files(some)
+            self.load_blobs(blob for file in found.values() for blob in file.blobs)
+            return {name: file for name, file in found.items() if file.parts(self.blobs)}
+
+        found, faults = self.view.apart(load, set(names) - self._old_files.keys())
         self._old_files |= found
         self.files |= found
-        self.load_blobs(blob for file in found.values() for blob in file.blobs)
-        for file in found.values():
-            file.parts(self.blobs)
+        return faults
 
     def load_blobs(self, ids: Iterable[int]) -> None:
         found = self.view.blobs(set(ids) - self._old_blobs.keys())
@@ -74,10 +84,10 @@ class Edit:
         self._count(file, -1)
         for blob in sorted(set(file.blobs).difference(keep_blobs)):
             for place, generation, _ in self.blobs.pop(blob).replicas:
-                self.drop(place, blob, generation, file.blobs[0])
+                self.drop(place, blob, generation)
 
-    def drop(self, place: int, blob: int, generation: int, pin: int = 0) -> None:
-        self.errands.append(Errand(node_of(place), self.next_id(), place, blob, generation, pin))
+    def drop(self, place: int, blob: int, generation: int) -> None:
+        self.errands.append(Errand(node_of(place), self.next_id(), place, blob, generation))
 
     def relabel(self, blob: Blob) -> None:
         for place in blob.places:

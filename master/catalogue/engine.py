@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -84,6 +84,7 @@ def connect(address: str) -> Engine:
 
 
 def _configure_sqlite(connection: Any, _: object) -> None:
+    connection.text_factory = partial(str, encoding="utf-8", errors="replace")  # fails its checksum
     for pragma in (
         "journal_mode = WAL",
         "synchronous = FULL",
@@ -106,7 +107,7 @@ def explained(address: str) -> Iterator[None]:
     except DBAPIError as error:
         cause = " ".join(str(error.orig).split())
         code = getattr(error.orig, "sqlite_errorname", None) or getattr(error.orig, "sqlstate", "")
-        if (code or "").startswith(_DAMAGED) or cause.startswith("Could not decode to UTF-8"):
+        if (code or "").startswith(_DAMAGED):
             raise DamageError(f"{shown(address)} gave: {cause[:200]}") from None
         kind = NoRoomError if code in _FULL else DatabaseError
         raise kind(f"the catalogue {shown(address)} failed: {cause}") from None

@@ -87,7 +87,6 @@ ERRANDS = _table(
     place=BigInteger,
     blob=BigInteger,
     generation=BigInteger,
-    pin=BigInteger,
 )
 CHANGES = _table("changes", "id", id=BigInteger, deleted_name=LargeBinary, change=LargeBinary)
 NODES = _table("nodes", "id", id=BigInteger, record=LargeBinary)
@@ -185,8 +184,6 @@ class Errand(NamedTuple):
     place: int
     blob: int
     generation: int
-    pin: int
-    """The first blob of the copy's file. The errand waits while a reader has that pinned."""
 
 
 class Deleted(Struct, array_like=True, tag=1):

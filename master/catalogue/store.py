@@ -8,7 +8,7 @@ import asyncio
 import logging
 import random
 import threading
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -38,20 +38,19 @@ class StandbyError(UnavailableError):
     """Another master leads."""
 
 
+def term_end(term: int) -> int:
+    return (term >> TERM_BITS) + 1 << TERM_BITS
+
+
 def term_after(last_term: int, rng: random.Random) -> int:
     """Each term owns a range of ids. The random start tells it from a lost history's term."""
-    return ((last_term >> TERM_BITS) + 1 << TERM_BITS) + rng.getrandbits(TERM_BITS - 2)
+    return term_end(last_term) + rng.getrandbits(TERM_BITS - 2)
 
 
 def includes(terms: Mapping[int, tuple[int, float]], recovered_term: int, seen: Position) -> bool:
     """Whether a catalogue with these terms has every commit up to `seen`."""
     reached = terms.get(seen.term)
     return seen.term < recovered_term or (reached is not None and seen.commits <= reached[0])
-
-
-def is_issued(terms: Collection[int], number: int) -> bool:
-    """Whether the id lies in the range of one of these terms."""
-    return any(term <= number and term >> TERM_BITS == number >> TERM_BITS for term in terms)
 
 
 def add_term(connection: Connection, term: int, began_s: float, is_open: bool) -> None:
@@ -96,7 +95,7 @@ class Catalogue:
             engine.upgrade(self._writer, address, create)
             self._begin_term(cluster_id, now_s, rng)
             reader = held.enter_context(database.connect())
-            self._view = View(reader.execution_options(isolation_level="AUTOCOMMIT"))
+            self._view = View(reader.execution_options(isolation_level="AUTOCOMMIT"), self.note)
             self._held = held.pop_all()
 
     def close(self) -> None:
@@ -117,7 +116,7 @@ class Catalogue:
 
     def issued(self, number: int) -> bool:
         """False if no term of this catalogue can have given out the id."""
-        return number < self.next_id() and is_issued(self.terms, number)
+        return number < self.next_id() and any(t <= number < term_end(t) for t in self.terms)
 
     def check_stamp(self, begun: int) -> None:
         """A change can be put in order only while all that came after its stamp is known."""
@@ -154,7 +153,7 @@ class Catalogue:
         """Edits run in the order of asking, and are synced on exit. An exception undoes them."""
         async with self._turn:
             with self._guarded():
-                edit = Edit(View(self._writer), self.settings, self.next_id)
+                edit = Edit(View(self._writer, self.note), self.settings, self.next_id)
                 try:
                     self._advance()
                     yield edit

@@ -4,7 +4,8 @@ Most go straight to the driver, since SQLAlchemy's binding costs more than the q
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, TypeVar
 
 from msgspec.msgpack import decode
 from sqlalchemy import Connection, CursorResult, Table
@@ -28,6 +29,9 @@ from master.catalogue.records import (
 from tiger.wire.limits import BATCH_MAX
 from tiger.wire.messages import CopyId, Position, node_of
 
+Key = TypeVar("Key")
+Found = TypeVar("Found")
+
 PAST_EVERY_NAME = b"\xff"
 """No UTF-8 text holds this byte, so a prefix and this byte bound the names under it."""
 
@@ -40,9 +44,13 @@ _SELECT = {
 
 
 class View:
-    def __init__(self, connection: Connection) -> None:
-        self.connection = connection
-        self._mark = "?" if connection.dialect.paramstyle == "qmark" else "%s"
+    def __init__(
+        self, connection: Connection, on_damage: Callable[[DamageError], None] = lambda _: None
+    ) -> None:
+        """`on_damage` hears of the damage that is passed over, and not raised."""
+        self.connection, self._on_damage = connection, on_damage
+        self._is_sqlite = connection.dialect.name == "sqlite"
+        self._mark = "?" if self._is_sqlite else "%s"
 
     def files(self, names: Iterable[str]) -> dict[str, File]:
         rows = self._rows(FILES, "name", [name.encode() for name in names])
@@ -51,13 +59,34 @@ class View:
     def blobs(self, ids: Iterable[int]) -> dict[int, Blob]:
         return {blob.id: blob for blob in map(Blob.from_row, self._rows(BLOBS, "id", list(ids)))}
 
+    def apart(
+        self, read: Callable[[list[Key]], dict[Key, Found]], keys: Iterable[Key]
+    ) -> tuple[dict[Key, Found], dict[Key, DamageError]]:
+        """Read a batch, and if it meets damage each key alone, so that the rest are served."""
+        keys, found, faults = list(keys), dict[Key, Found](), dict[Key, DamageError]()
+        with suppress(DamageError):
+            return read(keys), {}
+        for key in keys:
+            try:
+                found |= read([key])
+            except DamageError as error:
+                self._on_damage(faults.setdefault(key, error))
+        return found, faults
+
+    def sound_blobs(self, ids: Iterable[int]) -> tuple[dict[int, Blob], dict[str, File]]:
+        """Blobs and their files, without the damaged."""
+        blobs, _ = self.apart(self.blobs, ids)
+        return blobs, self.apart(self.files, {blob.name for blob in blobs.values()})[0]
+
     def files_or_absent(self, names: Sequence[str]) -> dict[str, File]:
         """A search that a damaged key has misled ends beside that key, so look either side."""
         files = self.files(names)
-        for name in names:
-            if name not in files:
-                self._before(name.encode())
-                self._from(name.encode())
+        absent = sorted(name.encode() for name in names if name not in files)
+        checked_until = b""
+        for name in absent if self._is_sqlite else ():
+            if name >= checked_until:
+                self._before(name)
+                checked_until = self._from(name)
         return files
 
     def files_between(self, start: bytes, end: bytes, limit: int) -> list[File]:
@@ -70,16 +99,14 @@ class View:
             self._from(rows[-1][0] + b"\0" if rows else start)
         return files
 
-    def sound_blobs_after(
-        self, after: int, limit: int, on_damage: Callable[[DamageError], None]
-    ) -> tuple[list[Blob], int]:
+    def sound_blobs_after(self, after: int, limit: int) -> tuple[list[Blob], int]:
         """A page without its damaged rows, and the last id that it covers."""
         rows, blobs = self._select(BLOBS, "id > ? ORDER BY id LIMIT ?", after, limit), []
         for row in rows:
             try:
                 blobs.append(Blob.from_row(row))
             except DamageError as error:
-                on_damage(error)
+                self._on_damage(error)
         return blobs, blobs[-1].id if blobs and len(rows) == limit else LAST_ID
 
     def usage(self, prefix: str) -> tuple[int, int]:
@@ -102,7 +129,7 @@ class View:
         for node in {node_of(copy.place) for copy in copies}:
             blobs = [copy.blob for copy in copies if node_of(copy.place) == node]
             rows = self._rows(ERRANDS, f"node = {node:d} AND blob", blobs)
-            for _, _, place, blob, generation, _ in map(unsealed, rows):
+            for _, _, place, blob, generation in map(unsealed, rows):
                 owed[place, blob] = max(generation, owed.get((place, blob), 0))
         return owed
 
@@ -144,7 +171,7 @@ class View:
 
     def check_pages(self, *tables: Table) -> None:
         """A damaged page can hide whole rows. PostgreSQL has `data_checksums` for this."""
-        for table in tables if self.connection.dialect.name == "sqlite" else ():
+        for table in tables if self._is_sqlite else ():
             if self.execute(f"PRAGMA quick_check({table.name})").scalar() != "ok":
                 raise DamageError(f"its table of {table.name} fails SQLite's check")
 
@@ -168,9 +195,9 @@ class View:
         for row in self._select(FILES, "name < ? ORDER BY name DESC LIMIT 1", name):
             unsealed(row)
 
-    def _from(self, name: bytes) -> None:
-        for row in self._select(FILES, "name >= ? ORDER BY name LIMIT 1", name):
-            unsealed(row)
+    def _from(self, name: bytes) -> bytes:
+        rows = self._select(FILES, "name >= ? ORDER BY name LIMIT 1", name)
+        return unsealed(rows[0])[0] if rows else PAST_EVERY_NAME
 
     def _select(self, table: Table, condition: str, *values: object) -> Sequence[Any]:
         return self.execute(f"{_SELECT[table]} WHERE {condition}", *values).all()

@@ -105,7 +105,7 @@ class Audit:
         expected = self._catalogue.settings["usage"][""][0] + 1
         while after < LAST_ID:
             with self._catalogue.reading() as view:
-                blobs, until = view.sound_blobs_after(after, _PAGE_BLOBS, self._catalogue.note)
+                blobs, until = view.sound_blobs_after(after, _PAGE_BLOBS)
             if with_nodes:
                 await self._check_files(blobs)
                 blobs = await self._compare(blobs, after, until, findings)

@@ -65,7 +65,7 @@ class Courier:
             after = 0
             while page := self._page(node, after):
                 pinned, after = self._pinned(), page[-1].id
-                if due := [errand for errand in page if errand.pin not in pinned]:
+                if due := [errand for errand in page if errand.blob not in pinned]:
                     await self._deliver(node, due)
                     async with self._catalogue.editing() as edit:
                         edit.finish_errands(node, [errand.id for errand in due])
@@ -89,13 +89,12 @@ class Courier:
         # Labels go first: a crash must not leave an old version gone and the new one unnamed.
         if labels := self._labels([errand for errand in errands if errand.generation == RELABEL]):
             await self._authority.order(url, "relabel", labels=labels)
-        if drops := [CopyId(*errand[2:5]) for errand in errands if errand.generation != RELABEL]:
+        if drops := [CopyId(*errand[2:]) for errand in errands if errand.generation != RELABEL]:
             await self._authority.order(url, "drop", copies=drops)
 
     def _labels(self, errands: list[Errand]) -> list[tuple[int, int, Label]]:
         with self._catalogue.reading() as view:
-            blobs = view.blobs(errand.blob for errand in errands)
-            files = view.files({blob.name for blob in blobs.values()})
+            blobs, files = view.sound_blobs(errand.blob for errand in errands)
         return [
             (errand.place, blob.id, file.label(blob.offset_bytes))
             for errand in errands

@@ -127,6 +127,13 @@ class Drain:
 
     async def _copies_on(self, places: list[int]) -> int:
         draining = (await self._audit.survey()).draining
+        if self._catalogue.damage:  # a damaged row may be of a copy there
+            raise ConflictError(self._catalogue.damage)
+        if set(places).intersection(self._catalogue.settings.get("unscanned", ())):
+            raise ConflictError(
+                "the last recovery could not read a volume there, which may hold files that are "
+                "not listed: run `tiger recover` again, or retire it with --force"
+            )
         return sum(draining[place] for place in places)
 
     async def _wait(self, is_over: Callable[[], bool], most_s: float) -> bool:

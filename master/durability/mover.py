@@ -73,8 +73,7 @@ class Mover:
     def _prepare(self, transfers: Sequence[Transfer], cause: Cause) -> list[_Order]:
         catalogue, members, orders = self._catalogue, self._members, []
         with catalogue.reading() as view:
-            blobs = view.blobs(transfer.blob for transfer in transfers)
-            files = view.files({blob.name for blob in blobs.values()})
+            blobs, files = view.sound_blobs(transfer.blob for transfer in transfers)
         room_bytes, writable = self._capacity.room_bytes, members.writable
         for blob_id, source, target in transfers:
             blob, volume = blobs.get(blob_id), members.volume_at.get(target)
@@ -168,7 +167,7 @@ class Mover:
         replicas = [new if old.place == replaced else old for old in blob.replicas]
         for old in blob.replicas:
             if old.place == replaced != target:
-                edit.drop(old.place, blob_id, old.generation, file.blobs[0])
+                edit.drop(old.place, blob_id, old.generation)
         moved_s = self._clock.model_s() if cause == "move" else blob.moved_s
         replicas += [] if new in replicas else [new]
         edit.blobs[blob_id] = blob = blob._replace(replicas=replicas, moved_s=moved_s)

@@ -165,13 +165,11 @@ class Repair:
             return
         async with self._catalogue.editing() as edit:
             edit.load_blobs(blob.id for blob in blobs if blob.id not in self._mover.busy)
-            loaded = list(edit.blobs.values())
-            files = edit.view.files({blob.name for blob in loaded})
-            for blob in loaded:
+            for blob in list(edit.blobs.values()):
                 surplus = self._members.safety(blob).surplus
                 for place, generation, _ in blob.replicas:
                     if place in surplus:
-                        edit.drop(place, blob.id, generation, files[blob.name].blobs[0])
+                        edit.drop(place, blob.id, generation)
                 kept = [replica for replica in blob.replicas if replica.place not in surplus]
                 edit.blobs[blob.id] = blob._replace(replicas=kept)
 

@@ -123,10 +123,7 @@ class Snapshots:
             decided = min(self._open_stamps(), default=edit.next_id())
             edit.settings |= {"decided_below": decided, "witnessed": self._witnesses.told}
             # Volumes that a recovery missed may hold anything that has been deleted since.
-            unscanned = self._members.volume_at.keys() & self._catalogue.settings.get(
-                "unscanned", ()
-            )
-            if covered and not unscanned:
+            if covered and not self._catalogue.settings.get("unscanned"):
                 edit.forget_changes(before=min(covered, decided))
         return decided
 

@@ -31,10 +31,11 @@ class Authority:
         while not (self._members.nodes or self.halted):
             await asyncio.sleep(self._members.site.spec.store.heartbeat_s / 4)
 
-    async def ready(self) -> None:
+    async def ready(self, in_doubt: bool = False) -> None:
+        """`in_doubt` is for a write whose bytes are stored, which a recovery may yet take in."""
         await self._warm.wait()
         if self.halted:
-            raise ConflictError(self.halted)
+            raise (UnavailableError if in_doubt else ConflictError)(self.halted)
         if not self._members.nodes:
             raise UnavailableError("no datanode has reported yet, so the catalogue is unconfirmed")
 

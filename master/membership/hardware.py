@@ -21,21 +21,19 @@ class HardwareChanges:
     def __init__(
         self, roster: Roster, members: Members, authority: Authority, clock: Clock
     ) -> None:
-        self._roster, self._members, self._authority, self._clock = (
-            roster,
-            members,
-            authority,
-            clock,
-        )
+        self._roster, self._members = roster, members
+        self._authority, self._clock = authority, clock
 
-    async def add_node(self, host: str | None, like: int | str | None, slot: int | None) -> Summary:
-        def add(topology: Topology) -> Topology:
-            storing = [node for node in topology.live_nodes if node.live_volumes]
-            model = storing[-1] if like is None else topology.node(like)
-            return changes.add_node(topology, host, model, slot)
+    async def add_node(
+        self, host: str | None, like: int | str | None, slot: int | None, token: int
+    ) -> Summary:
+        async def add(old: Topology) -> tuple[Topology, int]:
+            storing = [node for node in old.live_nodes if node.live_volumes]
+            model = storing[-1] if like is None else old.node(like)
+            return changes.add_node(old, host, model, slot), old.next_id
 
         await self._authority.ready()
-        return _summary((await self._roster.change(add)).nodes[-1])
+        return _summary(await self._find(await self._roster.change_once(token, add)))
 
     async def rename_node(self, node: int | str, host: str) -> Summary:
         node_id = (await self._find(node)).id
@@ -60,19 +58,18 @@ class HardwareChanges:
         disk: str | None,
         capacity_bytes: int | None,
         enclosure: int | None,
+        token: int,
     ) -> Summary:
-        owner = await self._find(node)
-        usual = changes.sibling_hardware(self._roster.site.topology, owner.id)
-        hardware = await self._hardware(owner, usual, path, disk, capacity_bytes)
+        async def add(old: Topology) -> tuple[Topology, int]:
+            owner = old.node(node)
+            usual = changes.sibling_hardware(old, owner.id)
+            hardware = await self._hardware(owner, usual, path, disk, capacity_bytes)
+            new = changes.add_volume(old, owner.id, hardware, enclosure)
+            await self._prepare(new.node(owner.id), owner.next_index, path, False)
+            return new, owner.next_index
 
-        async def prepare(new: Topology) -> None:
-            after = new.node(owner.id)
-            await self._prepare(after, after.volumes[-1].index, path, False)
-
-        topology = await self._roster.change(
-            lambda old: changes.add_volume(old, owner.id, hardware, enclosure), prepare
-        )
-        return await self._joined(topology.node(owner.id), topology.node(owner.id).next_index - 1)
+        await self._authority.ready()
+        return await self._joined(node, await self._roster.change_once(token, add))
 
     async def replace_volume(
         self,
@@ -81,25 +78,23 @@ class HardwareChanges:
         path: str | None,
         disk: str | None,
         capacity_bytes: int | None,
+        token: int,
     ) -> Summary:
-        owner = await self._find(node)
-        old, place = owner.volume(index), place_of(owner.id, index)
+        owner, members = await self._find(node), self._members
+        usual, place = owner.volume(index).hardware, place_of(owner.id, index)
+
+        async def swap(old: Topology) -> tuple[Topology, int]:
+            if path and place in members.standing and members.reports[place].stored_bytes:
+                raise ConflictError(
+                    f"volume {index} of {owner.host} works and holds copies; drain it first"
+                )
+            hardware = await self._hardware(owner, usual, path, disk, capacity_bytes)
+            new = changes.set_state(changes.replace_volume(old, place, hardware), [place], "active")
+            await self._prepare(new.node(owner.id), index, path, True)
+            return new, index
+
         await self._authority.tell_all("beat")
-        if path and place in self._members.standing and self._members.reports[place].stored_bytes:
-            raise ConflictError(
-                f"volume {index} of {owner.host} works and holds copies; drain it first"
-            )
-        hardware = await self._hardware(owner, old.hardware, path, disk, capacity_bytes)
-
-        def swap(topology: Topology) -> Topology:
-            return changes.set_state(
-                changes.replace_volume(topology, place, hardware), [place], "active"
-            )
-
-        topology = await self._roster.change(
-            swap, lambda new: self._prepare(new.node(owner.id), index, path, True)
-        )
-        return await self._joined(topology.node(owner.id), index)
+        return await self._joined(node, await self._roster.change_once(token, swap, [place]))
 
     async def _find(self, node: int | str) -> TopologyNode:
         await self._authority.ready()
@@ -142,8 +137,9 @@ class HardwareChanges:
             url, "prepare_volume", record=record, index=index, path=path, replace=old
         )
 
-    async def _joined(self, node: TopologyNode, index: int) -> Summary:
+    async def _joined(self, named: int | str, index: int) -> Summary:
         await self._authority.tell_all("beat")
+        node = await self._find(named)
         capacity_bytes = node.volume(index).hardware.capacity_bytes
         return _summary(node) | {"volume": index, "capacity_bytes": capacity_bytes}
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from typing import Any
 
 from master.catalogue.store import Catalogue
@@ -16,6 +16,8 @@ from tiger.topology.places import index_of, node_of
 from tiger.topology.records import node_record, topology_record
 
 log = logging.getLogger(__name__)
+
+_ANSWERS_KEPT = 100
 
 
 async def open_site(catalogue: Catalogue, file: Site) -> Site:
@@ -64,25 +66,44 @@ class Roster:
         """Each is moved to a new epoch's site, in order and with no wait between."""
         self._turn = asyncio.Lock()
 
-    async def change(
-        self,
-        step: Callable[[Topology], Topology],
-        prepare: Callable[[Topology], Awaitable[None]] | None = None,
-    ) -> Topology:
-        """`prepare` gets the new topology before it is committed, and may refuse it."""
+    async def change(self, step: Callable[[Topology], Topology]) -> Topology:
+        """For a change that does no harm if it is made twice."""
         async with self._turn:
-            old = self.site.topology
-            if (new := step(old)).nodes == old.nodes and not prepare:
-                return old
-            if prepare:
-                await prepare(new)
-            async with self._catalogue.editing() as edit:
-                store_topology(edit, new, old)
-            self.site = self.site.with_topology(new)
-            log.info("the topology is at epoch %d", new.epoch)
-            for follow in self.followers:
-                follow(self.site)
-            return new
+            if (new := step(self.site.topology)).nodes != self.site.topology.nodes:
+                await self._commit(new, {}, ())
+            return self.site.topology
+
+    async def change_once(
+        self,
+        token: int,
+        step: Callable[[Topology], Awaitable[tuple[Topology, int]]],
+        emptied: Collection[int] = (),
+    ) -> int:
+        """`step` also gives the id of what it made, which a repeat of the command gets again."""
+        async with self._turn:
+            answers = self._catalogue.settings.get("answers", [])
+            for known, made in answers:
+                if token == known != 0:
+                    return int(made)
+            new, made = await step(self.site.topology)
+            await self._commit(
+                new, {"answers": [*answers[-_ANSWERS_KEPT:], [token, made]]}, emptied
+            )
+            return made
+
+    async def _commit(
+        self, new: Topology, settings: dict[str, Any], emptied: Collection[int]
+    ) -> None:
+        unscanned = set(self._catalogue.settings.get("unscanned", ()))
+        async with self._catalogue.editing() as edit:
+            store_topology(edit, new, self.site.topology)
+            edit.settings |= settings
+            if unscanned:  # no later recovery will find more on a disk that has gone
+                edit.settings["unscanned"] = sorted(unscanned - {*emptied, *new.places("retired")})
+        self.site = self.site.with_topology(new)
+        log.info("the topology is at epoch %d", new.epoch)
+        for follow in self.followers:
+            follow(self.site)
 
     async def topology(self, known_epoch: int) -> dict[str, Any] | None:
         return None if known_epoch == self.site.epoch else topology_record(self.site.topology)

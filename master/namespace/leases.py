@@ -92,7 +92,7 @@ class Leases:
 
 
 class Pins:
-    """Each is the first blob of a version that someone is downloading."""
+    """The blobs of the versions that are being downloaded, whose drops must wait."""
 
     def __init__(self, lasts_s: float) -> None:
         self._expiries = Expiries(lasts_s)

@@ -19,7 +19,7 @@ class Order:
         oldest: dict[str, int] = {}
         for name, begun in stamps:
             oldest[name] = min(begun, oldest.get(name, begun))
-        edit.load_files(oldest)
+        self.damaged = edit.load_sound_files(oldest)
         self._edit = edit
         self._deletions: dict[str, list[Deleted]] = defaultdict(list)
         if raced := {name: begun for name, begun in oldest.items() if begun < last_change}:
@@ -32,6 +32,8 @@ class Order:
 
     def is_overtaken(self, name: str, begun: int, if_version: int | None) -> bool:
         """An overtaken write counts as replaced at once, unless either change had a condition."""
+        if name in self.damaged:
+            raise self.damaged[name]
         check_version(name, self._edit.files.get(name), if_version)
         last = max(self._before(name), key=lambda change: change.begun, default=None)
         if last is None or last.begun < begun:

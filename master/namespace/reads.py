@@ -1,5 +1,6 @@
 """The requests that only read the catalogue. None of them wakes a disk."""
 
+from functools import partial
 from typing import Any
 
 from master.catalogue.records import Blob, File
@@ -27,17 +28,22 @@ class Reading:
     async def stat(self, names: list[str]) -> list[Entry | TigerError]:
         await self._authority.ready()
         with self._catalogue.reading() as view:
-            files = view.files_or_absent(names)
-        return [files[name].entry() if name in files else no_such_file(name) for name in names]
+            files, faults = view.apart(view.files_or_absent, names)
+        return [
+            files[name].entry() if name in files else faults.get(name) or no_such_file(name)
+            for name in names
+        ]
 
     async def lookup(self, names: list[str]) -> tuple[list[Any], dict[int, str]]:
         """Each file's entry, its parts with their online copies, and whether a read must wait."""
         await self._authority.ready()
         with self._catalogue.reading() as view:
-            found = _with_parts(view, names)
+            found, faults = view.apart(partial(_with_parts, view), names)
         used: set[int] = set()
         files = [
-            self._locate(*found[name], used) if name in found else no_such_file(name)
+            self._locate(*found[name], used)
+            if name in found
+            else faults.get(name) or no_such_file(name)
             for name in names
         ]
         return files, self._members.urls(used)

@@ -47,7 +47,7 @@ class Uploads:
     async def allocate(
         self, files: list[Wanted], avoid_places: list[int], avoid_nodes: list[int]
     ) -> Grants:
-        await self._authority.ready()
+        await self._authority.ready(in_doubt=any(file.begun for file in files))
         if retries := [file for file in files if file.begun and not self._refusal(file, True)]:
             await self._end_earlier_tries(retries)
         self._leases.expiries.check_room(len(files))
@@ -93,7 +93,7 @@ class Uploads:
             await self._witnesses.tell()
 
     async def commit(self, files: list[Written]) -> list[Entry | TigerError]:
-        await self._authority.ready()
+        await self._authority.ready(in_doubt=True)
         results, logged = await self._commit(files)
         # A repeated commit logs nothing, but its first try may not have reached the witnesses.
         if logged:
@@ -165,7 +165,7 @@ class Uploads:
         async with self._catalogue.editing() as edit:
             leases = self._leases.find(file.blob for files in requests for file in files)
             repeated = [f.blob for files in requests for f in files if f.blob not in leases]
-            edit.load_files([blob.name for blob in edit.view.blobs(repeated).values()])
+            edit.load_sound_files(edit.view.sound_blobs(repeated)[1])
             order = self._order(edit, (lease.wanted for lease in leases.values()))
             existed, unused, outcomes = set(edit.files), dict(leases), []
             for files in requests:
@@ -185,7 +185,7 @@ class Uploads:
         self, edit: Edit, order: Order, written: Written, leases: dict[int, Lease]
     ) -> Entry | TigerError:
         if (lease := leases.pop(written.blob, None)) is None:
-            if blob := edit.blobs.get(written.blob):
+            if (blob := edit.blobs.get(written.blob)) and blob.name in edit.files:
                 return edit.files[blob.name].entry()
             return UnavailableError("the upload's lease has ended, so it must be sent again")
         try:
@@ -237,7 +237,7 @@ class Uploads:
 
 
 def _log_refusal(edit: Edit, order: Order, write: Wanted) -> None:
-    if not order.is_done(write.name, write.begun):
+    if not (order.is_done(write.name, write.begun) or write.name in order.damaged):
         edit.log(Refused(write.name, write.begun))
 
 

@@ -10,7 +10,7 @@ from master.membership.authority import Authority
 from master.namespace.order import Order, check_version, deletes
 from master.namespace.reads import no_such_file
 from tiger.clock import Clock
-from tiger.errors import ConflictError, InputError
+from tiger.errors import ConflictError, InputError, TigerError
 from tiger.wire.batching import Batcher
 from tiger.wire.limits import PARTS_MAX, check_attributes, check_batch, check_metadata, check_name
 from tiger.wire.messages import Entry
@@ -31,7 +31,7 @@ class Writes:
     ) -> None:
         self._catalogue, self._authority, self._witnesses = catalogue, authority, witnesses
         self._clock, self._gone = clock, gone
-        self._delete = Batcher(self._delete_requests, _REQUESTS_PER_SYNC)
+        self._delete: Batcher[Deletion, None] = Batcher(self._delete_requests, _REQUESTS_PER_SYNC)
 
     async def begin(self, names: list[str]) -> tuple[int, list[bool]]:
         """A stamp for a delete or a compose, and whether each of these names is in use."""
@@ -97,20 +97,20 @@ class Writes:
         await self._witnesses.tell()
         return edit.files[name].entry()
 
-    async def _delete_requests(self, requests: list[Deletion]) -> list[None]:
+    async def _delete_requests(self, requests: list[Deletion]) -> list[TigerError | None]:
         gone = []
         async with self._catalogue.editing() as edit:
-            edit.load_files(name for _, files in requests for name, _ in files)
+            faults = edit.load_sound_files(name for _, files in requests for name, _ in files)
             for begun, files in requests:
                 for name, version in files:
                     if (file := edit.files.get(name)) and deletes(begun, version, file):
                         edit.remove_file(name)
                         edit.log(_deleted(file, begun, conditional=version is not None))
                         gone.append(name)
-                    elif version is None:  # it still overtakes uploads that are under way
+                    elif version is None and name not in faults:  # it overtakes uploads too
                         edit.log(Deleted(name, begun, begun, False))
         self._gone(gone)
-        return [None] * len(requests)
+        return [next((faults[n] for n, _ in files if n in faults), None) for _, files in requests]
 
 
 def _deleted(file: File, begun: int, conditional: bool) -> Deleted:

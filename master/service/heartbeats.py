@@ -10,11 +10,13 @@ from master.membership.capacity import Capacity
 from master.membership.members import Members
 from master.membership.roster import Roster, with_places
 from master.namespace.keys import Access
+from master.namespace.leases import Leases
 from master.steering.driver import Steering
 from tiger.wire.messages import Directives, Heartbeat
 
 _TICKET_S = 60.0
-"""How long a client has to begin sending the bytes that it was given room for."""
+_SLOW_TICKET_S = 3600.0
+"""A ticket lasts for the first time, or for up to the second while any older lease is renewed."""
 
 
 class Heartbeats:
@@ -26,13 +28,19 @@ class Heartbeats:
         members: Members,
         capacity: Capacity,
         access: Access,
+        leases: Leases,
         repair: Repair,
         steering: Steering,
     ) -> None:
         self._catalogue, self._authority, self._roster = catalogue, authority, roster
         self._members, self._capacity, self._access = members, capacity, access
         self._repair, self._steering = repair, steering
-        self.tickets = IdsAgo(catalogue, _TICKET_S, catalogue.position.term)
+        self._leases, term = leases, catalogue.position.term
+        self._ages = [IdsAgo(catalogue, span_s, term) for span_s in (_TICKET_S, _SLOW_TICKET_S)]
+
+    def age_tickets(self) -> None:
+        for age in self._ages:
+            age.update()
 
     async def hear(self, beat: Heartbeat) -> Directives:
         catalogue, members = self._catalogue, self._members
@@ -49,13 +57,14 @@ class Heartbeats:
         places = [v.place for r in beat.nodes for v in r.volumes if v.place in members.volume_at]
         mine, volumes = np.array(places, int), [members.volume_at[place] for place in places]
         awake, hot = self._steering.controller.keep_awake[volumes], members.hot[volumes]
+        usual, slow = (age.below for age in self._ages)
         return Directives(
             position=catalogue.position,
             keep_awake=mine[awake & ~hot].tolist(),
             hot=mine[hot].tolist(),
             revoked=revoked,
             epoch=members.site.epoch,
-            tickets_from=self.tickets.below,
+            tickets_from=max(min(usual, next(iter(self._leases.held), usual)), slow),
             tickets_until=catalogue.next_id(),
             changes_from=catalogue.settings.get("changes_from", 0),
         )

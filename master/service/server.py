@@ -116,7 +116,7 @@ class Master:
         self.access = access = Access(catalogue, authority, gate)
 
         self.heartbeats = Heartbeats(
-            catalogue, authority, roster, members, capacity, access, repair, steering
+            catalogue, authority, roster, members, capacity, access, self.leases, repair, steering
         )
         self.operations = Operations(
             catalogue, authority, background, steering, drain, Fsck(*core, audit), self.snapshots
@@ -158,7 +158,7 @@ class Master:
         self.members.review(self._clock.wall_s())
         self.capacity.update_load(self._steady.model_s())
         self.climate.update()
-        self.heartbeats.tickets.update()
+        self.heartbeats.age_tickets()
         await self.steering.observe(self.routing.take_routed(), self.placing.take_writes())
 
     async def run_errands(self) -> None:

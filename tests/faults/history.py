@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import count
 from math import inf
 
-from tiger import ConflictError
+from tiger import ConflictError, NotFoundError
 
 
 @dataclass
@@ -32,7 +32,7 @@ class History:
         self.changes[name].append(change)
         try:
             yield change
-        except ConflictError:
+        except (ConflictError, NotFoundError):
             if content:  # refused; the digests of deletes and of empty files are shared
                 change.replaced = min(change.replaced, self.now())
             raise

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 
+from tests.datanode.rig import volume_path
 from tests.faults.world import NODES
 from tiger import TigerError
 from tiger.topology.places import index_of, node_of
@@ -50,13 +51,18 @@ class Operator:
     async def replace_volume(self, place):
         """The disk is pulled from a running node, and the command is given until it works."""
         self.world.pull_disk(place)
-        while place in self.world.master.members.volume_at:
+        while place in self.world.master.members.volume_at and not self._works(place):
             with suppress(TigerError):
                 await self.client.call(
                     "replace_volume", node=node_of(place), volume=index_of(place)
                 )
                 return
             await asyncio.sleep(1)
+
+    def _works(self, place):
+        """It may, though the command failed after the node had done its part."""
+        path = volume_path(index_of(place), node_of(place))
+        return "volume.json" in self.world.disks[node_of(place)].folders[path]
 
     async def recover(self, site=None):
         """A recovery that fails is run again, and no master starts meanwhile."""

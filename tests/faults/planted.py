@@ -122,7 +122,7 @@ def compose_succeeds_on_a_source_that_is_gone(patch):
 
 @fault(disaster="_restore_node")
 def recovery_believes_every_label(patch):
-    patch(Candidate, "decides", lambda *_, **__: False)
+    patch(Candidate, "decided", lambda *_: [])
     patch(Gathering, "changes", AsyncMock(return_value={}))
 
 

@@ -78,6 +78,16 @@ async def recovered(world, **options):
     return result
 
 
+def lose_reply(world, method, for_s=1):
+    """The master does as it is asked, but the client hears nothing from it for a while."""
+
+    def cut(*_):
+        world.network.cut.add(("master", "client"))
+        asyncio.get_running_loop().call_later(for_s, world.network.cut.clear)
+
+    when(world, "answer", method, cut)
+
+
 async def dawdle(data, pause_s):
     yield data[:-1]
     await asyncio.sleep(pause_s)

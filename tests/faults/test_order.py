@@ -4,10 +4,21 @@ import asyncio
 
 import pytest
 
-from tests.faults.staging import LARGE, SMALL, blob_of, contents, dawdle, free_place, move, when
-from tests.faults.staging import restart_master as restart
+from tests.faults.machines import Port
+from tests.faults.staging import (
+    LARGE,
+    SMALL,
+    blob_of,
+    contents,
+    dawdle,
+    free_place,
+    lose_reply,
+    move,
+    restart_master,
+    when,
+)
 from tests.faults.world import in_world
-from tiger import ConflictError, NotFoundError
+from tiger import ConflictError, NotFoundError, UnavailableError
 from tiger.wire.codec import unpack
 
 
@@ -34,7 +45,7 @@ async def test_a_write_never_lands_over_a_change_that_began_later(world, later, 
     await asyncio.sleep(1)
     expected = await change(client, later)
     if restarts:
-        await restart(world)
+        await restart_master(world)
     await slow
     assert await contents(client) == expected
     await asyncio.sleep(10)
@@ -91,8 +102,7 @@ async def test_a_message_that_comes_again_spares_a_later_write(world, method):
 @in_world()
 async def test_compose_can_be_repeated_but_never_succeeds_on_a_source_that_is_gone(world):
     client = world.client()
-    when(world, "answer", "compose", lambda *_: world.network.cut.add(("master", "client")))
-    asyncio.get_running_loop().call_later(1, world.network.cut.clear)
+    lose_reply(world, "compose")
     await client.compose("out", [await client.put("a", b"A")], etag="e")
     gone = await client.put("b", b"BBBB")
     await client.delete("b")
@@ -101,7 +111,9 @@ async def test_compose_can_be_repeated_but_never_succeeds_on_a_source_that_is_go
     assert await contents(client) == {"out": b"A"}
 
 
-@pytest.mark.parametrize("meanwhile", ["overwritten", "deleted", "moved and deleted", "restarted"])
+@pytest.mark.parametrize(
+    "meanwhile", ["overwritten", "deleted", "moved and deleted", "joined and deleted", "restarted"]
+)
 @in_world()
 async def test_a_download_finishes_on_the_version_that_it_began_with(world, meanwhile):
     client = world.client()
@@ -112,9 +124,12 @@ async def test_a_download_finishes_on_the_version_that_it_began_with(world, mean
     if meanwhile == "moved and deleted":
         for source in last.places:
             assert await move(world, last, source, free_place(world, world.blobs[last.id]))
+    if meanwhile == "joined and deleted":
+        sources = [await client.put("first", SMALL), await client.stat("name")]
+        await client.compose("name", sources, etag="e")
     await change(client, b"new" * (meanwhile == "overwritten"))
     if meanwhile == "restarted":
-        await restart(world)
+        await restart_master(world)
     await asyncio.sleep(60)
     rest = [piece async for piece in stream]
     assert b"".join([first, *rest]) == b"".join(LARGE[n:] for n in range(3))
@@ -132,3 +147,36 @@ async def test_the_room_of_a_killed_upload_is_free_within_30_s_and_a_slow_one_ke
     assert world.master.capacity.reserved_bytes.sum() == 2 * len(LARGE)
     await slow
     assert blob_of(world, "name").size_bytes == len(LARGE)
+
+
+@pytest.mark.parametrize("kind", ["small", "large", "compose", "annotate"])
+@in_world()
+async def test_a_change_that_was_made_and_replaced_is_never_called_refused(world, kind):
+    client, other = world.client(patience_s=5), world.client("other")
+    old, part = await client.put("name", b"old"), await client.put("part", SMALL)
+    lose_reply(world, kind if kind in ("compose", "annotate") else "commit", for_s=3)
+    requests = {
+        "small": lambda: client.put("name", SMALL, if_version=old.version),
+        "large": lambda: client.put("name", LARGE, if_version=old.version),
+        "compose": lambda: client.compose("name", [part], etag="e"),
+        "annotate": lambda: client.annotate(old, {"k": "v"}),
+    }
+    request = asyncio.create_task(requests[kind]())
+    await asyncio.sleep(1)
+    assert (await other.stat("name")).version > old.version
+    await other.put("name", b"later")
+    with pytest.raises(UnavailableError, match="may have succeeded"):
+        await request
+
+
+@in_world(store__upload_lease_s=20)
+async def test_a_batch_on_a_slow_link_keeps_its_tickets(world, monkeypatch):
+    client, call = world.client(), Port.call
+
+    async def slowly(port, url, method, message, **options):
+        await asyncio.sleep(100 * (method == "write"))
+        return await call(port, url, method, message, **options)
+
+    monkeypatch.setattr(Port, "call", slowly)
+    await client.put_many({"a": SMALL, "b": SMALL})
+    assert world.clock.wall_s() < 150

@@ -200,6 +200,73 @@ async def test_bytes_with_the_wrong_digest_are_never_whole_on_any_volume(world, 
     assert await contents(client) == {} and not world.stored()
 
 
+@in_world(store__leftover_grace_s=3600)
+async def test_the_recovery_after_a_forced_one_knows_what_that_one_knew(world):
+    client = world.client(patience_s=0)
+    await client.put("name", b"old")
+    when(world, "arrival", "commit", lambda *_: world.kill("master", "client"))
+    await asyncio.wait([world.processes["client"].start(client.put("name", SMALL))])
+    away = node_of(max(world.stored(), key=lambda copy: copy[1])[0])
+    world.kill(f"node{away}")
+    await recovered(world, force=True)
+    with pytest.raises(ConflictError, match="could not read a volume there"):
+        await world.client().run("retire", node=away)
+    world.start_node(away)
+    await recovered(world)
+    assert await contents(world.client()) == {"name": b"old"}
+
+
+@in_world()
+async def test_once_the_volumes_that_it_missed_are_retired_a_recovery_is_whole(world, monkeypatch):
+    monkeypatch.setattr("master.durability.snapshots._CHANGES_KEPT_S", 0)
+    client = world.client()
+    await client.put_many(FILES)
+    node = node_of(blob_of(world, "f0").places[0])
+    saved, dead = world.disks[node].copy(), (node + 1) % 4
+    world.kill(f"node{dead}")
+    await recovered(world, force=True)
+    await client.run("retire", node=dead, force=True)
+    await client.delete("f0")
+    for _ in range(3):
+        await asyncio.sleep(5)
+        await client.put("new", b"new")
+        await snapshot(world)
+    assert not world.query("SELECT * FROM changes")
+    world.kill("master")
+    world.restore_node(node, saved)
+    await recovered(world)
+    assert "f0" not in await contents(client)
+
+
+@in_world(store__drop_delay_s=5)
+async def test_a_recovery_owes_the_labels_that_the_lost_master_owed(world):
+    client = world.client()
+    await client.compose("joined", [await client.put(name, SMALL) for name in "ab"], etag="e")
+    await recover(world, lost=True)
+    await asyncio.sleep(20)
+    await client.call("wake", hold_s=10)  # a volume is given its labels only while it spins
+    await asyncio.sleep(10)
+    world.lose_catalogue()
+    await lose_states(world)
+    await recovered(world)
+    assert await contents(client) == {"joined": 2 * SMALL}
+
+
+@in_world()
+async def test_a_write_to_a_damaged_name_fails_alone_and_keeps_no_room(world):
+    client = world.client()
+    await client.put_many(FILES)
+    world.judging = False
+    with closing(sqlite3.connect(world.catalogue)) as database, database:
+        database.execute("UPDATE files SET size_bytes = 1 WHERE name = x'6630'")
+    puts = [client.put(name, b"new") for name in ("f0", "f7")]
+    damaged, sound = await asyncio.gather(*puts, return_exceptions=True)
+    assert isinstance(damaged, CorruptError) and sound.name == "f7"
+    await client.call("allocate", files=[("f0", 1, 1)], avoid_places=[], avoid_nodes=[])
+    await asyncio.sleep(15)
+    assert not world.master.leases.held
+
+
 DAMAGE = {
     "a neighbour's blob": "UPDATE files SET blobs = (SELECT blobs FROM files WHERE name = x'6631')",
     "a smaller size": "UPDATE files SET size_bytes = size_bytes - 16",
@@ -223,7 +290,11 @@ async def test_a_damaged_row_gives_an_error_and_harms_no_other_file(world, damag
     assert not (await fsck(client, collect=True))["ok"]
     assert "the catalogue is damaged" in await alerts(client)
     await asyncio.sleep(10)
-    assert await client.get("f1") == FILES["f1"] and world.stored() == copies
+    assert world.stored() == copies
+    reads = await asyncio.gather(client.get("f0"), client.get("f7"), return_exceptions=True)
+    assert reads[1] == FILES["f7"]
+    with pytest.raises(ConflictError, match="damaged"):
+        await client.run("retire", node=0)
     await recovered(world)
     assert await contents(client) == FILES
 

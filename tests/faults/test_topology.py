@@ -12,6 +12,7 @@ from tests.faults.staging import (
     contents,
     dawdle,
     fsck,
+    lose_reply,
     restart_master,
     when,
 )
@@ -144,3 +145,16 @@ async def test_a_clock_that_steps_back_breaks_no_step_of_the_master(world):
             await asyncio.sleep(2)
         await client.migrate()
     assert not world.alarms.bugs
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@in_world()
+async def test_a_command_whose_reply_is_lost_adds_one_disk(world, restarts):
+    await (client := world.client()).status()
+    lose_reply(world, "add_volume", for_s=3)
+    adding = asyncio.create_task(client.call("add_volume", node=0))
+    await asyncio.sleep(1)
+    if restarts:
+        await restart_master(world)
+    assert (await adding)["volume"] == 2
+    assert len(world.master.roster.site.topology.node(0).volumes) == 3

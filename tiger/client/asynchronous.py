@@ -1,6 +1,7 @@
 """The client's public face, for asyncio."""
 
 import asyncio
+import secrets
 from collections import defaultdict
 from collections.abc import (
     AsyncGenerator,
@@ -32,6 +33,7 @@ from tiger.wire.connection import Connection
 from tiger.wire.limits import BATCH_MAX, FILE_BYTES_MAX, check_metadata, check_name
 from tiger.wire.memory import collecting_rarely, keep_buffers
 from tiger.wire.messages import Entry, Located, Wanted
+from tiger.wire.methods import METHODS
 from tiger.wire.transport import HttpTransport, Transport
 
 T = TypeVar("T")
@@ -182,7 +184,7 @@ class AsyncClient:
 
     async def pin(self, file: Located) -> Hold:
         """Keep a version readable, even if it is replaced or deleted, until `release`."""
-        return self._reader.pins.holding([file.parts[0].blob])
+        return self._reader.pins.holding([part.blob for part in file.parts])
 
     async def prefetch(self, names: Iterable[str]) -> None:
         """Start waking the disks that these files will be read from."""
@@ -234,7 +236,7 @@ class AsyncClient:
         check_metadata(metadata)
         name, version, *_ = arguments.entry(file)
         message = {"name": name, "version": version, "metadata": dict(metadata)}
-        entry: Entry = await self._link.call("annotate", **message)
+        entry: Entry = await self._link.change("annotate", **message)
         return entry
 
     async def compose(
@@ -251,7 +253,7 @@ class AsyncClient:
         message = {"name": name, "sources": versions, "etag": etag}
         if_version = arguments.optional_number(if_version, "if_version")
         begun, _ = await self.call("begin")
-        entry: Entry = await self.call(
+        entry: Entry = await self._link.change(
             "compose", **message, begun=begun, metadata=metadata or {}, if_version=if_version
         )
         return entry
@@ -277,6 +279,8 @@ class AsyncClient:
 
     async def call(self, method: str, /, **message: Any) -> Any:
         """Any method of the master."""
+        if method in METHODS and "token" in METHODS[method].keys:
+            message["token"] = secrets.randbits(62)
         return await self._link.call(method, **message)
 
     async def run(

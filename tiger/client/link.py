@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from tiger.errors import TigerError, UnavailableError
+from tiger.errors import ConflictError, FullError, NotFoundError, TigerError, UnavailableError
 from tiger.wire.limits import BATCH_MAX
 from tiger.wire.masters import Masters
 from tiger.wire.messages import Source, node_of
@@ -48,6 +48,19 @@ class Link:
     async def call(self, method: str, /, **message: Any) -> Any:
         return await self.retry(lambda: self.masters.call(method, **message))
 
+    async def change(self, method: str, /, **message: Any) -> Any:
+        tries = 0
+
+        def attempt() -> Awaitable[Any]:
+            nonlocal tries
+            tries += 1
+            return self.masters.call(method, **message)
+
+        try:
+            return await self.retry(attempt)
+        except TigerError as error:
+            raise (in_doubt(error) if tries > 1 else error) from None
+
     async def retry(self, call: Callable[[], Awaitable[T]]) -> T:
         """Call the master, through a restart or failover. One that was never there fails fast."""
         failover = self._reached or self.masters.has_standby
@@ -66,6 +79,13 @@ class Link:
 
     def source(self, place: int) -> Source:
         return Source(self.urls[node_of(place)], place)
+
+
+def in_doubt(error: TigerError) -> TigerError:
+    """A refusal that follows an unanswered try may be due to that try's own success."""
+    if isinstance(error, ConflictError | FullError | NotFoundError):
+        return UnavailableError(f"an earlier try may have succeeded; then {error}")
+    return error
 
 
 def batches(items: Iterable[T], size_bytes: Callable[[T], int] | None = None) -> Iterator[list[T]]:

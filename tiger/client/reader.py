@@ -99,7 +99,7 @@ class Reader:
         name, size_bytes = located.entry.name, located.entry.size_bytes
         end = size_bytes if length is None else min(offset + length, size_bytes)
         patience, parts = Patience(self._link.patience_s), located.parts
-        with self.pins.holding([parts[0].blob]):
+        with self.pins.holding([part.blob for part in parts]):
             while offset < end:
                 began_at = offset
                 try:

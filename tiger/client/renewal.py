@@ -35,7 +35,6 @@ class Renewal:
         self._task: asyncio.Task[None] | None = None
 
     def holding(self, blobs: Sequence[int]) -> Hold:
-        """Each is the first blob of a file."""
         hold = Hold(self._held, blobs)
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._run())

@@ -9,7 +9,7 @@ from hashlib import md5
 from typing import NamedTuple
 
 from tiger.client.fanout import Fanout
-from tiger.client.link import Link, Patience, batches
+from tiger.client.link import Link, Patience, batches, in_doubt
 from tiger.client.renewal import Renewal
 from tiger.client.sources import Content, Feed, Rewinder
 from tiger.errors import DeniedError, FullError, InputError, TigerError, UnavailableError
@@ -41,6 +41,10 @@ Send = tuple[Copy, bytes, Ticket]
 
 class DigestError(InputError):
     """The bytes of an upload do not have the MD5 that was expected."""
+
+
+class _UnansweredError(UnavailableError):
+    """A commit had no reply, so the write may have been made, and since replaced."""
 
 
 class Upload(NamedTuple):
@@ -90,7 +94,7 @@ class Writer:
     async def put_small(self, uploads: list[Upload]) -> list[Entry | TigerError]:
         """One batch of files that are in memory and no longer than a block."""
         results, begun = await self._try_small(uploads)
-        patience = Patience(self._link.patience_s)
+        patience, doubtful = Patience(self._link.patience_s), set[int]()
         while again := [
             at
             for at, got in enumerate(results)
@@ -101,8 +105,12 @@ class Writer:
             except UnavailableError:
                 break
             retried, _ = await self._try_small([_stamped(uploads[at], begun + at) for at in again])
-            for at, result in zip(again, retried, strict=True):
-                results[at] = result
+            doubtful.update(at for at in again if isinstance(results[at], _UnansweredError))
+            for at, got in zip(again, retried, strict=True):
+                results[at] = got
+        for at in doubtful:
+            if isinstance(got := results[at], TigerError):
+                results[at] = in_doubt(got)
         return results
 
     async def _try_small(self, uploads: list[Upload]) -> tuple[list[Entry | TigerError], int]:
@@ -157,7 +165,7 @@ class Writer:
 
     async def _put_large(self, upload: Upload) -> Entry:
         """A stream that loses a copy goes on to the rest, and is then stored again from them."""
-        patience = Patience(self._link.patience_s)
+        patience, doubtful = Patience(self._link.patience_s), False
         if isinstance(upload.content, AsyncIterable):
             upload = upload._replace(content=Rewinder(upload.content))
         async with AsyncExitStack() as kept:
@@ -188,7 +196,10 @@ class Writer:
                 except UnavailableError as error:
                     if _is_spent(upload):
                         raise
+                    doubtful |= isinstance(error, _UnansweredError)
                     await patience.wait(error)
+                except TigerError as error:
+                    raise (in_doubt(error) if doubtful else error) from None
         raise UnavailableError(f"{upload.wanted.name!r} lost a copy, with no room to replace it")
 
     async def _send_parts(
@@ -260,7 +271,11 @@ class Writer:
     ) -> tuple[list[Entry | TigerError], set[int]]:
         """Also gives the blobs that the master ruled on. Each try leaves out cancelled uploads."""
 
+        tries = 0
+
         async def attempt() -> dict[int, Entry | TigerError]:
+            nonlocal tries
+            tries += 1
             files = [
                 outcome
                 for upload, outcome in zip(uploads, outcomes, strict=True)
@@ -269,7 +284,14 @@ class Writer:
             replies = await self._link.masters.call("commit", files=files) if files else []
             return dict(zip([file.blob for file in files], with_errors(replies), strict=True))
 
-        found, gone = await self._link.retry(attempt), UnavailableError("the write was cancelled")
+        try:
+            found = await self._link.retry(attempt)
+        except UnavailableError as error:
+            raise _UnansweredError(str(error)) from None
+        for blob, got in found.items() if tries > 1 else ():
+            if isinstance(got, UnavailableError):
+                found[blob] = _UnansweredError(str(got))
+        gone = UnavailableError("the write was cancelled")
         results = [
             found.get(one.blob, gone) if isinstance(one, Written) else one for one in outcomes
         ]

@@ -58,6 +58,8 @@ _DISK = {
     "disk": (_TEXT | None, None),
     "capacity_bytes": (Id | None, None),
 }
+_ONCE = {"token": (Id, 0)}
+"""A number that the client draws, by which a repeat of its message is known."""
 _ORDER = {"position": Position}
 """A datanode obeys only the term that it knows."""
 
@@ -110,13 +112,16 @@ _OPERATING = {
     "retire": Method(_ADMIN, {"node": _NODE, "volume": (int | None, None), "force": (bool, False)}),
     "add_node": Method(
         _ADMIN,
-        {"host": (_TEXT | None, None), "like": (_NODE | None, None), "slot": (Id | None, None)},
+        {"host": (_TEXT | None, None), "like": (_NODE | None, None), "slot": (Id | None, None)}
+        | _ONCE,
     ),
     "rename_node": Method(_ADMIN, {"node": _NODE, "host": _TEXT}),
     "share_disks": Method(_ADMIN, {"node": _NODE, "groups": list[list[Id]]}),
     "hold": Method(_ADMIN, {"node": _NODE, "for_s": _SPAN_S}),
-    "add_volume": Method(_ADMIN, {"node": _NODE} | _DISK | {"enclosure": (Id | None, None)}),
-    "replace_volume": Method(_ADMIN, {"node": _NODE, "volume": int} | _DISK),
+    "add_volume": Method(
+        _ADMIN, {"node": _NODE} | _DISK | {"enclosure": (Id | None, None)} | _ONCE
+    ),
+    "replace_volume": Method(_ADMIN, {"node": _NODE, "volume": int} | _DISK | _ONCE),
     "topology": Method(_READ, {"known_epoch": (int, 0)}),
     "fsck": Method(_ADMIN, {"verify": bool, "collect": bool}),
     "wake": Method(_ADMIN, {"hold_s": _SPAN_S}),

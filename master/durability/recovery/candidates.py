@@ -8,7 +8,7 @@ from pathlib import Path
 from master.catalogue import engine
 from master.catalogue.copying import RESTORED
 from master.catalogue.records import NODES, SETTINGS, TERMS
-from master.catalogue.store import includes, is_issued
+from master.catalogue.store import ID_MAX, includes, term_end
 from master.catalogue.topology import stored_topology
 from master.catalogue.view import View
 from tiger.errors import ConflictError, InputError, TigerError
@@ -69,13 +69,15 @@ class Candidate:
         unknown = [position for position in seen if position.term and not self.includes(position)]
         return vouched and not unknown and "halted" not in self.settings
 
-    def decides(self, blob: int, current: bool) -> bool:
+    def decided(self, current: bool) -> list[tuple[int, int]]:
+        """Ranges of ids. A blob in one that this catalogue does not list is of no living file."""
         if self.is_outdated:
-            return False
-        if blob < self.recovered_term:
-            return not self.settings["unscanned"]
-        ended = current or blob < self.settings.get("decided_below", 0)
-        return ended and is_issued(self.terms, blob)
+            return []
+        earlier = [(0, self.recovered_term)]
+        if self.settings.get("unscanned"):  # so the recovery knew no more than its own base
+            earlier = [(low, high) for low, high in self.settings.get("decided_before", ())]
+        end = ID_MAX if current else self.settings.get("decided_below", 0)
+        return earlier + [(term, min(term_end(term), end)) for term in self.terms if term < end]
 
 
 def readable(paths: Iterable[Path], cluster_id: str) -> list[Candidate]:

@@ -1,7 +1,7 @@
 """Works out the files from an old catalogue, the change log and the labels on copies."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -36,8 +36,8 @@ class Known(NamedTuple):
 class Evidence:
     scanned: set[int]
     """The places whose copies are added."""
-    is_decided: Callable[[int], bool] = lambda blob: False
-    """Whether the old catalogue would list this blob if it had ever been committed and lived."""
+    decided: list[tuple[int, int]] = field(default_factory=list)
+    """The ranges of ids in which the old catalogue lists every blob that lived."""
     trusts_listed: bool = True
     """Whether a file that the old catalogue lists still exists though no volume has it."""
     errands: list[Errand] = field(default_factory=list)
@@ -45,12 +45,14 @@ class Evidence:
     known: dict[int, Known] = field(default_factory=dict)
     leftovers: set[int] = field(default_factory=set)
     """The blobs that some volume has."""
+    oldest_labels: dict[int, int] = field(default_factory=dict)
+    """By blob, the lowest version that a copy's label has; 0 if one lacks its ETag."""
     _dropped: dict[tuple[int, int], int] = field(default_factory=dict)
 
     def add_catalogue(self, view: View) -> None:
         """Call this first. It vouches for copies on the volumes that could not be scanned."""
         self.errands = [errand for errand in view.all_errands() if errand.generation != RELABEL]
-        for _, _, place, blob_id, generation, _ in self.errands:
+        for _, _, place, blob_id, generation in self.errands:
             self._dropped[place, blob_id] = max(generation, self._dropped.get((place, blob_id), 0))
         start = b""
         while files := view.files_between(start, PAST_EVERY_NAME, BATCH_MAX):
@@ -69,12 +71,15 @@ class Evidence:
                 continue
             self.leftovers.add(blob_id)
             if blob_id not in self.known:
-                if self.is_decided(blob_id) or max(generation, label.version) >= ID_MAX:
+                dead = any(low <= blob_id < high for low, high in self.decided)
+                if dead or max(generation, label.version) >= ID_MAX:
                     continue
                 new = Blob(blob_id, "", 0, size_bytes, model_bytes, NEVER_MOVED_S, [])
                 self.known[blob_id] = Known(new, {})
             blob, labels = self.known[blob_id]
             blob.replicas.append(Replica(place, generation))
+            oldest = self.oldest_labels.get(blob_id, label.version)
+            self.oldest_labels[blob_id] = min(oldest, label.version) if label.etag else 0
             if label.etag or label.version not in labels:  # a stream's first label has no ETag
                 labels[label.version] = label
 

@@ -112,8 +112,7 @@ class Recovery:
         seen = [report.seen for report in self._nodes.reports.values()]
         for candidate in best_first(self._nodes.candidates):
             current = candidate.path == self._present and candidate.is_current(seen)
-            is_decided = partial(candidate.decides, current=current)
-            evidence = Evidence(scanned, is_decided, trusts_listed=current)
+            evidence = Evidence(scanned, candidate.decided(current), trusts_listed=current)
             try:
                 with candidate.checked() as view:
                     evidence.add_catalogue(view)
@@ -144,13 +143,16 @@ class Recovery:
         edit = Edit(View(connection), {}, count(term).__next__)
         for file, blobs in evidence.files(changes):
             edit.add_file(file)
-            edit.blobs |= {blob.id: blob for blob in blobs}
+            for blob in blobs:
+                edit.blobs[blob.id] = blob
+                if evidence.oldest_labels.get(blob.id, 0) < file.version:
+                    edit.relabel(blob)
         for errand in evidence.errands:
-            edit.drop(*errand[2:5])
+            edit.drop(*errand[2:])
         edit.changes = {number: decode_change(packed) for number, packed in changes.items()}
         store_topology(edit, self._topology, None)
         edit.flush()
-        self._write_settings(Edit(View(connection), {"usage": edit.usage}, int), term)
+        self._write_settings(Edit(View(connection), {"usage": edit.usage}, int), evidence, term)
         return {
             "files": edit.usage[""][0],
             "newer_files": len(edit.files.keys() - evidence.old_files.keys()),
@@ -166,7 +168,7 @@ class Recovery:
         newest = max([0, *terms, *evidence.known, *changes])
         return term_after(newest + (_UNSEEN_TERMS << TERM_BITS), rng)
 
-    def _write_settings(self, edit: Edit, term: int) -> None:
+    def _write_settings(self, edit: Edit, evidence: Evidence, term: int) -> None:
         nodes = self._nodes
         old = next((one.settings for one in self._backups + best_first(nodes.candidates)), {})
         edit.settings |= {key: old[key] for key in _CARRIED if key in old}
@@ -178,6 +180,7 @@ class Recovery:
             "cluster_id": self._cluster_id,
             "recovered_term": term,
             "unscanned": self._absent,
+            "decided_before": evidence.decided,
             "revoked": sorted(nodes.gate.revoked.union(*revoked)),
             "nodes": sorted({*nodes.reports, *old.get("nodes", ())}),
         }

@@ -52,9 +52,7 @@ async def test_random_edits_match_a_dictionary_and_outlast_the_master(address):
                         add(edit, name, model[name])
     with opened(address, create=False) as catalogue, catalogue.reading() as view:
         assert sizes(view) == sorted(model.items(), key=lambda item: item[0].encode())
-        assert sorted(
-            blob.name for blob in view.sound_blobs_after(0, 99, pytest.fail)[0]
-        ) == sorted(model)
+        assert sorted(blob.name for blob in view.sound_blobs_after(0, 99)[0]) == sorted(model)
         assert len(view.errands(0, 0)) == replaced
         assert catalogue.settings["usage"][""][1] == view.usage("")[1] == sum(model.values())
 

@@ -17,7 +17,7 @@ _NEW_TABLES = {"changes": ["deleted_name", "change"], "nodes": ["record"]}
 _NEW_COLUMNS = {
     "files": ["begun", "conditional"],
     "blobs": [],
-    "errands": ["pin"],
+    "errands": [],
     "terms": [],
     "settings": [],
 }
