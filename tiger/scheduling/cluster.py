@@ -93,16 +93,16 @@ class ComputeCluster:
         self.free_count = int(self.free.sum())
 
     def part_of(self, job: ComputeJob) -> int:
-        return max(job.part_cores, self.grain)
+        return job.part_cores if job.part_cores > self.grain else self.grain
 
     def usable(
         self, job: ComputeJob, free: Ints | None = None, free_mb: Floats | None = None
     ) -> Ints:
         """How many of each node's free cores the job could take, by its parts and its memory."""
-        free, part = self.free if free is None else free, self.part_of(job)
-        if part == 1 and not (job.apart or job.core_mb or job.node_mb):
+        free = self.free if free is None else free
+        if job.part_cores == self.grain == 1 and not (job.apart or job.core_mb or job.node_mb):
             return free
-        free_mb = self.free_mb if free_mb is None else free_mb
+        free_mb, part = self.free_mb if free_mb is None else free_mb, self.part_of(job)
         return _usable(free, free_mb, part, job.apart, float(job.core_mb), float(job.node_mb))
 
     def fill(

@@ -52,13 +52,15 @@ class Milp(Scheduler):
 
     def dispatch(self) -> Starts:
         cluster = self.cluster
-        self._book_arrivals()
+        if self._arrived:
+            self._book_arrivals()
         while self._booked and self._booked[0][0] <= cluster.now_s:
             *_, job, nodes, taken = self._booked[0]
             if (taken > cluster.free[nodes]).any():
                 return  # A job of no length has yet to hand them back.
             heapq.heappop(self._booked)
-            cores = np.bincount(nodes, taken, len(cluster.free)).astype(np.int64)
+            cores = np.zeros_like(cluster.free)
+            cores[nodes] = taken
             if cluster.fits(job, cores):
                 yield job, cores
             else:
@@ -119,7 +121,7 @@ class Milp(Scheduler):
         options = [timeline.earliest(job, among) for among in self._models]
         options += [timeline.earliest(job)] if len(options) > 1 else []
         if possible := [cores for cores in options if cores is not None]:
-            cores = min(possible, key=added_j)
+            cores = min(possible, key=added_j) if len(possible) > 1 else possible[0]
             nodes = cores.nonzero()[0]
             timeline.book(cores, self._note(job, nodes, cores[nodes], timeline.start_s(cores)))
 

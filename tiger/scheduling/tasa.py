@@ -4,6 +4,7 @@ from math import ceil, expm1
 from typing import Protocol
 
 import numpy as np
+from numba import njit
 
 from tiger.arrays import Floats, Ints
 from tiger.scheduling.cluster import ComputeCluster, ComputeJob, NodeReadings
@@ -41,6 +42,8 @@ class Tasa(Scheduler):
         self._read_s, self._rest_until_s = 0.0, np.zeros(len(cluster.cores))
         self._full_w = np.maximum(cluster.cores * costs.core_w.max(axis=0), 1e-9)
         self._outlook: tuple[Floats, Floats] | None = None
+        self._changed = True
+        """Whether the last dispatch, if it were made again, could start more."""
 
     def rank(self, job: ComputeJob) -> tuple[float, ...]:
         """Line 7, within a round. The jobs of earlier rounds keep their places."""
@@ -49,20 +52,35 @@ class Tasa(Scheduler):
 
     def observe(self, reading: NodeReadings) -> None:
         self._predictor.observe(reading.temperature_c, reading.mean_compute_w)
-        self._read_s, self._outlook = reading.time_s, None
+        self._read_s, self._outlook, self._changed = reading.time_s, None, True
         hot = self._predictor.path(reading.compute_w, 1)[0] >= self.settings.tasa_redline_c
         hot &= self._rest_until_s <= reading.time_s
         self._rest_until_s[hot] = reading.time_s + self.settings.tasa_cooling_off_s
+
+    def restart(self) -> None:
+        super().restart()
+        self._changed = True
+
+    def submit(self, job: ComputeJob) -> None:
+        super().submit(job)
+        self._changed |= self._accepted_s(job) <= self.cluster.now_s
+
+    def ended(self, job: ComputeJob) -> None:
+        super().ended(job)
+        self._changed = True
 
     def cores_needed(self) -> int:
         return 1
 
     def dispatch(self) -> Starts:
         cluster = self.cluster
-        if self._heads and self._free().any() and self._accepted_s(self.first()) <= cluster.now_s:
-            yield from self._book()
+        if self._changed and self._heads and self._free().any():
+            if self._accepted_s(self.first()) <= cluster.now_s:
+                yield from self._book()
             if self._heads and self.settings.backfill and cluster.free_count:
                 yield from self._backfill(self.first())
+        # On an idle site, the driver may withdraw a job that holds up the rest.
+        self._changed = not cluster.running
 
     def place(self, job: ComputeJob) -> Ints | None:
         """For backfilling: the coolest of the cores that are free now."""
@@ -76,6 +94,7 @@ class Tasa(Scheduler):
         """Lines 16 to 26, until no core is left that could start a job now."""
         cluster, now_s = self.cluster, self.cluster.now_s
         timeline, load_w, booked = Timeline(cluster), cluster.compute_w.copy(), list[ComputeJob]()
+        present_s = np.full(len(load_w), now_s)
         self._rest(timeline, load_w)
         while self._heads and len(booked) < self.settings.backfill_depth:
             job = self.first()
@@ -96,10 +115,9 @@ class Tasa(Scheduler):
                 yield job, cores
                 run = cluster.running[job.number]
                 cores = np.bincount(run.nodes, run.cores, len(cores)).astype(np.int64)
-            busy = cluster.cores - timeline.cores_by(now_s)
-            replaced = np.maximum(busy + cores - cluster.cores, 0) / np.maximum(busy, 1)
-            load_w += cores * cluster.costs.core_w[job.kind] - replaced * load_w
-            run_s = job.estimate_s * cluster.costs.slowdown[job.kind, cores > 0].max()
+            free, kind = timeline.cores_by(present_s), job.kind
+            _add_load(load_w, cores, free, cluster.cores, cluster.costs.core_w[kind])
+            run_s = job.estimate_s * cluster.costs.slowdown[kind][cores > 0].max()
             timeline.book(cores, start_s + max(run_s, 1))
         for job in booked:
             self.submit(job)
@@ -130,12 +148,30 @@ class Tasa(Scheduler):
             rise_c = self._predictor.path(self._full_w, self._steps) - idle_c
             # A predictor that ignores the load would send a whole round to one node.
             self._outlook = idle_c, np.maximum(rise_c, 1.0) / self._full_w
-        steps = np.ceil((time_s - self._read_s) / self.reading_period_s)
-        at = np.clip(steps, 1, self._steps).astype(int) - 1, np.arange(len(time_s))
-        return self._outlook[0][at], self._outlook[1][at]
+        return _at_times(*self._outlook, time_s, self._read_s, self.reading_period_s)
 
     def _free(self) -> Ints:
         return self.cluster.free * (self._rest_until_s <= self.cluster.now_s)
 
     def _accepted_s(self, job: ComputeJob) -> float:
         return ceil(job.submit_s / self.reading_period_s) * self.reading_period_s
+
+
+@njit(cache=True)
+def _at_times(
+    idle_c: Floats, c_per_w: Floats, time_s: Floats, read_s: float, period_s: float
+) -> tuple[Floats, Floats]:
+    """From each path, a row a reading, the first reading at or after each node's time."""
+    found = np.empty((2, len(time_s)))
+    for node, ahead_s in enumerate(time_s - read_s):
+        step = int(min(max(np.ceil(ahead_s / period_s), 1), len(idle_c))) - 1
+        found[0, node], found[1, node] = idle_c[step, node], c_per_w[step, node]
+    return found[0], found[1]
+
+
+@njit(cache=True)
+def _add_load(load_w: Floats, taken: Ints, free: Ints, cores: Ints, core_w: Floats) -> None:
+    """Cores that are booked beyond the free ones take the place of others' load."""
+    for node in taken.nonzero()[0]:
+        replaced = max(taken[node] - free[node], 0) / max(cores[node] - free[node], 1)
+        load_w[node] += taken[node] * core_w[node] - replaced * load_w[node]

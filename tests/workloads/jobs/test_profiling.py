@@ -140,7 +140,9 @@ def test_kinds_that_are_not_wanted_still_explain_their_heat(fitted, logs):
     log = log.with_columns(kind=named)
     with pytest.raises(InputError, match="The busiest are solve, stream"):
         fitted(log, readings)
-    result = fitted(log, readings.drop("memory_w"), ["solve"])
+    readings = readings.drop("memory_w").with_columns(pl.col("node").replace("node5", "far"))
+    result = fitted(log.with_columns(pl.col("job").cast(float)), readings, ["solve"])
+    assert result.notes[0] == "readings on hosts that the site lacks are left out"
     assert result.table["cpu_w"].to_list() == pytest.approx([20, 34.4], rel=0.05)
     assert "all watts count as cpu_w" in result.notes[-1]
 

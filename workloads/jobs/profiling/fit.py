@@ -67,6 +67,10 @@ def fit_profiles(
     # The column after those of the modelled kinds is for all other jobs together.
     column = pl.col("kind").replace_strict(modelled, range(len(modelled)), default=len(modelled))
     runs = runs.with_columns(machine, column=column)
+    strangers = {"jobs": runs["node"].null_count(), "readings": readings["node"].null_count()}
+    notes = [
+        f"{what} on hosts that the site lacks are left out" for what, n in strangers.items() if n
+    ]
     first_s, last_s = runs.select(pl.min("start_s"), pl.max("end_s")).row(0)
     during = pl.col("time_s").is_between(first_s - HOUR_S, last_s + HOUR_S)
     readings = readings.filter(during).with_columns(machine)
@@ -81,7 +85,7 @@ def fit_profiles(
         parts.append(_fit_machine(name, runs, readings, modelled)[: len(wanted)])
     table = pl.concat(parts).sort(pl.col("kind").cast(pl.Enum(wanted)), maintain_order=True)
     _require_determined(table, tolerance)
-    return _finished(table, tolerance)
+    return _finished(table, tolerance, notes)
 
 
 def _modelled_kinds(runs: pl.DataFrame, wanted: list[str]) -> list[str]:
@@ -197,7 +201,7 @@ def _faults(table: pl.DataFrame, tolerance: float) -> Iterator[tuple[str, str]]:
             yield row["kind"], f"the {figure} of {pair} is {known}, as {_REMEDIES[weak[0]]}"
 
 
-def _finished(table: pl.DataFrame, tolerance: float) -> FittedProfiles:
+def _finished(table: pl.DataFrame, tolerance: float, notes: list[str]) -> FittedProfiles:
     memory_w = pl.col("memory_w").clip(0, pl.col("core_w"))
     profiles = table.select(
         "kind",
@@ -208,7 +212,6 @@ def _finished(table: pl.DataFrame, tolerance: float) -> FittedProfiles:
         rise_c="rise_c",
         rise_s=pl.when(pl.col("rise_s_margin") <= tolerance).then("rise_s"),
     ).with_columns(pl.col(pl.Float64).round_sig_figs(4))
-    notes = []
     if blank := profiles["rise_s"].null_count():
         notes.append(f"{blank} of the rise_s are too uncertain, so time_constant_s stands in")
     if not profiles["memory_w"].sum():

@@ -44,7 +44,8 @@ def read_runs(
     runs = runs.drop_nulls(["nodes", "start_s"]).filter(pl.col("cores") > 0)
     if "job" in runs:
         # Steps repeat their job, and joined dumps repeat one that was still running.
-        runs = runs.filter(~pl.col("job").str.contains(r"^\d[\d_+]*\."))
+        parent = pl.col("job").str.extract(r"^(\d[\d_+]*)\.")
+        runs = runs.filter(~parent.is_in(pl.col("job").implode()).fill_null(False))
         runs = runs.sort("end_s").unique(["job", "start_s"], keep="last").sort(ROW)
     if len(backwards := runs.filter(pl.col("end_s") < pl.col("start_s"))):
         raise InputError(f"{path}: row {backwards[ROW][0]}: the job ends before it starts")
@@ -67,8 +68,8 @@ def read_runs(
 def read_readings(
     path: Path, hosts: list[str], columns: Mapping[str, str] | None = None
 ) -> pl.DataFrame:
-    """`time_s`, `node`, `power_w`, `rise_c` and perhaps `memory_w`. An absurd reading is null."""
-    rows = _numbered(path, read_table(path, _READINGS, mapping=columns), hosts).drop_nulls("node")
+    """`time_s`, `node`, `power_w`, `rise_c` and perhaps `memory_w`. What is absurd is null."""
+    rows = _numbered(path, read_table(path, _READINGS, mapping=columns), hosts)
     air_c, watts = pl.col("inlet_c", "outlet_c"), pl.col("^.*_w$")
     rows = rows.with_columns(
         pl.when(watts > 0).then(watts).name.keep(),
