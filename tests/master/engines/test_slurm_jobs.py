@@ -245,7 +245,7 @@ def test_undo_releases_every_job(jobs):
         jobs.slurm.run("scontrol", "update", "PartitionName=tiger", "State=DOWN")
 
 
-def test_a_kill_in_the_middle_of_a_round_loses_nothing(jobs):
+def test_a_kill_in_the_middle_of_a_round_loses_nothing(jobs, capfd):
     ids = [jobs.submit() for _ in range(20)]
     # This scontrol kills its caller after the fifth update of a job.
     (jobs.folder / "scontrol").write_text(f"""#!/bin/sh
@@ -272,5 +272,6 @@ def test_a_kill_in_the_middle_of_a_round_loses_nothing(jobs):
             outcome: metric("jobs_total", outcome=outcome) for outcome in ("placed", "passed")
         }
     assert counts == {"placed": 15, "passed": 0}
+    assert capfd.readouterr().err.count("): cheapest to power and cool; inlet 20.0 °C") == 15
     assert sorted(jobs.ran()) == sorted(ids)
     assert set(map(jobs.field("State", "-tall").get, ids)) == {"COMPLETED"}
