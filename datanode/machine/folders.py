@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from itertools import combinations, permutations
 from pathlib import Path
 
-from datanode.format import marker
+from datanode.format import envelope, marker
 from datanode.format.local import LocalFilesystem
+from datanode.format.records import StoredVolume
 from datanode.store.blank import NOT_A_MOUNT, check_blank, check_mounted, is_mounted
 from tiger.blockdevices import backing
 from tiger.errors import ConflictError, InputError
@@ -40,6 +42,16 @@ def marker_in(path: Path) -> marker.Marker | None:
     if not os.path.isfile(path / marker.FILE):  # noqa: PTH113 - a failed disk holds none either
         return None
     return marker.read_marker(LocalFilesystem(), path)
+
+
+def serial_of(folder: Path, index: int) -> str:
+    """Of the disk that is now this volume, even if that is away. Empty if the state is lost."""
+    path = volumes_folder(folder).parent / "state" / "node"
+    with suppress(FileNotFoundError):
+        if record := envelope.record_at(envelope.reader(path.read_bytes()), 0, path):
+            volume: StoredVolume = record.payload.volumes.get(index, StoredVolume())
+            return volume.serial
+    return ""
 
 
 def check_apart(folder: Path, paths: Sequence[Path]) -> None:

@@ -73,10 +73,13 @@ class MachineStore(LocalCluster):
         self._indexes[path], linked = found.volume, None
         with suppress(OSError, ConflictError):
             linked = folders.marker_in(folders.volumes_folder(self.folder) / str(found.volume))
-        if linked is None or (linked.cluster_id, linked.volume) != (found.cluster_id, found.volume):
-            folders.link(self.folder, found.volume, path)
-        elif linked != found:
+        if linked and (linked.cluster_id, linked.volume) != (found.cluster_id, found.volume):
+            linked = None
+        serial = folders.serial_of(self.folder, found.volume) or (linked or found).serial
+        if found.serial != serial:
             self.say(f"{path} is not used: volume {found.volume} is now on another disk")
+        elif linked is None or linked.serial != found.serial:
+            folders.link(self.folder, found.volume, path)
         return True
 
     def _own_nodes(self, topology: Topology) -> list[int]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from sortedcontainers import SortedDict
@@ -33,6 +33,8 @@ class KeptChanges:
     async def load(self, folder: NodeFolder) -> None:
         journal, found = folder.journal("changes"), list[ChangesRecord]()
         async with self._writing:
+            if any(one.path == journal.path for one in self.journals):
+                return
             try:
                 await asyncio.to_thread(found.extend, journal.load())
             except FileNotFoundError:
@@ -45,8 +47,12 @@ class KeptChanges:
             self._changes.update(change for record in found for change in record.changes)
             self.journals.append(journal)
 
-    def release(self, folder: NodeFolder) -> None:
+    async def release(self, folder: NodeFolder, others: Iterable[NodeFolder]) -> None:
+        """Another node's folder takes the place of this one's."""
         self.journals = [one for one in self.journals if one.path.parent != folder.state_path]
+        for other in others:
+            await self.load(other)
+        await self.tidy()
 
     async def save(self, changes: Sequence[Change]) -> None:
         """Returns once at least one state folder has synced them."""

@@ -12,7 +12,7 @@ from datanode.service.places import ServedVolumes
 from datanode.service.upkeep import VolumeUpkeep
 from datanode.store import reader
 from datanode.store.frames import arriving
-from datanode.store.writer import Outcome, Small
+from datanode.store.writer import HungError, Outcome, Small
 from datanode.tasks import BackgroundTasks
 from tiger import disk
 from tiger.clock import SteadyClock
@@ -173,10 +173,18 @@ class ClientMethods:
 
     async def _write(self, upkeep: VolumeUpkeep, smalls: list[Small]) -> list[Outcome]:
         outcomes = await upkeep.writer.write(smalls, "write")
-        if dropped := await self._drop_again(upkeep, (copy for copy, _ in smalls)):
+        if isinstance(outcomes[0], HungError):
+            self._tasks.start((upkeep, "hung"), partial(self._drop_late, upkeep))
+        elif dropped := await self._drop_again(upkeep, (copy for copy, _ in smalls)):
             for at, (copy, _) in enumerate(smalls):
                 outcomes[at] = withdrawn(copy) if copy.blob in dropped else outcomes[at]
         return outcomes
+
+    async def _drop_late(self, upkeep: VolumeUpkeep) -> None:
+        """What a hung disk stores in the end may have been dropped meanwhile."""
+        await upkeep.writer.finish_groups()
+        blobs = sorted(blob for at, blob in self._admission.dropped if at == upkeep.volume.place)
+        upkeep.volume.drop([(blob, blob) for blob in blobs])
 
     async def _drop_again(self, upkeep: VolumeUpkeep, copies: Iterable[Copy]) -> set[int]:
         """A drop that came during a write found nothing to drop. Returns the blobs."""

@@ -36,6 +36,13 @@ class NodeFolder:
     def journal(self, name: str) -> StateJournal:
         return StateJournal(self.filesystem, self.state_path / name, self.cluster)
 
+    def index_journal(self, volume: int) -> StateJournal:
+        return self.journal(f"index-{volume}")
+
+    def remove_index(self, volume: int) -> None:
+        with suppress(OSError):  # it is tried again at the next start
+            self.filesystem.remove(self.index_journal(volume).path)
+
     def marker(self, volume: int, serial: str) -> Marker:
         state, count = self.state, max([volume, *self.state.volumes]) + 1
         node = state.cluster_id, state.node, state.serial

@@ -197,8 +197,10 @@ class RunningNode:
         for index in sorted(self.volumes.keys() - wanted.keys()):
             log.info("%s is retired", self.volumes[index].volume.name)
             await self._remove(index)
+        for index in {volume.index for volume in self.described.volumes} - wanted.keys():
+            await asyncio.to_thread(self.folder.remove_index, index)
         fresh = [volume for index, volume in wanted.items() if index not in self.volumes]
-        indexes = [VolumeIndex(self.folder.journal(f"index-{one.index}")) for one in fresh]
+        indexes = [VolumeIndex(self.folder.index_journal(one.index)) for one in fresh]
         for loaded in indexes:
             await asyncio.to_thread(loaded.load)
         with ExitStack() as starting:  # once their enclosures have all their counters back

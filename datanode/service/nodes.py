@@ -87,7 +87,8 @@ class RunningNodes:
         await node.adopt(await self._ask(node.number), record_of)
         if node.described.retired:
             self._nodes.pop(node.number, None)
-            self.changes.release(node.folder)
+            others = (one.folder for one in self if not one.described.retired)
+            await self.changes.release(node.folder, others)
             _say_retired(node.described)
             await node.save()
 

@@ -63,6 +63,7 @@ class VolumeUpkeep:
         volume, now_s = self.volume, asyncio.get_running_loop().time()
         if self._tasks.running((self, "open")):
             return inf
+        self.writer.end_hung_waits()
         if volume.index.dirty:
             self._tasks.start((self, "index"), volume.index.sync)
         if now_s - self._checked_s >= _CHECK_HEARTBEATS * self.spindle.site.store.heartbeat_s:

@@ -30,6 +30,9 @@ from tiger.wire.messages import Copy, CopyId, Health, describe, place_of
 Result = TypeVar("Result")
 
 _THREADS_MAX = 4
+_HUNG_S = 5.0
+_SPINS_ON_S = 60.0
+"""After a write. Later, a drive's own timer may have stopped it, and silence may be a wake."""
 _CLOSING_S = 2.0
 """A disk that hangs is not waited for."""
 
@@ -67,15 +70,19 @@ class VolumeStore:
         self._opened = self._reconciling = self._closed = False
         self._checked_starts = -1
         self._threads = asyncio.Semaphore(_THREADS_MAX)
-        self._calls, self._progress_s = 0, 0.0
+        self._calls, self._progress_s, self._changed_s = 0, 0.0, -inf
 
     @property
     def health(self) -> tuple[Health, str]:
         """And the fault, if it has one."""
         limit_s = self.spindle.site.power.wake_timeout_s
-        if self._calls and asyncio.get_running_loop().time() - self._progress_s > limit_s:
+        if self._is_silent_for(limit_s):
             return "failed", f"its disk has not answered for {limit_s:g} s"
         return ("failed", self.spindle.fault) if self.spindle.fault else self._health
+
+    @property
+    def hung(self) -> bool:
+        return self._is_silent_for(_HUNG_S) and self._progress_s < self._changed_s + _SPINS_ON_S
 
     @property
     def free(self) -> FreeSpace:
@@ -134,9 +141,11 @@ class VolumeStore:
     async def change(self, call: Callable[..., Result], *arguments: object) -> Result:
         """Write to the volume, having made sure that it is the right one. Hold `writing`."""
         try:
-            return await self.run(self.guard.change, call, *arguments)
+            result: Result = await self.run(self.guard.change, call, *arguments)
         except (OSError, ConflictError, InputError) as error:
             raise self.fail(error) from None
+        self._changed_s = self._progress_s
+        return result
 
     async def append(
         self, copies: Sequence[tuple[Copy, bytes]], check_room: Callable[[], None] = lambda: None
@@ -212,6 +221,9 @@ class VolumeStore:
             else:
                 for row in copies:
                     self.quarantine(row)
+
+    def _is_silent_for(self, limit_s: float) -> bool:
+        return self._calls > 0 and asyncio.get_running_loop().time() - self._progress_s > limit_s
 
     def _queued(self, access_s: float, model_bytes: float) -> AbstractContextManager[None]:
         return self.backlog.holding(access_s + model_bytes / self.spindle.spec.transfer_bytes_s)

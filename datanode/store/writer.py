@@ -13,7 +13,7 @@ from datanode.store.compaction import Compactor
 from datanode.store.folder import index_row
 from datanode.store.frames import Frames, write_frames
 from datanode.store.volume import VolumeStore
-from tiger.errors import ConflictError, CorruptError, FullError, TigerError
+from tiger.errors import ConflictError, CorruptError, FullError, TigerError, UnavailableError
 from tiger.units import format_bytes
 from tiger.wire import blocks
 from tiger.wire.batching import Batcher
@@ -26,12 +26,17 @@ _GROUP_REQUESTS_MAX = 100
 _BULK_BYTES_MIN = 8 * 2**20
 
 
+class HungError(UnavailableError):
+    """The write may yet land, if the disk answers."""
+
+
 class VolumeWriter:
     def __init__(self, volume: VolumeStore, capacity_bytes: int, dedicated: bool) -> None:
         """`dedicated` says that a real byte of its filesystem's free space is a model byte."""
         self.volume, self.compactor = volume, Compactor(volume)
         self.capacity_bytes, self._dedicated = capacity_bytes, dedicated
         self._group = Batcher(self._commit_group, _GROUP_REQUESTS_MAX)
+        self._waiting: set[asyncio.Future[list[Outcome]]] = set()
         self._arriving_model_bytes = 0
         self._uploads = count()
 
@@ -59,7 +64,7 @@ class VolumeWriter:
         """The frames have been verified."""
         volume = self.volume
         try:
-            volume.require_writable()
+            self._require_answering()
             if copies[0][0].model_bytes > self._unclaimed_bytes():
                 fresh: dict[int, Small] = {}
                 [outcomes] = self._admit([copies], fresh)
@@ -69,13 +74,27 @@ class VolumeWriter:
             model_bytes = sum(copy.model_bytes for copy, _ in copies)
             async with volume.using(cause, access_s, model_bytes) as reach:
                 await reach(1)
-                return await self._group(copies)
+                self._waiting.add(outcome := self._group(copies))
+                try:
+                    return await outcome
+                finally:
+                    self._waiting.discard(outcome)
         except TigerError as error:
             return [error] * len(copies)
 
+    def end_hung_waits(self) -> None:
+        """So that those who wait for a group can turn to another volume."""
+        for outcome in self._waiting:
+            if self.volume.hung and not outcome.done():
+                outcome.set_exception(self._hung())
+
+    async def finish_groups(self) -> None:
+        with suppress(TigerError):
+            await self._group([])
+
     async def store(self, copy: Copy, frames: Frames, cause: str) -> None:
         """A copy of any size. `frames` verifies what it yields."""
-        self.volume.require_writable()
+        self._require_answering()
         if not self.needs(copy):
             return
         if copy.size_bytes > blocks.BLOCK_BYTES:
@@ -191,6 +210,14 @@ class VolumeWriter:
             await self.compactor.make_room()
         if size_bytes > self.volume.free.spare_bytes:
             raise self._full(size_bytes, self.volume.free.spare_bytes, "its filesystem")
+
+    def _require_answering(self) -> None:
+        self.volume.require_writable()
+        if self.volume.hung:
+            raise self._hung()
+
+    def _hung(self) -> HungError:
+        return HungError(f"{self.volume.name} spins, but has stopped answering")
 
     def _full(self, size_bytes: int, free_bytes: int, limit: str) -> FullError:
         wanted, left = format_bytes(size_bytes), format_bytes(max(free_bytes, 0))

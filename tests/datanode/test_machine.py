@@ -10,13 +10,17 @@ import tomllib
 
 import pytest
 
+from datanode.format.local import LocalFilesystem
 from datanode.machine import folders
+from datanode.machine.store import MachineStore
+from datanode.service.folder import NodeFolder
 from tests.cluster import QUICK, eventually, fsck, sample_files
 from tests.hardware.machines import Loops
 from tests.support import tiger, tiger_error, tiger_json
 from tests.tiger.launcher.rig import cluster_up
 from tiger import Client, ConflictError
 from tiger.topology.places import index_of
+from tiger.wire.identity import Identity
 
 SETTINGS = [f"--set={key}={value}" for key, value in QUICK.items()]
 FILES = sample_files(60)
@@ -185,3 +189,18 @@ def test_a_place_in_fstab_needs_its_disk(tmp_path, monkeypatch):
         folders.check_new(tmp_path / "store", disk, [])
     (disk / "not-a-mount").touch()
     folders.check_new(tmp_path / "store", disk, [])
+
+
+def test_a_replaced_disk_never_takes_the_link_of_its_successor_that_is_away(tmp_path):
+    store, (old, new) = tmp_path / "store", made(tmp_path / "old", tmp_path / "new")
+    MachineStore(store, [old], {})._prepare_folder()
+    node = NodeFolder(LocalFilesystem(), store, Identity.load(store).cluster_id, folders.NODE)
+    node.state_path.mkdir()
+    for disk in (old, new):
+        node.link(0, disk)
+        node.initialise(0)
+    moved, said = new.rename(tmp_path / "moved"), []
+    MachineStore(store, [old], {}, say=said.append)._prepare_folder()
+    assert folders.linked_paths(store) == {0: new} and "is not used" in said[0]
+    MachineStore(store, [old, moved], {})._prepare_folder()
+    assert folders.linked_paths(store) == {0: moved}

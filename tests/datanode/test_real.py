@@ -261,3 +261,33 @@ async def test_a_disk_that_hangs_blocks_no_heartbeat_and_no_other_volume():
         release.set()
     assert await stuck == [None]
     assert (await rig.report()).health == "ok"
+
+
+@simulated
+async def test_writes_leave_a_hung_disk_within_seconds_and_what_lands_late_is_dropped():
+    rig, loop = await Rig(backend="real").start(run=True), asyncio.get_running_loop()
+    guard, answers, inline = (
+        rig.server.places[0].volume.guard,
+        asyncio.Event(),
+        loop.run_in_executor,
+    )
+
+    async def hanging(executor, call, *arguments):
+        if call == guard.change:
+            await answers.wait()
+        return await inline(executor, call, *arguments)
+
+    loop.run_in_executor, late = hanging, blob_of(1, 10)
+    loop.call_later(30, answers.set)
+    assert await rig.write(blob_of(5, 10)) == [None]  # an idle drive may be waking by itself
+    answers.clear()
+    async with asyncio.timeout(10):
+        hung, sound = await rig.write(late, blob_of(2, 10, place=1))
+        assert isinstance(hung, UnavailableError) and sound is None
+        with pytest.raises(UnavailableError, match="stopped answering"):
+            await rig.upload(blob_of(3, LARGE))
+    await rig.drop(late.copy)
+    answers.set()
+    await asyncio.sleep(1)
+    assert await rig.write(blob_of(4, 10)) == [None]
+    assert await rig.holds() == [(4, 4, False), (5, 5, False)]

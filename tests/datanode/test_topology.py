@@ -65,6 +65,7 @@ async def test_a_flash_volume_joins_never_sleeps_and_retires(backend):
     watts = next(iter(rig.server.nodes)).power.watts()
     await tell(rig, changes.retire_volume(larger, 4))
     assert next(iter(rig.server.nodes)).power.watts() == pytest.approx(watts - 50 - 1)
+    assert {"index-3", "index-4"} & rig.disk.folders[STATE].keys() == {"index-3"}
     calls = rig.watch(volume_path(4))
     await rig.restart()
     assert (list(await healths(rig)), calls) == ([0, 1, 2, 3], [])
@@ -152,6 +153,16 @@ async def test_a_retired_node_stops_reporting_and_says_so(caplog):
         assert "node 0, node0, is retired" in caplog.text
         caplog.clear()
         await rig.restart(nodes=[0, 1], run=True)
+
+
+@simulated
+async def test_changes_are_still_kept_once_the_nodes_that_kept_them_have_retired():
+    rig = await Rig().start(nodes=range(4))
+    await rig.order("save_changes", changes=[(1, b"before")])
+    for node in range(3):
+        await tell(rig, changes.retire_node(rig.master.topology, node))
+    await rig.restart(nodes=[3])
+    assert await rig.call("load_changes", after_id=0) == [(1, b"before")]
 
 
 @pytest.mark.parametrize("evidence", ["its past", "its siblings"])

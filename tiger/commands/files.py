@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Itera
 from contextlib import nullcontext
 from json import dumps
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import TemporaryFile
 from typing import Annotated, Any, TypeVar
 
 import typer
@@ -72,12 +72,12 @@ def put(
         entries = _tidily(run([(local, name + local.name if name.endswith("/") else name)]))
     else:  # a pipe has no size until it ends
         with (
-            NamedTemporaryFile() as spool,
+            TemporaryFile() as spool,  # with no name, so that no signal leaves it behind
             sys.stdin.buffer if str(local) == "-" else local.open("rb") as pipe,
         ):
             shutil.copyfileobj(pipe, spool)
-            spool.flush()
-            entries = _tidily(run([(Path(spool.name), name)]))
+            spool.seek(0)
+            entries = _tidily(run([(Path(f"/dev/fd/{spool.fileno()}"), name)]))
     _report("Stored", entries, json)
 
 

@@ -68,7 +68,7 @@ class Batcher(Generic[Item, Result]):
             self._running.discard(task)
             self._slow.discard(task)
         for (_, future), result in zip(batch, results, strict=True):
-            if future.cancelled():
+            if future.done():
                 continue
             if isinstance(result, Exception):
                 future.set_exception(result)

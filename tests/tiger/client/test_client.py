@@ -181,6 +181,16 @@ def test_a_put_that_is_terminated_gives_its_room_back(tmp_path):
             eventually(lambda: not partials())
 
 
+def test_a_put_that_is_terminated_while_it_reads_a_pipe_leaves_no_file(tmp_path):
+    command = sys.executable, "-m", "tiger", "put", "-", "name"
+    with subprocess.Popen(command, stdin=subprocess.PIPE, env={"TMPDIR": tmp_path}) as put:
+        put.stdin.write(bytes(2**22))  # more than a pipe holds
+        put.stdin.flush()
+        put.terminate()
+        assert put.wait() == -signal.SIGTERM
+    assert not any(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize("name", ["t/../escaped", "t//etc/escaped", "t/link/escaped"])
 def test_no_name_leaves_the_target_of_get(client, cluster, tmp_path, name):
     (tmp_path / "out").mkdir()
