@@ -211,6 +211,9 @@ def _floats(text: pl.Series, dialect: Dialect) -> pl.Series:
     else:
         values = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
         untidy = values.is_null() | text.str.contains(".", literal=True)
+    if untidy.any():
+        # Tidying is slow, and makes no number of a time of day.
+        untidy &= ~text.str.contains(":", literal=True)
     if not untidy.any():
         return values
     tidy = _plain_digits(text.filter(untidy), dialect).cast(pl.Float64, strict=False)

@@ -6,7 +6,9 @@ Many programs never quote, so a name such as `"Untitled` must not swallow the ro
 import re
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 _SELDOM_QUOTED = "\t|"
 
@@ -23,7 +25,7 @@ class Quotes:
         self._cell = re.compile(rf'{pad}("(?:[^"]++|"")*+") *{end}|([^{mark}\n]*?){end}')
         inside = mark if separator in _SELDOM_QUOTED else ""
         plain = rf'("([^"\n{inside}]|"")*"|[^"\n{mark}]*)'
-        self._beyond_doubt = rf"\A{plain}(({mark}|\r?\n){plain})*\r?\z"
+        self._beyond_doubt = rf"\A{plain}({mark}{plain})*\r?\z"
 
     def are_text(self, lines: list[str]) -> bool:
         """Whether these lines show that their writer never quotes."""
@@ -34,7 +36,7 @@ class Quotes:
 
     def made_regular(self, block: bytes) -> bytes:
         """The block with each quote that is text escaped, as RFC 4180 asks."""
-        if b'"' not in block:
+        if b'"' not in block or _all_wrap_cells(block, self._separator):
             return block
         text, parts, done = block.decode(), [], 0
         for start, end, cells in self._doubtful_rows(text):
@@ -45,10 +47,7 @@ class Quotes:
 
     def _doubtful_rows(self, text: str) -> Iterator[tuple[int, int, list[tuple[str, str]]]]:
         """The start, end and cells of each row. A cell is its quoted or else its bare text."""
-        whole = pl.Series([text])
-        if whole.str.contains(self._beyond_doubt).item():
-            return
-        lines = whole.str.split("\n").explode()
+        lines = pl.Series([text]).str.split("\n").explode()
         lengths = lines.str.len_chars().cast(pl.Int64) + 1
         doubtful = ~lines.str.contains(self._beyond_doubt)
         end = 0
@@ -79,6 +78,30 @@ class Quotes:
                 break
             at += 1
         return at, cells
+
+
+def _all_wrap_cells(block: bytes, separator: str) -> bool:
+    """Whether no line is in doubt. A bit stands for each byte, so 64 are checked at a time."""
+    # The line ends that fill the last word also come, by rolling, before the first byte.
+    data = np.frombuffer(block + b"\n" * (64 - len(block) % 64), np.uint8)
+    quote, mark, feed, carriage = (
+        np.packbits(data == ord(character), bitorder="little").view("<u8")
+        for character in ('"', separator, "\n", "\r")
+    )
+    # A byte is inside quotes if an odd number stand up to it: in its word, then in those before.
+    inside = quote.copy()
+    for shift in (1, 2, 4, 8, 16, 32):
+        inside ^= inside << shift
+    inside[1:] ^= -np.bitwise_xor.accumulate(inside[:-1] >> 63)
+    edge = quote | mark | feed
+    may_open = edge << 1 | np.roll(edge, 1) >> 63
+    may_close = _just_before(edge | carriage & _just_before(feed))
+    stray = quote & (inside & ~may_open | ~inside & ~may_close)
+    return not (stray | inside & (feed | mark if separator in _SELDOM_QUOTED else feed)).any()
+
+
+def _just_before(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    return bits >> 1 | np.roll(bits, -1) << 63
 
 
 def _escaped(bare: str) -> str:

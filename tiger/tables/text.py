@@ -12,6 +12,8 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
+
 from tiger.durable import output_file
 from tiger.errors import InputError
 from tiger.progress import Progress, unwatched
@@ -31,6 +33,7 @@ BLOCK_BYTES = 8 << 20
 LINE_BYTES_MAX = 1 << 20
 _HEAD_BYTES = 256 << 10
 _QUOTED_LINES_MAX = 1_000
+_QUOTE = ord('"')
 
 
 def blocks(
@@ -60,7 +63,7 @@ def _to_row_end(block: bytes, stream: BufferedIOBase, path: Path) -> bytes:
     if b"\n" not in block:
         return block.replace(b"\r", b"\n")
     lines: list[bytes] = []
-    in_quotes = b'"' in block and block.count(b'"') % 2 == 1
+    in_quotes = b'"' in block and np.count_nonzero(np.frombuffer(block, np.uint8) == _QUOTE) % 2 == 1
     while in_quotes and len(lines) < _QUOTED_LINES_MAX:
         lines.append(stream.readline(LINE_BYTES_MAX))
         in_quotes = lines[-1].count(b'"') % 2 == 0

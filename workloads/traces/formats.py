@@ -55,12 +55,21 @@ _CLF = (
     r'(?:"?(?P<host>[\w.-]*[A-Za-z_][\w.:-]*)"? +)?"(?P<op>[A-Z]+) (?P<name>(?:[^"\\]|\\.)+)" +'
     r"(?P<status>\d{3}) +(?P<size_bytes>\d+|-)(?:\s|$)"
 )
+_USUAL_CLF = (
+    r'^\S+ \S+ \S+ \[(?P<time_s>[0-9][^\]]+)\] "(?P<op>[A-Z]+) (?P<name>[^ ?"\\]+)'
+    r'(?:\?[^"\\]*| HTTP/[0-9.]*)?" (?P<status>[0-9]{3}) (?P<size_bytes>[0-9]+|-)(?: |$)'
+)
 _VIRTUAL_HOST = r"(?:^| )([\w.-]*[A-Za-z_][\w.-]*|[\w.-]+:\d+) +[^-\s]\S* +\S+ +\S+ +$"
 # S3 does not escape them, so its request ends only where the status and the sizes follow.
 _S3 = (
     r"^\S+ +(?P<bucket>\S+) +\[(?P<time_s>[^\]]+)\] .*? (?P<op>[A-Z][A-Z0-9]+\.[A-Z]\S+) +"
     r'(?P<key>\S+) +(?:".*?"|-) +(?P<status>\d{3}|-) +\S+ +(?P<sent>\d+|-) +'
     r"(?P<whole_bytes>\d+|-)(?: |$)"
+)
+_USUAL_S3 = (
+    r"^\S+ (?P<bucket>\S+) \[(?P<time_s>[^\]]+)\] \S+ \S+ \S+ (?P<op>[A-Z][A-Z0-9]+\.[A-Z]\S+) "
+    r'(?P<key>\S+) (?:"[^"]*"|-) (?P<status>[0-9]{3}|-) \S+ (?P<sent>[0-9]+|-) '
+    r"(?P<whole_bytes>[0-9]+|-)(?: |$)"
 )
 _BLKPARSE = (
     r"^ *(?P<disk>\d+,\d+) +\d+ +\d+ +(?P<time_s>\d+\.\d+) +\d+ +(?P<event>\S+) +(?P<flags>\S+)"
@@ -226,11 +235,11 @@ def _clf(source: TraceFile) -> Frames:
     """Only reads: a web server's log does not hold the size of an upload."""
     columns = [Date("time_s"), Word("op", {"GET": READ}, _OTHER), Text("name"), Integer("status")]
     columns += [Integer("size_bytes", nullable=True, missing=("-",))]
-    columns += [Text("before"), Text("host", nullable=True)]
+    columns += [Text("before", nullable=True), Text("host", nullable=True)]
     host = pl.coalesce(pl.col("before").str.extract(_VIRTUAL_HOST), "host")
     host = host.str.replace(r":\d+$", "").str.to_lowercase()
     path = pl.col("name").str.replace(r"\?.*| +HTTP/[\d.]*$", "")
-    for frame in source.rows(columns, Pattern(_CLF)):
+    for frame in source.rows(columns, Pattern(_CLF, usual=_USUAL_CLF)):
         frame = source.keep(frame, _op == READ, "the method is not GET")
         frame = source.keep(frame, pl.col("status").is_in([200, 206]), "the reply holds no file")
         yield frame.with_columns(_size.fill_null(0), name=host.fill_null("") + path)
@@ -240,7 +249,7 @@ def _s3(source: TraceFile) -> Frames:
     columns = [Text("bucket"), Date("time_s"), Word("op", _OBJECT_OPS, _OTHER), Text("key")]
     columns += [Integer(name, nullable=True, missing=("-",)) for name in ("status", "sent", WHOLE)]
     size = pl.coalesce(pl.when(_op == READ).then("sent"), pl.when(_op != DELETE).then(WHOLE), 0)
-    for frame in source.rows(columns, Pattern(_S3)):
+    for frame in source.rows(columns, Pattern(_S3, usual=_USUAL_S3)):
         succeeded = pl.col("status").fill_null(200).is_between(200, 299)
         frame = source.keep(source.known_ops(frame), succeeded, "the reply holds no file")
         yield frame.with_columns(name=pl.format("{}/{}", "bucket", "key"), size_bytes=size)
