@@ -41,6 +41,12 @@ _TABLES = BLOBS, CHANGES, ERRANDS, FILES, NODES, SETTINGS
 _SELECT = {
     table: f"""SELECT "{'", "'.join(table.c.keys())}" FROM {table.name}""" for table in _TABLES
 }
+_BEFORE = "name < ? ORDER BY name DESC LIMIT 1"
+_RANGE = "name >= ? AND name < ? ORDER BY name LIMIT ?"
+_RANGE_AND_ROW_BEFORE = f"""
+    SELECT * FROM ({_SELECT[FILES]} WHERE {_BEFORE}) UNION ALL
+    SELECT * FROM ({_SELECT[FILES]} WHERE {_RANGE})
+"""
 
 
 class View:
@@ -85,18 +91,21 @@ class View:
         checked_until = b""
         for name in absent if self._is_sqlite else ():
             if name >= checked_until:
-                self._before(name)
+                for row in self._select(FILES, _BEFORE, name):
+                    unsealed(row)
                 checked_until = self._from(name)
         return files
 
     def files_between(self, start: bytes, end: bytes, limit: int) -> list[File]:
-        rows = self._select(
-            FILES, "name >= ? AND name < ? ORDER BY name LIMIT ?", start, end, limit
-        )
+        """The row either side is checked too, as in `files_or_absent`."""
+        if not self._is_sqlite:
+            return list(map(File.from_row, self._select(FILES, _RANGE, start, end, limit)))
+        rows = self.execute(_RANGE_AND_ROW_BEFORE, start, start, end, limit).all()
         files = list(map(File.from_row, rows))
-        self._before(start)
+        if rows and rows[0][0] < start:
+            del files[0]
         if len(files) < limit:
-            self._from(rows[-1][0] + b"\0" if rows else start)
+            self._from(rows[-1][0] + b"\0" if files else start)
         return files
 
     def sound_blobs_after(self, after: int, limit: int) -> tuple[list[Blob], int]:
@@ -190,10 +199,6 @@ class View:
         for start in range(0, len(keys), BATCH_MAX):
             some = keys[start : start + BATCH_MAX]
             yield self.execute(f"{sql} IN ({','.join('?' * len(some))})", *some)
-
-    def _before(self, name: bytes) -> None:
-        for row in self._select(FILES, "name < ? ORDER BY name DESC LIMIT 1", name):
-            unsealed(row)
 
     def _from(self, name: bytes) -> bytes:
         rows = self._select(FILES, "name >= ? ORDER BY name LIMIT 1", name)

@@ -101,7 +101,7 @@ def _all_wrap_cells(block: bytes, separator: str) -> bool:
 
 
 def _just_before(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    return bits >> 1 | np.roll(bits, -1) << 63
+    return np.asarray(bits >> 1 | np.roll(bits, -1) << 63, np.uint64)
 
 
 def _escaped(bare: str) -> str:

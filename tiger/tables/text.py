@@ -63,7 +63,9 @@ def _to_row_end(block: bytes, stream: BufferedIOBase, path: Path) -> bytes:
     if b"\n" not in block:
         return block.replace(b"\r", b"\n")
     lines: list[bytes] = []
-    in_quotes = b'"' in block and np.count_nonzero(np.frombuffer(block, np.uint8) == _QUOTE) % 2 == 1
+    in_quotes = (
+        b'"' in block and np.count_nonzero(np.frombuffer(block, np.uint8) == _QUOTE) % 2 == 1
+    )
     while in_quotes and len(lines) < _QUOTED_LINES_MAX:
         lines.append(stream.readline(LINE_BYTES_MAX))
         in_quotes = lines[-1].count(b'"') % 2 == 0
