@@ -38,6 +38,7 @@ class MasterOrders:
         sources: list[list[Source]],
         cause: Literal["move", "repair"],
         bytes_per_s: float,
+        coded: list[int],
     ) -> list[Outcome]:
         await self._reporter.obey(position)
         pace = Pace(self._clock, bytes_per_s)

@@ -1,8 +1,9 @@
 """One transaction's changes, gathered so that they reach the database in a few statements."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from functools import cache
-from typing import Any
+from operator import add, sub
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Dialect, Table, insert
 
@@ -14,14 +15,18 @@ from master.catalogue.records import (
     NODES,
     RELABEL,
     SETTINGS,
+    STRIPES,
     Blob,
     Change,
+    Coding,
     DamageError,
     Deleted,
     Errand,
     File,
     Relabelled,
     Row,
+    StripeRow,
+    Totals,
     encode,
     sealed,
 )
@@ -32,13 +37,24 @@ from tiger.wire.limits import HIDDEN
 from tiger.wire.messages import node_of
 
 
-class Edit:
-    """`files` and `blobs` hold what has been loaded, as this edit has left it."""
+Key = TypeVar("Key")
+Item = TypeVar("Item")
 
-    def __init__(self, view: View, settings: dict[str, Any], next_id: Callable[[], int]) -> None:
-        self.view, self.next_id = view, next_id
+
+class Edit:
+    """`files`, `blobs` and `stripes` hold what has been loaded, as this edit has left it."""
+
+    def __init__(
+        self,
+        view: View,
+        settings: dict[str, Any],
+        next_id: Callable[[], int],
+        being_coded: Container[int] = (),
+    ) -> None:
+        self.view, self.next_id, self._being_coded = view, next_id, being_coded
         self.files: dict[str, File] = {}
         self.blobs: dict[int, Blob] = {}
+        self.stripes: dict[int, StripeRow] = {}
         self.errands: list[Errand] = []
         self.changes: dict[int, Change] = {}
         self.settings: dict[str, Any] = {}
@@ -46,6 +62,7 @@ class Edit:
         self._old_settings = settings
         self._old_files: dict[str, File] = {}
         self._old_blobs: dict[int, Blob] = {}
+        self._old_stripes: dict[int, StripeRow] = {}
 
     def load_files(self, names: Iterable[str]) -> None:
         """Load files with their blobs. Do all loading before the first change."""
@@ -70,6 +87,13 @@ class Edit:
         self._old_blobs |= found
         self.blobs |= found
 
+    def load_stripes(self, ids: Iterable[int]) -> None:
+        """Load stripes with their members and parity."""
+        found = self.view.stripes(set(ids) - self._old_stripes.keys())
+        self._old_stripes |= found
+        self.stripes |= found
+        self.load_blobs(blob for row in found.values() for blob in row.stripe.blobs())
+
     def add_file(self, file: File) -> None:
         """Put a file in place of any of its name. Its blobs are the caller's to add."""
         old = self.files.get(file.name)
@@ -82,9 +106,16 @@ class Edit:
     def remove_file(self, name: str, keep_blobs: Iterable[int] = ()) -> None:
         file = self.files.pop(name)
         self._count(file, -1)
-        for blob in sorted(set(file.blobs).difference(keep_blobs)):
-            for place, generation, _ in self.blobs.pop(blob).replicas:
-                self.drop(place, blob, generation)
+        for blob in map(self.blobs.__getitem__, sorted(set(file.blobs).difference(keep_blobs))):
+            if blob.coding or blob.id in self._being_coded:
+                self.blobs[blob.id] = blob._replace(name="", coding=blob.coding or Coding((), 0))
+                self.relabel(blob)
+            else:
+                self.remove_blob(blob.id)
+
+    def remove_blob(self, blob: int) -> None:
+        for place, generation, _ in self.blobs.pop(blob).replicas:
+            self.drop(place, blob, generation)
 
     def drop(self, place: int, blob: int, generation: int) -> None:
         self.errands.append(Errand(node_of(place), self.next_id(), place, blob, generation))
@@ -135,21 +166,21 @@ class Edit:
 
     def flush(self) -> None:
         connection = self.view.connection
-        stale_names = [n for n, old in self._old_files.items() if self.files.get(n) is not old]
-        stale_blobs = [b for b, old in self._old_blobs.items() if self.blobs.get(b) is not old]
-        files = [f.row() for name, f in self.files.items() if self._old_files.get(name) is not f]
-        blobs = [b.row() for key, b in self.blobs.items() if self._old_blobs.get(key) is not b]
-        if len(files) != len(stale_names) or len(blobs) != len(stale_blobs):
-            file_rows, blob_rows = self._old_settings.get("rows", (0, 0))
-            self.settings["rows"] = [
-                file_rows + len(files) - len(stale_names),
-                blob_rows + len(blobs) - len(stale_blobs),
-            ]
-        self._delete(FILES, "name", [name.encode() for name in stale_names])
-        self._delete(BLOBS, "id", stale_blobs)
+        stale_files, files = _changed(self._old_files, self.files)
+        stale_blobs, blobs = _changed(self._old_blobs, self.blobs)
+        stale_stripes, stripes = _changed(self._old_stripes, self.stripes)
+        if len(files) != len(stale_files) or blobs or stale_blobs or stripes or stale_stripes:
+            gained = _totals(len(files), blobs, len(stripes))
+            lost = _totals(len(stale_files), stale_blobs, len(stale_stripes))
+            before = Totals(*self._old_settings.get("totals", ()))
+            self.settings["totals"] = list(map(sub, map(add, before, gained), lost))
+        self._delete(FILES, "name", [file.name.encode() for file in stale_files])
+        self._delete(BLOBS, "id", [blob.id for blob in stale_blobs])
+        self._delete(STRIPES, "id", [row.stripe.id for row in stale_stripes])
         self._delete(SETTINGS, '"key"', list(self.settings))
-        insert_rows(connection, FILES, files)
-        insert_rows(connection, BLOBS, blobs)
+        insert_rows(connection, FILES, [file.row() for file in files])
+        insert_rows(connection, BLOBS, [blob.row() for blob in blobs])
+        insert_rows(connection, STRIPES, [stripe.row() for stripe in stripes])
         insert_rows(connection, ERRANDS, [sealed(*errand) for errand in self.errands])
         insert_rows(connection, CHANGES, [_change_row(*one) for one in self.changes.items()])
         insert_rows(connection, SETTINGS, [sealed(k, encode(v)) for k, v in self.settings.items()])
@@ -162,6 +193,29 @@ class Edit:
             if file.name.removeprefix(HIDDEN).startswith(prefix):
                 counts[0] += 0 if file.name.startswith(HIDDEN) else sign
                 counts[1] += sign * file.size_bytes
+
+
+def _changed(old: dict[Key, Item], new: dict[Key, Item]) -> tuple[list[Item], list[Item]]:
+    """The rows to delete, and those to insert."""
+    return (
+        [item for key, item in old.items() if new.get(key) is not item],
+        [item for key, item in new.items() if old.get(key) is not item],
+    )
+
+
+def _totals(files: int, blobs: list[Blob], stripes: int) -> Totals:
+    raw_bytes = coded_bytes = dead_bytes = parity_bytes = 0
+    for _, name, _, size_bytes, _, _, replicas, coding in blobs:
+        raw_bytes += size_bytes * len(replicas)
+        if coding is None:
+            continue
+        if coding.role == "parity":
+            parity_bytes += size_bytes
+        elif not name:
+            dead_bytes += size_bytes
+        elif coding.copies == 1:
+            coded_bytes += size_bytes
+    return Totals(files, len(blobs), stripes, raw_bytes, coded_bytes, dead_bytes, parity_bytes)
 
 
 def _change_row(number: int, change: Change) -> Row:

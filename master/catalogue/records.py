@@ -3,8 +3,9 @@
 Each row ends with a checksum of its other columns, which every read checks.
 """
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from math import inf
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.msgpack import Decoder, Encoder
@@ -13,6 +14,7 @@ from xxhash import xxh3_64_intdigest
 
 from tiger.errors import CorruptError
 from tiger.wire.messages import Entry, Label
+from tiger.wire.stripes import DEAD, PARITY, UNDECIDED, Stripe, read_header
 
 SCHEMA = MetaData()
 
@@ -77,7 +79,9 @@ BLOBS = _table(
     model_bytes=BigInteger,
     moved_s=Double,
     replicas=LargeBinary,
+    coding=LargeBinary,
 )
+STRIPES = _table("stripes", "id", id=BigInteger, dead_s=Double, header=LargeBinary)
 ERRANDS = _table(
     "errands",
     "node",
@@ -150,30 +154,83 @@ class Replica(NamedTuple):
     damaged: bool = False
 
 
+class Coding(NamedTuple):
+    """What a blob is to the stripes that it is a member or a parity lane of."""
+
+    stripes: tuple[int, ...]
+    copies: int = 1
+    """One, in its lane's domain. A member that leaves parity gets one more than the stripe can
+    lose, so that it keeps its lane safe wherever they lie."""
+    role: Literal["member", "parity", "undecided"] = "member"
+
+
 class Blob(NamedTuple):
     id: int
     name: str
+    """Empty for parity, and for a dead member: one whose file is gone."""
     offset_bytes: int
     size_bytes: int
     model_bytes: int
     moved_s: float
     replicas: list[Replica]
     """In read order."""
+    coding: Coding | None = None
 
     @classmethod
     def from_row(cls, row: Sequence[Any]) -> "Blob":
-        blob, name, offset_bytes, size_bytes, model_bytes, moved_s, packed = unsealed(row)
+        blob, name, offset_bytes, size_bytes, model_bytes, moved_s, packed, coded = unsealed(row)
         sizes = offset_bytes, size_bytes, model_bytes
-        return cls._make((blob, name.decode(), *sizes, moved_s, _replicas(packed)))
+        return cls._make((blob, name.decode(), *sizes, moved_s, _replicas(packed), _coding(coded)))
 
     def row(self) -> Row:
-        blob, name, offset_bytes, size_bytes, model_bytes, moved_s, replicas = self
+        blob, name, offset_bytes, size_bytes, model_bytes, moved_s, replicas, coding = self
         sizes = offset_bytes, size_bytes, model_bytes
-        return sealed(blob, name.encode(), *sizes, moved_s + 0.0, encode(replicas))
+        return sealed(blob, name.encode(), *sizes, moved_s + 0.0, encode(replicas), encode(coding))
 
     @property
     def places(self) -> list[int]:
         return [replica.place for replica in self.replicas]
+
+    @property
+    def is_coded(self) -> bool:
+        """Whether it relies on parity, and not on copies."""
+        return self.coding is not None and self.coding.copies == 1
+
+    def label(self, files: Mapping[str, File]) -> Label | None:
+        """None if its file is not among these."""
+        if self.name or self.coding is None:
+            file = files.get(self.name)
+            return file.label(self.offset_bytes) if file and self.id in file.blobs else None
+        return {"member": DEAD, "parity": PARITY, "undecided": UNDECIDED}[self.coding.role]
+
+
+class StripeRow(NamedTuple):
+    stripe: Stripe
+    header: bytes
+    dead_s: float = inf
+    """A model time at which none of its members was dead yet, once one is."""
+
+    @classmethod
+    def from_row(cls, row: Sequence[Any]) -> "StripeRow":
+        _, dead_s, header = unsealed(row)
+        return cls(read_header(header), header, dead_s)
+
+    def row(self) -> Row:
+        return sealed(self.stripe.id, self.dead_s + 0.0, self.header)
+
+
+class Totals(NamedTuple):
+    """Kept in step with the tables, as a setting. The counts of rows show when one is hidden."""
+
+    files: int = 0
+    blobs: int = 0
+    stripes: int = 0
+    raw_bytes: int = 0
+    """Of every copy of every blob."""
+    coded_bytes: int = 0
+    """Of the parts of files that rely on parity."""
+    dead_bytes: int = 0
+    parity_bytes: int = 0
 
 
 class Errand(NamedTuple):
@@ -220,4 +277,5 @@ Change = Deleted | Refused | Relabelled
 decode_change = Decoder(Change).decode
 _metadata = Decoder(dict[str, str]).decode
 _ids = Decoder(list[int]).decode
+_coding = Decoder(Coding | None).decode
 _replicas = Decoder(list[Replica]).decode

@@ -19,7 +19,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from master.catalogue import engine
 from master.catalogue.edit import Edit, insert_rows
-from master.catalogue.records import NODES, SETTINGS, TERMS, DamageError, checksum
+from master.catalogue.records import NODES, SETTINGS, TERMS, DamageError, Totals, checksum
 from master.catalogue.reserve import Reserve
 from master.catalogue.view import View
 from tiger.errors import ConflictError, UnavailableError
@@ -81,6 +81,8 @@ class Catalogue:
         self.lacks_room = ""
         """Why it should take no more files, if it should not."""
         self.on_errands: Callable[[Iterable[int]], None] = lambda nodes: None
+        self.being_coded: set[int] = set()
+        """Blobs that outlive their files, since parity that covers them may yet be committed."""
         self._reserve = reserve
         self._turn, self._committing = asyncio.Lock(), threading.Lock()
         with ExitStack() as held, engine.explained(address):
@@ -113,6 +115,10 @@ class Catalogue:
     def recovered_term(self) -> int:
         """Ids below it date from before the last recovery."""
         return int(self.settings.get("recovered_term", 1))
+
+    @property
+    def totals(self) -> Totals:
+        return Totals(*self.settings.get("totals", ()))
 
     def issued(self, number: int) -> bool:
         """False if no term of this catalogue can have given out the id."""
@@ -153,7 +159,7 @@ class Catalogue:
         """Edits run in the order of asking, and are synced on exit. An exception undoes them."""
         async with self._turn:
             with self._guarded():
-                edit = Edit(View(self._writer, self.note), self.settings, self.next_id)
+                edit = Edit(View(self._writer, self.note), self.settings, self.next_id, self.being_coded)
                 try:
                     self._advance()
                     yield edit

@@ -17,12 +17,15 @@ from master.catalogue.records import (
     FILES,
     NODES,
     SETTINGS,
+    STRIPES,
     TERMS,
     Blob,
     DamageError,
     Deleted,
     Errand,
     File,
+    StripeRow,
+    Totals,
     decode_change,
     unsealed,
 )
@@ -37,7 +40,7 @@ PAST_EVERY_NAME = b"\xff"
 
 LAST_ID = 2**63 - 1
 
-_TABLES = BLOBS, CHANGES, ERRANDS, FILES, NODES, SETTINGS
+_TABLES = BLOBS, CHANGES, ERRANDS, FILES, NODES, SETTINGS, STRIPES
 _SELECT = {
     table: f"""SELECT "{'", "'.join(table.c.keys())}" FROM {table.name}""" for table in _TABLES
 }
@@ -64,6 +67,13 @@ class View:
 
     def blobs(self, ids: Iterable[int]) -> dict[int, Blob]:
         return {blob.id: blob for blob in map(Blob.from_row, self._rows(BLOBS, "id", list(ids)))}
+
+    def stripes(self, ids: Iterable[int]) -> dict[int, StripeRow]:
+        rows = map(StripeRow.from_row, self._rows(STRIPES, "id", list(ids)))
+        return {row.stripe.id: row for row in rows}
+
+    def stripe_ids(self) -> list[int]:
+        return list(self.execute("SELECT id FROM stripes ORDER BY id").scalars())
 
     def apart(
         self, read: Callable[[list[Key]], dict[Key, Found]], keys: Iterable[Key]
@@ -187,8 +197,9 @@ class View:
     def check_whole(self) -> None:
         """That no row is hidden. Use a connection that sees one moment."""
         self.check_pages(*_TABLES, TERMS)
-        counted = [self.execute(f"SELECT count(*) FROM {t.name}").scalar() for t in (FILES, BLOBS)]
-        if counted != self.settings().get("rows", [0, 0]):
+        tables = FILES, BLOBS, STRIPES
+        counted = tuple(self.execute(f"SELECT count(*) FROM {t.name}").scalar() for t in tables)
+        if counted != Totals(*self.settings().get("totals", ()))[: len(tables)]:
             raise DamageError("it has lost or gained rows")
 
     def execute(self, sql: str, *values: object) -> CursorResult[Any]:

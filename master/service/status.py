@@ -42,7 +42,7 @@ class Status:
         """Watts and joules are modelled. An inlet is measured where its node says so."""
         site, room, climate = self._members.site, self._room, self._room.climate
         files, stored_bytes, _ = self._catalogue.settings["usage"][""]
-        nodes, volumes = self._nodes(), self._volumes()
+        nodes, volumes, totals = self._nodes(), self._volumes(), self._catalogue.totals
         return {
             "time_s": self._clock.model_s(),
             "speed": self._clock.speed,
@@ -52,6 +52,12 @@ class Status:
             "failure_domain": site.topology.domain_level,
             "files": files,
             "stored_bytes": stored_bytes,
+            "raw_bytes": totals.raw_bytes,
+            "parity": site.spec.service.parity,
+            "coded_bytes": totals.coded_bytes,
+            "waiting_bytes": (stored_bytes - totals.coded_bytes) * bool(site.spec.lanes),
+            "dead_bytes": totals.dead_bytes,
+            "parity_bytes": totals.parity_bytes,
             "free_bytes": int(self._capacity.room_bytes[self._members.online].sum()),
             "copies": site.spec.copies,
             "it_w": float(climate.it_w),

@@ -79,7 +79,7 @@ def _load(address: str, places: list[int], copies: int) -> Units:
             query.execution_options(yield_per=_ROWS_AT_ONCE)
         ).partitions():
             table, page = [], list(map(Blob.from_row, rows))
-            for blob, name, _, _, model_bytes, _, replicas in page:
+            for blob, name, _, _, model_bytes, _, replicas, _ in page:
                 held = [volume_at[r[0]] for r in replicas if r[0] in volume_at]
                 table.append((blob, model_bytes, file_key(name), *(held + padding)[:copies]))
             numbers.append(np.array(table, np.int64))

@@ -107,6 +107,8 @@ class Located(NamedTuple):
     parts: list[Part]
     cold: bool
     """Whether reading it waits for a disk to spin up."""
+    rebuilders: tuple[int, ...] = ()
+    """Nodes that can rebuild its parts from parity, should their copies fail."""
 
 
 class Lookups(NamedTuple):

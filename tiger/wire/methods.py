@@ -28,6 +28,7 @@ from tiger.wire.messages import (
     Wanted,
     Written,
 )
+from tiger.wire.stripes import Window
 
 
 class Method(NamedTuple):
@@ -47,6 +48,7 @@ def _batch(item: Any, most: int = BATCH_MAX) -> Any:
 
 _READ, _WRITE, _ADMIN, _SERVER = Role.READ, Role.WRITE, Role.ADMIN, Role.SERVER
 _SPAN_S = Annotated[float, Meta(ge=0, le=1e15)]
+_BYTES_PER_S = Annotated[float, Meta(gt=0)]
 _TEXT = Annotated[str, Meta(max_length=NAME_BYTES_MAX)]
 _PATH = Annotated[str, Meta(max_length=4096, pattern="^[^\0]*$")]
 _METADATA = dict[str, str]
@@ -138,6 +140,7 @@ _OPERATING = {
     "set_quota": Method(_ADMIN, {"prefix": _TEXT, "limit_bytes": Id | None}),
     "heartbeat": Method(_SERVER, {"beat": Heartbeat}, Directives),
     "revoked": Method(_SERVER),
+    "windows": Method(_SERVER, {"ranges": _batch(tuple[Id, Id, Id])}, list[Window]),
     "node_record": Method(_SERVER, {"node": _NODE}, dict[str, Any]),
 }
 
@@ -146,6 +149,7 @@ _DATANODE = {
     "download": Method(
         _READ, {"place": Id, "blob": Id, "first_block": int, "block_count": int, "cause": _CAUSE}
     ),
+    "rebuild": Method(_READ, {"blob": Id, "size_bytes": Id, "first_block": Id, "block_count": Id}),
     "awake": Method(_READ, reply=list[int], queued=False),
     "suspect": Method(_READ, {"place": Id, "blob": Id}),
     "prefetch": Method(_READ, {"places": _batch(Id)}),
@@ -160,7 +164,19 @@ _DATANODE = {
             "copies": _batch(Copy),
             "sources": list[list[Source]],
             "cause": Literal["move", "repair"],
-            "bytes_per_s": Annotated[float, Meta(gt=0)],
+            "bytes_per_s": _BYTES_PER_S,
+            "coded": (_batch(Id), ()),
+        },
+    ),
+    "code": Method(
+        _SERVER,
+        _ORDER
+        | {
+            "window": Window,
+            "copies": list[Copy],
+            "urls": list[str],
+            "tickets": list[Ticket],
+            "bytes_per_s": _BYTES_PER_S,
         },
     ),
     "drop": Method(_SERVER, _ORDER | {"copies": _batch(CopyId)}),

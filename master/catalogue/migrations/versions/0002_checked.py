@@ -1,4 +1,4 @@
-"""Checksums on rows, the stamps that order writes, the change log, and the topology.
+"""Checksums on rows, the stamps that order writes, the change log, the topology, and stripes.
 
 It is one transaction. The topology is filled in by the first master, which has the site file.
 """
@@ -6,14 +6,18 @@ It is one transaction. The topology is filled in by the first master, which has 
 from typing import Any
 
 from alembic import op
-from msgspec.msgpack import encode
-from sqlalchemy import BigInteger, Column, LargeBinary, MetaData, Table, bindparam, text, tuple_
+from msgspec.msgpack import decode, encode
+from sqlalchemy import BigInteger, Column, Double, LargeBinary, MetaData, Table, bindparam, text, tuple_
 from xxhash import xxh3_64_intdigest
 
 revision = "2"
 down_revision = "1"
 
-_NEW_TABLES = {"changes": ["deleted_name", "change"], "nodes": ["record"]}
+_NEW_TABLES: dict[str, dict[str, Any]] = {
+    "changes": {"deleted_name": LargeBinary, "change": LargeBinary},
+    "nodes": {"record": LargeBinary},
+    "stripes": {"dead_s": Double, "header": LargeBinary},
+}
 _NEW_COLUMNS = {
     "files": ["begun", "conditional"],
     "blobs": [],
@@ -29,10 +33,12 @@ def upgrade() -> None:
         op.create_table(
             table,
             Column("id", BigInteger, primary_key=True, autoincrement=False),
-            *(Column(name, LargeBinary, nullable=False) for name in columns),
+            *(Column(name, kind, nullable=False) for name, kind in columns.items()),
             Column("checksum", BigInteger, nullable=False),
             sqlite_with_rowid=False,
         )
+    nil = text("x'c0'" if op.get_bind().dialect.name == "sqlite" else "decode('c0', 'hex')")
+    op.add_column("blobs", Column("coding", LargeBinary, nullable=False, server_default=nil))
     for table, columns in _NEW_COLUMNS.items():
         for name in (*columns, "checksum"):
             op.add_column(table, Column(name, BigInteger, nullable=False, server_default="0"))
@@ -47,8 +53,11 @@ def _count_rows() -> None:
     connection = op.get_bind()
     counts = [connection.scalar(text(f"SELECT count(*) FROM {t}")) for t in ("files", "blobs")]
     if any(counts):
-        insert = text("""INSERT INTO settings ("key", value) VALUES ('rows', :counts)""")
-        connection.execute(insert, {"counts": encode(counts)})
+        blobs = text("SELECT size_bytes, replicas FROM blobs")
+        rows = connection.execute(blobs.execution_options(yield_per=_ROWS_AT_ONCE))
+        raw_bytes = sum(size_bytes * len(decode(replicas)) for size_bytes, replicas in rows)
+        insert = text("""INSERT INTO settings ("key", value) VALUES ('totals', :totals)""")
+        connection.execute(insert, {"totals": encode([*counts, 0, raw_bytes, 0, 0, 0])})
 
 
 def _seal(table: Table) -> None:
