@@ -90,6 +90,16 @@ def retime(spec: VolumeSpec, was: Schedule, now_s: float, timeout_s: float) -> S
     return Schedule(was.wake_s, was.ready_s, was.free_s, sleep_s, was.day, was.starts)
 
 
+def stopped_s(spec: VolumeSpec, schedule: Schedule) -> float:
+    return schedule.sleep_s + spec.spin_down_s
+
+
+def powered_s(off_since_s: float, now_s: float, enclosure_on_s: float) -> float:
+    """When a volume that is wanted now has power. If its enclosure is off, the others that it
+    holds then start too, each in its turn and against its own budget."""
+    return now_s + enclosure_on_s if off_since_s < now_s else now_s
+
+
 def starts_left(spec: VolumeSpec, schedule: Schedule, now_s: float) -> float:
     spent = schedule.starts if now_s // DAY_S <= schedule.day else 0.0
     return max(spec.starts_per_day - spent, 0.0)
@@ -105,7 +115,7 @@ def state(spec: VolumeSpec, schedule: Schedule, now_s: float) -> int:
         return ACTIVE
     if now_s <= schedule.sleep_s:
         return IDLE
-    return SPINNING_DOWN if now_s < schedule.sleep_s + spec.spin_down_s else ASLEEP
+    return SPINNING_DOWN if now_s < stopped_s(spec, schedule) else ASLEEP
 
 
 def overlap_s(start_s: float, end_s: float, from_s: float, to_s: float) -> float:
@@ -117,12 +127,12 @@ def seconds(
 ) -> tuple[float, float, float, float, float]:
     """Time in each of `STATES`, over a span that begins at or after the last request."""
     wake_s, ready_s, free_s, sleep_s, _, _ = schedule
-    stopped_s = sleep_s + spec.spin_down_s
+    still_s = stopped_s(spec, schedule)
     return (
         overlap_s(ready_s, free_s, from_s, to_s),
         overlap_s(free_s, sleep_s, from_s, to_s),
-        overlap_s(-inf, wake_s, from_s, to_s) + overlap_s(sleep_s, stopped_s, from_s, to_s),
-        overlap_s(stopped_s, inf, from_s, to_s),
+        overlap_s(-inf, wake_s, from_s, to_s) + overlap_s(sleep_s, still_s, from_s, to_s),
+        overlap_s(still_s, inf, from_s, to_s),
         overlap_s(wake_s, ready_s, from_s, to_s),
     )
 

@@ -1,7 +1,7 @@
 """Places a list of files offline, and says what the plan costs."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,19 +10,25 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from tiger.arrays import Floats
 from tiger.errors import InputError
 from tiger.placement.bound import Bound, lower_bound
 from tiger.placement.guard import guarded
+from tiger.placement.parity.coding import lay_down
+from tiger.placement.parity.groups import blob_counts, lane_bytes_max, spread
+from tiger.placement.parity.stripes import Stripes
 from tiger.placement.problem import Conditions, Files, Plan, Policy, Problem
 from tiger.placement.score import Score, plan_steady, score_volumes
 from tiger.placement.steady import Steady, even_sortpart
-from tiger.policies import load_policy
+from tiger.placement.striped import STRIPED, striped_site
+from tiger.policies import BUILT_IN, load_modelled
 from tiger.site.model import Site
+from tiger.tables.files import MODIFIED, folders_of
 from tiger.tables.site import load_site
 from tiger.tables.table import ROW, Integer, Number, Text, read_table
 from tiger.thermal.cooling import safe_supply_c
 
-_COLUMNS = Text("name"), Integer("size_bytes"), Number("rate_per_s")
+_COLUMNS = Text("name"), Integer("size_bytes"), Number("rate_per_s", required=False), MODIFIED
 _RATE_MAX_PER_S = 1e12
 _SIZE_MAX_BYTES = 2**63 - 1
 
@@ -34,7 +40,18 @@ class Planned:
     policy: str
     problem: Problem
     plan: Plan
-    names: pl.Series | None = None
+    names: pl.Series | None
+    """For each row of the problem's files. Those are blobs, where a large file has several."""
+    file_count: int
+    stored_bytes: int
+    stripes: Stripes | None = None
+
+    @property
+    def raw_bytes(self) -> int:
+        parity_bytes = (
+            self.stripes.parity_bytes(len(self.problem.site.volumes)).sum() if self.stripes else 0
+        )
+        return _total(self.problem.files) * self.problem.copies + int(parity_bytes)
 
     @cached_property
     def score(self) -> Score:
@@ -51,8 +68,10 @@ class Planned:
         score, bound = self.score, self.bound
         return {
             "policy": self.policy,
-            "files": len(self.problem.files),
+            "files": self.file_count,
             "copies": self.problem.copies,
+            "stored_bytes": self.stored_bytes,
+            "raw_bytes": self.raw_bytes,
             **asdict(score),
             "inlet_c": score.inlet_c.tolist(),
             "peak_inlet_c": float(score.inlet_c.max()),
@@ -94,7 +113,8 @@ def plan(
     """Place files on an empty cluster.
 
     `files` is the path of a FILES table, or a dict or data frame with `size_bytes`, `rate_per_s`
-    and optionally `name`. `policy` is a name or a function; the default is the site's.
+    and optionally `name` and `modified_s`.
+    `policy` is a name or a function; the default is the site's.
     `columns` maps those names to the table's own headings.
     """
     site = site if isinstance(site, Site) else load_site(site)
@@ -103,12 +123,43 @@ def plan(
         place = guarded(policy, name)
     else:
         name = policy or site.spec.placement.policy
-        place = load_policy(name, site)
+        place = load_modelled(name, site)
     if isinstance(files, str | Path):
         files = _read_files(files, columns)
     names = _names(files["name"]) if "name" in files else None
-    problem = Problem(site, _checked(files), Conditions.empty(site), site.spec.copies, seed)
-    return Planned(name, problem, place(problem), names)
+    given = _checked(files)
+    if names is not None and (given.age_s is not None or name not in BUILT_IN):
+        given = replace(given, folder=folders_of(names))
+    blobs, totals = given, (len(given), _total(given))
+    if site.spec.lanes or name == STRIPED:
+        blobs, names = _in_blobs(site, given, names)
+    if name == STRIPED:
+        site, (data, _) = striped_site(site)
+        blobs = replace(blobs.with_rates_times(data), size_bytes=-(-blobs.size_bytes // data))
+    coded = site.spec.lanes is not None
+    copies = 1 if coded else site.spec.copies
+    problem = Problem(site, blobs, Conditions.empty(site), copies, seed, coded=coded)
+    placed, stripes = lay_down(problem, place(problem)) if coded else (place(problem), None)
+    return Planned(name, problem, placed, names, *totals, stripes)
+
+
+def _in_blobs(site: Site, files: Files, names: pl.Series | None) -> tuple[Files, pl.Series | None]:
+    counts, most_bytes = blob_counts(site, files.size_bytes), lane_bytes_max(site)
+    if counts.max() == 1:
+        return files, names
+    file, number = spread(counts)
+    size_bytes = files.size_bytes[file] - number * most_bytes
+    blobs = Files(
+        np.where(counts[file] > 1, np.minimum(size_bytes, most_bytes), size_bytes),
+        files.rate_per_s[file],
+        folder=None if files.folder is None else files.folder[file],
+        age_s=None if files.age_s is None else files.age_s[file],
+    )
+    return blobs, pl.Series(file) if names is None else names.gather(file)
+
+
+def _total(files: Files) -> int:
+    return int(files.size_bytes.sum())
 
 
 def _names(column: Any) -> pl.Series:
@@ -117,6 +168,9 @@ def _names(column: Any) -> pl.Series:
 
 def _read_files(path: str | Path, mapping: Mapping[str, str] | None) -> pl.DataFrame:
     table = read_table(path, _COLUMNS, mapping=mapping, numbered=True)
+    if "rate_per_s" not in table and MODIFIED.name not in table:
+        # The reader's own message names the headings that it found.
+        read_table(path, [*_COLUMNS[:2], Number("rate_per_s")], mapping=mapping)
     # Comparing hashes first is several times faster than comparing names.
     hashes = np.sort(table["name"].hash().to_numpy())
     if (hashes[1:] == hashes[:-1]).any():
@@ -127,11 +181,26 @@ def _read_files(path: str | Path, mapping: Mapping[str, str] | None) -> pl.DataF
 
 def _checked(files: Any) -> Files:
     size_bytes = _column(files, "size_bytes", _SIZE_MAX_BYTES)
-    rate_per_s = _column(files, "rate_per_s", _RATE_MAX_PER_S)
+    age_s = _ages_s(files[MODIFIED.name]) if MODIFIED.name in files else None
+    rate_per_s = np.zeros(len(size_bytes))
+    if age_s is None or "rate_per_s" in files:
+        rate_per_s = _column(files, "rate_per_s", _RATE_MAX_PER_S)
     lengths = {len(files[column.name]) for column in _COLUMNS if column.name in files}
     if len(lengths) > 1 or 0 in lengths:
         raise InputError("each column needs one entry a file, for one file or more")
-    return Files(size_bytes.astype(np.int64, copy=False), rate_per_s.astype(float, copy=False))
+    size_bytes = size_bytes.astype(np.int64, copy=False)
+    return Files(size_bytes, rate_per_s.astype(float, copy=False), age_s=age_s)
+
+
+def _ages_s(column: Any) -> Floats:
+    """Counted from the newest file. One with no date counts as oldest."""
+    modified_s = np.asarray(column)
+    if modified_s.ndim != 1 or modified_s.dtype.kind not in "iuf":
+        raise InputError("modified_s must be a list of numbers")
+    known = np.isfinite(modified_s)
+    return np.where(
+        known, modified_s[known].astype(float).max(initial=-np.inf) - modified_s, np.inf
+    )
 
 
 def _column(files: Any, name: str, most: float) -> NDArray[Any]:

@@ -4,6 +4,7 @@ from tiger import plugins
 from tiger.errors import InputError
 from tiger.placement.guard import guarded
 from tiger.placement.problem import Policy
+from tiger.placement.striped import STRIPED, striped
 from tiger.site.model import Site
 
 ENTRY_POINT_GROUP = "tiger.policies"
@@ -29,6 +30,13 @@ def load_policy(name: str | None, site: Site) -> Policy:
     if name == "external" and name not in _offered(site):
         raise InputError("the policy external needs placement.command in the site file")
     return guarded(plugins.find(name, _offered(site), ENTRY_POINT_GROUP), name)
+
+
+def load_modelled(name: str | None, site: Site) -> Policy:
+    """As `load_policy`, with the rival that only `simulate` and `plan` can run."""
+    if (name or site.spec.placement.policy) == STRIPED:
+        return striped
+    return load_policy(name, site)
 
 
 def _offered(site: Site) -> dict[str, str]:

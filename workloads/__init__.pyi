@@ -24,6 +24,7 @@ from .sweep.report import write_sweep_report as write_sweep_report
 from .sweep.results import SweepResult as SweepResult
 from .sweep.results import run_sweep as run_sweep
 from .sweep.spec import Experiment as Experiment
+from .traces.archive import Archive as Archive
 from .traces.reader import read_trace as read_trace
 from .traces.stats import trace_stats as trace_stats
 from .traces.trace import DELETE as DELETE

@@ -7,6 +7,7 @@ It reads no clock and holds nothing for each file. A driver loops:
     if trigger := controller.due(...):
         decision = decide(controller.request(trigger, files, conditions), load)   in any process
         if controller.adopt(decision, now_s): apply its read orders, and start its moves
+    controller.code(...)                     for blobs that are due, on a site with parity
     controller.moved(count)                  as they finish
     controller.carry_over(reindex)           when the topology has changed
 
@@ -22,6 +23,8 @@ from monitor.control.estimator import exposure_s
 from monitor.control.relief import Relief
 from monitor.control.triggers import Trigger, Triggers
 from tiger.arrays import Bools, Floats, Ints
+from tiger.placement.parity.coding import form_stripes, still_held
+from tiger.placement.parity.stripes import Due, Stripes
 from tiger.placement.problem import Conditions, Files, Plan, PolicyLoader, Problem
 from tiger.site.model import Site
 from tiger.site.reindex import Reindex
@@ -46,6 +49,7 @@ class Controller:
         self.steer_reads = self._share_awake = site.spec.placement.read_awake
         self.planned_awake: Bools = np.zeros(len(site.volumes), bool)
         self.open: Bools | None = None
+        self.wake_folders = False
         self.reasons: tuple[str, ...] = ()
         self.plan = load_policy(self.policy, site)
         self._relief: Relief | None = None
@@ -99,6 +103,13 @@ class Controller:
         self._follow(plan)
         return plan.volumes
 
+    def code(self, due: Due, conditions: Conditions) -> Stripes:
+        """Form stripes. A volume that takes blobs from one that is held awake is held too."""
+        stripes = form_stripes(self.site, due, replace(conditions, keep_awake=self._held()))
+        source, home = due.volumes[stripes.members.blob, 0], stripes.members.volume
+        self.planned_awake = self.planned_awake | still_held(self.planned_awake, source, home)
+        return stripes
+
     def observe(self, now_s: float, copies: Ints, requests: Floats, read_busy_s: Floats) -> None:
         """Take one report. Each row is a file that was used: its volumes in read order, its
         requests since the last report, and the seconds that disks spent reading it."""
@@ -127,7 +138,9 @@ class Controller:
             move_budget_bytes=budget_bytes,
             watched_s=exposure_s(watched_s, self.site.spec.migration.half_life_s),
         )
-        problem = Problem(self.site, files, conditions, self.site.spec.copies, self.seed)
+        coded = self.site.spec.lanes is not None
+        copies = 1 if coded else self.site.spec.copies
+        problem = Problem(self.site, files, conditions, copies, self.seed, coded=coded)
         return Request(problem, self.policy, trigger, self._planned_load)
 
     def request(self, trigger: Trigger, files: Files, conditions: Conditions) -> Request:
@@ -155,7 +168,7 @@ class Controller:
     def assume(self, plan: Plan | Decision, utilization: Floats, now_s: float) -> None:
         """Run by a plan whose layout is already in place, as after a restart."""
         self.planned_awake, self.open = np.zeros_like(self.planned_awake), None
-        self._last_move = None
+        self._last_move, self.wake_folders = None, plan.wake_folders
         self._follow(plan)
         self.reasons, self._planned_load = plan.reasons, float(utilization.sum())
         relieves = plan.steer_reads and plan.keep_awake is not None

@@ -65,6 +65,7 @@ class Decision:
     read_order: Ints
     """For each of those, its present volumes in their new order."""
     steer_reads: bool
+    wake_folders: bool
     keep_awake: Bools | None
     open: Bools | None
     utilization: Floats
@@ -89,6 +90,8 @@ def decide(request: Request, load_policy: PolicyLoader) -> Decision:
     problem = replace(request.problem, files=files)
     assert files.volumes is not None
     plan = load_policy(request.policy, problem.site)(with_capped_rates(problem))
+    if problem.coded:
+        plan = _within_domains(problem, plan)
     changed, order, target = _pair(problem, files.volumes, plan.volumes)
     row, copy = np.nonzero((order != target) & (order != NOWHERE) & (target != NOWHERE))
     wanted = Moves(
@@ -112,6 +115,7 @@ def decide(request: Request, load_policy: PolicyLoader) -> Decision:
         reordered=changed[reordered],
         read_order=order[reordered],
         steer_reads=plan.steer_reads,
+        wake_folders=plan.wake_folders,
         keep_awake=plan.keep_awake,
         open=plan.open,
         utilization=utilization,
@@ -121,6 +125,18 @@ def decide(request: Request, load_policy: PolicyLoader) -> Decision:
         reasons=(*plan.reasons, *refusals),
         fallback=plan.fallback,
     )
+
+
+def _within_domains(problem: Problem, plan: Plan) -> Plan:
+    """A blob that left its lane's domain would leave its stripe short of a lane."""
+    present, domain = problem.files.volumes, domains(problem.site)
+    assert present is not None
+    leaves = domain[plan.volumes] != domain[present]
+    if not leaves.any():
+        return plan
+    reason = f"{np.count_nonzero(leaves):,} moves are not made: they would leave a lane's domain"
+    volumes = np.where(leaves, present, plan.volumes)
+    return replace(plan, volumes=volumes, reasons=(*plan.reasons, reason))
 
 
 def _moved_s(request: Request) -> Floats | None:

@@ -9,6 +9,7 @@ READY, CROWDED, WAKING, ASLEEP, UNREADABLE = range(5)
 # A wake costs energy and a start, so it must save as long again as it takes.
 _WAKE_SPIN_UPS = 2
 _CHOSEN_COLD_SHARE = 0.8
+_READER_SLOWNESS, _STARTS_KEPT = 2, 2
 
 
 def choose_copy(standings: Sequence[int], steer: bool, draw: float) -> int:
@@ -45,6 +46,14 @@ def is_jammed(standing: int, backlog_s: float, spin_up_s: float) -> bool:
 def may_go_cold(reads: int, cold_reads: int, max_cold_read_share: float) -> bool:
     """Whether one more cold read leaves some of the site's allowance for those with no choice."""
     return cold_reads + 1 <= _CHOSEN_COLD_SHARE * max_cold_read_share * reads
+
+
+def worth_waking(ahead_s: float, idle_timeout_s: float, starts_left: float) -> bool:
+    """Whether to start a volume now for a later file of a folder that is being read.
+
+    The reader may be slower than the disk, and must arrive before the volume sleeps again.
+    """
+    return _READER_SLOWNESS * ahead_s < idle_timeout_s and starts_left > _STARTS_KEPT
 
 
 def soonest_copy(

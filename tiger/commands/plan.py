@@ -33,7 +33,7 @@ def plan(
         typer.Option(
             metavar="P",
             help="min-energy, tiger, hybrid-tiger, coolest-inlet, sortpart, pdc, random, "
-            "or FILE.py. [default: the site's]",
+            "the rival striped, or FILE.py. [default: the site's]",
         ),
     ] = None,
     out: Annotated[Path | None, output_option("Write name, node and volume.", "PLAN")] = None,
@@ -80,7 +80,12 @@ def _show(planned: planning.Planned) -> None:
         ("Cold reads", f"{score.cold_read_share:.2%}", f"limit {service.max_cold_read_share:.2%}"),
         ("Busiest volume", f"{score.max_utilization:.1%}", f"limit {service.max_utilization:.0%}"),
     ]
-    title = f"{planned.policy}: {len(problem.files):,} files x {problem.copies}"
+    if planned.stored_bytes:
+        rows.append(
+            ("Raw bytes a stored byte", f"{planned.raw_bytes / planned.stored_bytes:.3f}", "")
+        )
+    kept = f"in {service.parity} stripes" if problem.coded else f"x {problem.copies}"
+    title = f"{planned.policy}: {planned.file_count:,} files {kept}"
     print_table((title, "Modelled", ""), rows)
     for note in _notes(planned):
         print(printable(note[:1].upper() + note[1:]) + ".")

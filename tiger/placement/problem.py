@@ -25,6 +25,10 @@ class Files:
     """Files x copies, in read order and padded with `NOWHERE`. None for new files."""
     moved_s: Floats | None = None
     """When each file last moved, or minus infinity."""
+    folder: Ints | None = None
+    """A number from 0 that the files of one folder share, where the driver knows it."""
+    age_s: Floats | None = None
+    """The time since each file was written, where the driver knows it."""
 
     def __len__(self) -> int:
         return len(self.size_bytes)
@@ -66,6 +70,8 @@ class Conditions:
     """The time behind measured rates, so that rate x time counts requests. Infinite if exact."""
     energy_j: Floats | None = None
     """Each volume's joules so far, where the driver knows them."""
+    cold_share: float = 1.0
+    """Of the reads of volumes that were not held awake. It is low where reads come in runs."""
 
     @staticmethod
     def empty(site: Site) -> "Conditions":
@@ -90,6 +96,8 @@ class Problem:
     seed: int = 0
     batch: bool = False
     """True for a few new files in a running cluster, which must be placed in microseconds each."""
+    coded: bool = False
+    """True where parity protects the one copy, which may then move only within its domain."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +113,8 @@ class Plan:
     reasons: tuple[str, ...] = ()
     fallback: str | None = None
     """Why the built-in policy made this plan in place of an external program, if it did."""
+    wake_folders: bool = False
+    """Whether a cold read also starts the volumes of the next files in its folder."""
 
 
 Policy = Callable[[Problem], Plan]

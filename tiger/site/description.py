@@ -29,19 +29,28 @@ def default_copies(topology: Topology, described: Topology) -> int:
 def check_whole(spec: SiteSpec, topology: Topology) -> None:
     """What a site file must agree with, once it is known what commands have added to it."""
     level, domains = topology.domain_level, len(topology.domains("active", "draining"))
-    if 0 < domains < topology.copies:
+    needs = {f"service.copies is {topology.copies}": topology.copies}
+    if spec.lanes:
+        needs[f"service.parity has {spec.lanes.total} lanes"] = spec.lanes.total
+    for need in (need for need, count in needs.items() if 0 < domains < count):
         lower = {"rack": "node", "node": "volume"}.get(level)
         hint = f'; to part copies by {lower}, set service.failure_domain = "{lower}"'
-        raise InputError(
-            f"service.copies is {topology.copies}, but fewer {level}s hold disks"
-            + (hint if lower else "")
-        )
+        raise InputError(f"{need}, but fewer {level}s hold disks" + (hint if lower else ""))
     if (spec.service.min_copies or 0) > topology.copies:
         raise InputError("service.min_copies is above service.copies")
     spec.power.check_against(topology.by_host)
 
 
+def check_live(spec: SiteSpec) -> None:
+    """A cluster must not run as if it gave a protection that it does not."""
+    if spec.lanes:
+        raise InputError(
+            "service.parity is modelled only, by tiger simulate and tiger plan; "
+            "remove it to run a cluster, which keeps whole copies"
+        )
+
+
 def _level(spec: SiteSpec, by_rack: Topology) -> DomainLevel:
-    if len(by_rack.domains("active")) >= spec.copies:
+    if len(by_rack.domains("active")) >= max(spec.copies, spec.lanes.total if spec.lanes else 0):
         return "rack"
     return "volume" if spec.storage_node_count == 1 else "node"

@@ -36,6 +36,7 @@ class Power(Section):
     starts_per_day: Annotated[int, Field(ge=0)] = 27
     load_cycles_per_day: Count = 300
     enclosure_off: bool = False
+    enclosure_on_s: Seconds = 30.0
     spin_ups_max: Count = 4
     control: Literal["off", "observe", "on"] = "off"
     poll_s: Period = 60.0

@@ -1,8 +1,9 @@
 """A site file as written, checked."""
 
-from typing import Annotated, Literal, Self
+import re
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from tiger.errors import unknown
 from tiger.section import Count, Section, Share
@@ -20,6 +21,18 @@ from tiger.topology.model import DISKS_MAX, NODES_MAX, DomainLevel
 COPIES_DEFAULT = 3
 PAPER_COP_CURVE = 0.0068, 0.0008, 0.458
 """Equation 3.6."""
+
+
+LANES_MAX = 32
+
+
+class Lanes(NamedTuple):
+    data: int
+    parity: int
+
+    @property
+    def total(self) -> int:
+        return self.data + self.parity
 
 
 class MatrixFile(Section):
@@ -71,10 +84,21 @@ class Cooling(Section):
 class ServiceLimits(Section):
     copies: Count | None = None
     min_copies: Count | None = None
+    parity: str | None = None
     failure_domain: DomainLevel | None = None
     max_utilization: Annotated[float, Field(gt=0, lt=1)] = 0.9
     max_slowdown: Annotated[float, Field(ge=1)] = 1.25
     max_cold_read_share: Share = 0.01
+
+    @field_validator("parity", mode="before")
+    @classmethod
+    def _check_parity(cls, value: Any) -> str | None:
+        if value is None:
+            return None
+        found = re.fullmatch(r"\s*([1-9][0-9]?)\s*\+\s*([1-9][0-9]?)\s*", str(value))
+        if not found or int(found[1]) + int(found[2]) > LANES_MAX:
+            raise ValueError(f'expected data and parity lanes, such as "8+2"; {LANES_MAX} at most')
+        return f"{found[1]}+{found[2]}"
 
 
 class SiteSpec(Section):
@@ -104,9 +128,14 @@ class SiteSpec(Section):
     @property
     def copies(self) -> int:
         domains = self.storage_node_count
-        if self.service.failure_domain == "volume":
+        if self.service.failure_domain == "volume" or (self.service.parity and domains == 1):
             domains = sum(g.count * g.enclosures * g.volumes_per_enclosure for g in self.nodes)
         return self.service.copies or min(COPIES_DEFAULT, domains)
+
+    @property
+    def lanes(self) -> Lanes | None:
+        parity = self.service.parity
+        return Lanes(*map(int, parity.split("+"))) if parity else None
 
     @property
     def min_copies(self) -> int:

@@ -8,6 +8,8 @@ class Store(Section):
     # In model time.
     scrub_period_s: Period = 30 * DAY_S
     scrub_bytes_s: Positive = 50e6
+    code_after_s: Seconds = DAY_S
+    reclaim_s: Seconds = 30 * DAY_S
 
     # In wall time.
     heartbeat_s: Period = 2.0

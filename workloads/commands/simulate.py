@@ -17,7 +17,7 @@ from tiger.cli.options import (
     overrides,
 )
 from tiger.cli.output import print_json, progress
-from tiger.policies import load_policy
+from tiger.policies import load_modelled
 from tiger.tables.site import load_site
 from tiger.tables.toml import checked
 from workloads.commands.tracing import (
@@ -36,7 +36,10 @@ def simulate(
     trace: TraceArgument,
     policy: Annotated[
         list[str] | None,
-        typer.Option(metavar="P...", help="Names, or FILE.py.  [default: the site's]"),
+        typer.Option(
+            metavar="P...",
+            help="Names, such as the rival striped, or FILE.py.  [default: the site's]",
+        ),
     ] = None,
     files: FilesOption = None,
     column: ColumnOption = None,
@@ -76,7 +79,7 @@ def simulate(
     room = load_site(site, changes)
     names = dict.fromkeys(policy or [room.spec.placement.policy])
     for name in (*names, start_from):
-        load_policy(name, room)
+        load_modelled(name, room)
     chosen = {"seed": seed, "warmup_s": warmup, "start_from": start_from, "sleep": sleep}
     chosen |= {"sleep_share": sleep_share, "replan": replan, "interval_s": interval}
     options = checked(Options, chosen)

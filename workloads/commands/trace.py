@@ -109,6 +109,34 @@ def zipf(
 
 
 @trace.command()
+def archive(
+    out: Annotated[Path, output_option("Write the trace.", "TRACE")],
+    files_out: Annotated[Path, output_option("Write the files, with their ages.", "FILES")],
+    count: Annotated[int, typer.Option(help="The number of files at the start.")] = 100_000,
+    stored: Annotated[int, size_option(help="Their size in all.")] = 350 * 10**12,
+    duration: Annotated[float, duration_option(help="The trace's length.")] = 14 * 86_400,
+    growth: Annotated[float, typer.Option(help="The share that it grows in a year.")] = 0.45,
+    sessions: Annotated[float, typer.Option(help="Runs of reads in one folder, a day.")] = 200,
+    stray_share: Annotated[float, typer.Option(help="Further reads, of any file.")] = 0.01,
+    delete_share: Annotated[float, typer.Option(help="Folders deleted for each new one.")] = 0.25,
+    seed: SeedOption = 0,
+    json: JsonFlag = False,
+) -> None:
+    """Make a growing archive that is read a folder at a time, and mostly while young.
+
+    Example: tiger trace archive --out trace.csv --files-out files.csv --count 10000 --stored 35TB
+    """
+    from workloads.traces.archive import Archive
+
+    workload = Archive(count, stored, duration, growth, sessions, stray_share, delete_share, seed)
+    with progress("Drawing requests"):
+        made = workload.trace()
+    write_table(files_out, workload.files_table())
+    _write(made, out)
+    _describe(made, json)
+
+
+@trace.command()
 def convert(
     source: TraceArgument,
     out: Annotated[Path, output_option("A .csv, .csv.gz or .parquet file.", "TRACE")],

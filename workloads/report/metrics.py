@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.charts import number
+from tiger.placement.striped import STRIPED
 from tiger.site.model import Site
 from tiger.units import DAY_S, KWH_J, YEAR_S
 from workloads.simulator.result import Result
@@ -40,12 +41,16 @@ METRICS = {
     "disk_saved": Metric("Disk energy saved", "%", 0.01),
     "cooling_saved": Metric("Cooling energy saved", "%", 0.01),
     "total_saved": Metric("Total energy saved", "%", 0.01),
+    "w_per_stored_tb": Metric("Power for each stored TB", "W"),
+    "raw_per_stored": Metric("Raw bytes for each stored byte"),
     "kwh_per_year": Metric("Energy a year", "kWh"),
     "cost_per_year": Metric("Cost a year"),
     "co2_kg_per_year": Metric("CO2 a year", "t", 1e3),
     "mean_supply_c": Metric("Mean supply", "°C"),
     "peak_inlet_c": Metric("Peak inlet", "°C"),
     "mean_response_s": Metric("Mean response", "s"),
+    "mean_first_byte_s": Metric("Mean read, to the first byte", "s"),
+    "mean_read_s": Metric("Mean read, whole", "s"),
     "p99_response_s": Metric("99th percentile", "s"),
     "cold_read_share": Metric("Cold reads", "%", 0.01),
     "max_starts_per_day": Metric("Most starts in a day"),
@@ -59,20 +64,22 @@ METRICS = {
 
 
 def baseline_of(policies: Iterable[str]) -> str:
-    return min(policies, key=lambda name: name == OURS)
+    return min(policies, key=lambda name: (name != STRIPED, name == OURS))
 
 
 def measure(site: Site, result: Result) -> dict[str, float]:
     """Every number of the run's summary, and what it comes to in a year. NaN stands for none."""
     summary, series, tariff = result.summary(), result.series, site.spec.tariff
     del summary["broken_limits"]
-    busy = result.utilization
+    busy, stored_bytes = result.utilization, result.stored_bytes or nan
     total_j = result.it_energy_j + result.cooling_energy_j
     kwh_per_year = total_j / KWH_J * YEAR_S / result.span_s
     demand_cost = 12 * tariff.demand_per_kw * float(np.max(series.it_w + series.cooling_w)) / 1e3
     return {key: nan if value is None else value for key, value in summary.items()} | {
         **{f"{state}_energy_j": joules for state, joules in result.state_energy_j.items()},
         "total_energy_j": total_j,
+        "w_per_stored_tb": total_j / result.span_s / stored_bytes * 1e12,
+        "raw_per_stored": result.raw_bytes / stored_bytes,
         "kwh_per_year": kwh_per_year,
         "cost_per_year": kwh_per_year * tariff.price_per_kwh + demand_cost,
         "co2_kg_per_year": kwh_per_year * tariff.co2_kg_per_kwh,

@@ -4,9 +4,11 @@ from math import inf
 
 from tiger import disk
 from tiger.arrays import Ints
+from tiger.placement.problem import NOWHERE
 from workloads.simulator.compiled import inner, outlined
 from workloads.simulator.state import Simulation
 from workloads.simulator.volumes import (
+    off_since_s,
     schedule_of,
     settle,
     settle_enclosure,
@@ -46,6 +48,8 @@ def _advance(state: Simulation, moves: Ints) -> None:
         size_bytes = state.catalogue.size_bytes[file]
         if size_bytes > room_bytes or state.catalogue.written_s[file] >= run.planned_s:
             continue
+        if state.catalogue.coded[file] and state.catalogue.copies[file, 0] != source:
+            continue
         soonest_s = min(
             soonest_s, max(volumes[source].moving_until_s, volumes[target].moving_until_s)
         )
@@ -71,7 +75,7 @@ def _move(state: Simulation, file: int, source: int, target: int, now_s: float) 
     copies, size_bytes = catalogue.copies[file], catalogue.size_bytes[file]
     origin = source
     for at in copies:
-        if standing(disks, at, now_s) < standing(disks, origin, now_s):
+        if at != NOWHERE and standing(disks, at, now_s) < standing(disks, origin, now_s):
             origin = at
     for at, write in ((origin, False), (target, True)):
         work_s = disk.service_s(spec_of(disks, at), size_bytes, write)
@@ -95,12 +99,14 @@ def _next_scrub_s(state: Simulation) -> float:
 def _scrub(state: Simulation, due_s: float) -> None:
     """Read all that the next enclosure holds. A volume woken for it goes at full speed."""
     run, disks = state.run[0], state.disks
-    enclosure = disks.enclosures[state.scrub_order[run.scrub % len(state.scrub_order)]]
+    index = state.scrub_order[run.scrub % len(state.scrub_order)]
+    enclosure = disks.enclosures[index]
     run.scrub += 1
     now_s = max(due_s, run.start_s)
+    off = run.enclosure_off != 0 and off_since_s(disks, index) < now_s
     for at in range(enclosure.first, enclosure.end):
         volume, bytes_s = disks.volumes[at], spec_of(disks, at).transfer_bytes_s
-        asleep = now_s > schedule_of(disks, at).sleep_s
+        asleep = off or now_s > schedule_of(disks, at).sleep_s
         duty = 1.0 if asleep else min(run.scrub_bytes_s / bytes_s, 1.0)
         work_s = volume.stored_bytes / bytes_s - (now_s - due_s) * duty
         if work_s > 0:

@@ -12,11 +12,13 @@ from monitor.control.triggers import Trigger
 from tiger.arrays import Bools, Floats, Ints
 from tiger.disk import Schedule
 from tiger.errors import FullError
+from tiger.placement.parity.coding import lay_down
 from tiger.placement.problem import NOWHERE, Conditions, Files
-from tiger.policies import load_policy
+from tiger.policies import load_modelled
 from tiger.site.model import Site
 from tiger.units import DAY_S
 from workloads.simulator import volumes
+from workloads.simulator.coding import Coding
 from workloads.simulator.options import Options
 from workloads.simulator.requests import serve
 from workloads.simulator.result import Replan
@@ -30,11 +32,18 @@ _FREE_S, _SLEEP_S, _DAY, _STARTS = map(
 
 class Driver:
     def __init__(
-        self, site: Site, trace: Trace, options: Options, now_s: float, hint_per_s: Floats
+        self,
+        site: Site,
+        trace: Trace,
+        options: Options,
+        now_s: float,
+        hint_per_s: Floats,
+        pieces: int,
     ) -> None:
         self.site, self.options, self.now_s = site, options, now_s
         self._start_s = now_s
-        self.catalogue = new_catalogue(site, trace.size_bytes)
+        self.catalogue, self._trace, self._pieces = new_catalogue(site, trace), trace, pieces
+        self._coding: Coding | None = None
         self.monitor = AccessMonitor(site.spec.migration.half_life_s)
         self.monitor.add(np.arange(trace.file_count), now_s, hint_per_s)
         self.rng = np.random.default_rng(options.seed)
@@ -49,23 +58,30 @@ class Driver:
     def lay_out(self, policy: str, files: Ints, exact: bool = False) -> None:
         """Place these files afresh, at no cost. Rates are `exact` if all are hints."""
         controller = Controller(
-            self.site, load_policy, policy, now_s=self.now_s, seed=self.options.seed
+            self.site, load_modelled, policy, now_s=self.now_s, seed=self.options.seed
         )
         controller.watching_since_s = self._start_s
-        conditions = replace(self._healthy, now_s=self.now_s)
+        conditions = replace(self._healthy, now_s=self.now_s, cold_share=self._cold_share())
         unplaced = replace(self._files(files), volumes=None, moved_s=None)
         problem = controller.preview(Trigger.MANUAL, unplaced, conditions).problem
         if exact:
             problem = replace(problem, conditions=replace(problem.conditions, watched_s=inf))
         plan = controller.plan(problem if exact else with_capped_rates(problem))
+        if problem.coded:
+            plan, stripes = lay_down(problem, plan)
+            self._coding = Coding(self.site, self.catalogue, files, stripes, self.now_s)
+            self.catalogue.copies[files] = NOWHERE
         self.planned_utilization = read_utilization(problem, plan)
         controller.assume(plan, self.planned_utilization, self.now_s)
-        self.catalogue.copies[files], self.controller = plan.volumes, controller
+        self.catalogue.copies[files, : problem.copies], self.controller = plan.volumes, controller
         self.replans = [Replan(self.now_s, "layout", 0, 0, plan.reasons)]
 
     def power_on(self, end_s: float, asleep: Bools) -> None:
         """Start the meters from nothing, with no work queued."""
-        self.state = new_state(self.site, self.catalogue, self.now_s, end_s)
+        self.state = new_state(self.site, self.catalogue, self._pieces, self.now_s, end_s)
+        self.state.run["whole_files"] = self._trace.whole_files or self._trace.file_count
+        if self._coding:
+            self.state.disks.volumes["stored_bytes"] += self._coding.overhead_bytes()
         self.state.run["sleep_share"] = self.options.sleep_share
         self._held = self.controller.keep_awake
         self.state.disks.volumes["held"] = self._held
@@ -84,6 +100,10 @@ class Driver:
         try:
             placed = self._place(requests.take(writes))
         except FullError as error:
+            if self._coding and self._coding.ran_s < self.now_s:
+                self._code(self._coding)
+                self.step(requests, until_s)
+                return
             if not (half := len(requests.op) // 2):
                 raise FullError(f"the write at {requests.time_s[0]:,.0f} s: {error}") from None
             # The earlier requests may free the room that the later ones need.
@@ -98,6 +118,8 @@ class Driver:
             self._record(requests, busy_s, created, began_s)
         if not self.fixed and (trigger := self.controller.due(until_s, self.state.run[0]["files"])):
             self._replan(trigger)
+        if self._coding and self._coding.is_due(until_s):
+            self._code(self._coding)
         self._obey()
 
     def _record(self, requests: Requests, busy_s: Floats, created: Ints, began_s: float) -> None:
@@ -119,23 +141,47 @@ class Driver:
         if overwrites.any():
             rates_per_s, _ = self.monitor.rates_per_s(writes.file, self.now_s)
             hint_per_s = np.where(overwrites, rates_per_s, np.nan)
-        files = self.monitor.new_files(writes.size_bytes, self.now_s, hint_per_s)
-        disks = self.state.disks
-        stored_bytes = disks.volumes["stored_bytes"].astype(float)
-        queued_s = np.maximum(disks.schedules[:, _FREE_S] - self.now_s, 0)
-        utilization = self._load.update(disks.volumes["busy_s"] - queued_s, self.now_s)
-        placed = self.controller.place(files, self._conditions(stored_bytes, utilization))
+        files = self.monitor.new_files(self._piece_bytes(writes.size_bytes), self.now_s, hint_per_s)
+        if (folder := self._trace.folder) is not None:
+            files = replace(files, folder=folder[writes.file], age_s=np.zeros(len(files)))
+        placed = self.controller.place(files, self._present())
         self._obey()
         return np.ascontiguousarray(placed, np.int32)
+
+    def _code(self, coding: Coding) -> None:
+        coding.run(self.state, self.controller, self.monitor, self._trace.folder, self._present())
+
+    def _present(self) -> Conditions:
+        disks = self.state.disks
+        queued_s = np.maximum(disks.schedules[:, _FREE_S] - self.now_s, 0)
+        utilization = self._load.update(disks.volumes["busy_s"] - queued_s, self.now_s)
+        return self._conditions(disks.volumes["stored_bytes"].astype(float), utilization)
+
+    def _piece_bytes(self, size_bytes: Ints) -> Ints:
+        return size_bytes if self._pieces == 1 else -(-size_bytes // self._pieces)
+
+    def _cold_share(self) -> float:
+        """Of the last run of the meters, so that a warm-up informs the layout that follows."""
+        if not self.replans:
+            return 1.0
+        run = self.state.run[0]
+        return float((run["unheld_cold_reads"] + 1) / (run["unheld_reads"] + 1))
 
     def _replan(self, trigger: Trigger) -> None:
         stored, nothing = self.stored(), self._healthy.stored_bytes
         volumes.settle_all(self.state.disks, self.now_s)
         energy_j = self.state.disks.joules.sum(axis=1)
-        conditions = replace(self._conditions(nothing, nothing), energy_j=energy_j)
+        files, other_bytes = self._files(stored), nothing
+        if self._coding:
+            preferred = self.catalogue.copies[stored, 0]
+            files = replace(files, volumes=preferred[:, None])
+            own_bytes = np.bincount(preferred, files.size_bytes, len(nothing))
+            other_bytes = self.state.disks.volumes["stored_bytes"] - own_bytes
+        conditions = self._conditions(other_bytes, nothing)
+        conditions = replace(conditions, energy_j=energy_j, cold_share=self._cold_share())
         try:
-            request = self.controller.request(trigger, self._files(stored), conditions)
-            decision = decide(request, load_policy)
+            request = self.controller.request(trigger, files, conditions)
+            decision = decide(request, load_modelled)
         except FullError as error:
             self.refused(error)
             return
@@ -159,6 +205,7 @@ class Driver:
         controller, state = self.controller, self.state
         if state.run[0]["steer"] != controller.steer_reads:
             state.run["steer"], state.standings[:] = controller.steer_reads, 0
+        state.run["wake_folders"] = controller.wake_folders
         state.run["avoids_jams"] = controller.avoids_jams
         state.disks.volumes["crowded"] = controller.crowded
         if (keep_awake := controller.keep_awake).tobytes() != self._held.tobytes():
@@ -166,14 +213,20 @@ class Driver:
             volumes.hold(state, self.now_s, np.array(keep_awake))
 
     def _files(self, files: Ints) -> Files:
-        catalogue = self.catalogue
+        catalogue, folder, dated = (
+            self.catalogue,
+            self._trace.folder,
+            self._trace.modified_s is not None,
+        )
         rate, write_rate = self.monitor.rates_per_s(files, self.now_s)
         return Files(
-            catalogue.size_bytes[files],
+            self._piece_bytes(catalogue.size_bytes[files]),
             rate,
             write_rate if write_rate.any() else None,
             catalogue.copies.take(files, axis=0),
             catalogue.moved_s[files],
+            None if folder is None else folder[files],
+            (self.now_s - catalogue.written_s[files]).clip(0) if dated else None,
         )
 
     def _conditions(self, stored_bytes: Floats, utilization: Floats) -> Conditions:

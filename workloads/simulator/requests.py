@@ -10,8 +10,10 @@ from workloads.simulator.background import catch_up
 from workloads.simulator.compiled import inner, kernel, outlined
 from workloads.simulator.result import BIN_SHIFT, FIRST_BIN
 from workloads.simulator.state import Simulation
-from workloads.simulator.volumes import backlog_s, spec_of, standing, submit
+from workloads.simulator.volumes import backlog_s, schedule_of, spec_of, standing, submit
 from workloads.traces.trace import READ, WRITE, Requests
+
+_FILES_AHEAD = 32
 
 
 @kernel
@@ -21,6 +23,7 @@ def serve(
     """Run to `until_s`. `placed` has a row of volumes for each write.
 
     `draws` comes with a random number for each request, and leaves with its service time.
+    The later blobs of a large file come just before its first, which answers for them all.
     """
     run, written = state.run[0], 0
     for at in range(len(requests.op)):
@@ -34,7 +37,7 @@ def serve(
             written += 1
         else:
             _forget(state, now_s, file)
-            run.deletes += 1
+            run.deletes += file < run.whole_files
             draws[at] = 0.0
     catch_up(state, moves, until_s)
 
@@ -42,10 +45,40 @@ def serve(
 @inner
 def _read(state: Simulation, now_s: float, file: int, size_bytes: int, draw: float) -> float:
     run, copies = state.run[0], state.catalogue.copies[file]
-    run.reads += 1
+    whole = file < run.whole_files
+    run.reads += whole
     if copies[0] == NOWHERE:
-        run.missing_reads += 1
+        run.missing_reads += whole
         return 0.0
+    first_s, work_s = now_s, 0.0
+    for piece in range(run.pieces):
+        at = copies[piece]
+        if run.pieces == 1 and copies[-1] != NOWHERE:
+            at = _choose(state, now_s, copies, draw)
+        spec, volume = spec_of(state.disks, at), state.disks.volumes[at]
+        work_s = disk.service_s(spec, size_bytes / run.pieces, False)
+        volume.busy_s += work_s
+        schedule = submit(state, at, now_s, work_s, _another(draw))
+        first_s = max(first_s, schedule.free_s - work_s + spec.access_s)
+        run.done_s = max(run.done_s, schedule.free_s)
+        run.unheld_reads += not volume.held
+        if now_s < schedule.ready_s:
+            run.cold = 1
+            run.unheld_cold_reads += not volume.held
+            if run.wake_folders:
+                _wake_folder(state, now_s, file)
+    if whole:
+        run.cold_reads += run.cold
+        run.cold = 0
+        run.first_byte_s += first_s - now_s
+        run.read_s += run.done_s - now_s
+        _respond(state, now_s)
+    return work_s
+
+
+@inner
+def _choose(state: Simulation, now_s: float, copies: Ints, draw: float) -> int:
+    run = state.run[0]
     if run.steer:
         for copy in range(len(copies)):
             state.standings[copy] = standing(state.disks, copies[copy], now_s)
@@ -54,13 +87,26 @@ def _read(state: Simulation, now_s: float, file: int, size_bytes: int, draw: flo
     if run.avoids_jams:
         spin_up_s = spec_of(state.disks, at).spin_up_s
         if reads.is_jammed(state.standings[copy], backlog_s(state.disks, at, now_s), spin_up_s):
-            at = _soonest(state, now_s, copies, copy)
-    work_s = disk.service_s(spec_of(state.disks, at), size_bytes, False)
-    state.disks.volumes[at].busy_s += work_s
-    schedule = submit(state, at, now_s, work_s, _another(draw))
-    run.cold_reads += now_s < schedule.ready_s
-    _respond(state, schedule.free_s - now_s)
-    return work_s
+            return _soonest(state, now_s, copies, copy)
+    return int(at)
+
+
+@outlined
+def _wake_folder(state: Simulation, now_s: float, file: int) -> None:
+    catalogue, disks = state.catalogue, state.disks
+    spec = spec_of(disks, catalogue.copies[file, 0])
+    ahead_s = disk.service_s(spec, catalogue.size_bytes[file], False)
+    later = catalogue.next_in_folder[file]
+    for _ in range(_FILES_AHEAD):
+        if later == NOWHERE:
+            return
+        at = catalogue.copies[later, 0]
+        if at != NOWHERE and standing(disks, at, now_s) == reads.ASLEEP:
+            left = disk.starts_left(spec_of(disks, at), schedule_of(disks, at), now_s)
+            if reads.worth_waking(ahead_s, state.run[0].idle_timeout_s, left):
+                submit(state, at, now_s, 0.0, 0.0)
+        ahead_s += disk.service_s(spec, catalogue.size_bytes[later], False)
+        later = catalogue.next_in_folder[later]
 
 
 @outlined
@@ -84,29 +130,38 @@ def _write(
     """A write replaces the file, and is done when every copy is."""
     _forget(state, now_s, file)
     state.catalogue.size_bytes[file] = size_bytes
-    done_s, work_s = now_s, 0.0
+    run, work_s = state.run[0], 0.0
+    size_bytes = -(-size_bytes // run.pieces)
     for copy in range(len(volumes)):
         at = state.catalogue.copies[file, copy] = volumes[copy]
         work_s = disk.service_s(spec_of(state.disks, at), size_bytes, True)
         state.disks.volumes[at].busy_s += work_s
         state.disks.volumes[at].stored_bytes += size_bytes
-        done_s = max(done_s, submit(state, at, now_s, work_s, draw).free_s)
-    state.run[0].writes += 1
-    state.run[0].files += 1
-    _respond(state, done_s - now_s)
+        run.done_s = max(run.done_s, submit(state, at, now_s, work_s, draw).free_s)
+    run.files += 1
+    if file < run.whole_files:
+        run.writes += 1
+        _respond(state, now_s)
     return work_s
 
 
 @outlined
 def _forget(state: Simulation, now_s: float, file: int) -> None:
-    """Dropping copies wakes no disk."""
+    """Dropping copies wakes no disk. A coded file keeps its room until its stripe is rewritten."""
     catalogue, copies = state.catalogue, state.catalogue.copies[file]
     catalogue.written_s[file] = now_s
-    if copies[0] != NOWHERE:
-        state.run[0].files -= 1
-        for copy in range(len(copies)):
-            state.disks.volumes[copies[copy]].stored_bytes -= catalogue.size_bytes[file]
-            copies[copy] = NOWHERE
+    if copies[0] == NOWHERE:
+        return
+    state.run[0].files -= 1
+    if catalogue.coded[file]:
+        catalogue.coded[file] = False
+        catalogue.dead_volume[file], catalogue.dead_s[file] = copies[0], now_s
+        copies[0] = NOWHERE
+        return
+    size_bytes = -(-catalogue.size_bytes[file] // state.run[0].pieces)
+    for copy in range(len(copies)):
+        state.disks.volumes[copies[copy]].stored_bytes -= size_bytes
+        copies[copy] = NOWHERE
 
 
 @inner
@@ -116,8 +171,9 @@ def _another(draw: float) -> float:
 
 
 @inner
-def _respond(state: Simulation, response_s: float) -> None:
-    counts = state.meters.response_counts
+def _respond(state: Simulation, now_s: float) -> None:
+    counts, response_s = state.meters.response_counts, state.run[0].done_s - now_s
+    state.run[0].done_s = -np.inf
     at = (np.float64(response_s).view(np.int64) >> BIN_SHIFT) - FIRST_BIN
     counts[min(max(at, 0), len(counts) - 1)] += 1
     state.run[0].response_s += response_s

@@ -53,6 +53,9 @@ class Result:
     missing_reads: int
     """Reads of a file that had been deleted. They reach no disk, and have no response time."""
     mean_response_s: float
+    mean_first_byte_s: float
+    mean_read_s: float
+    """Reads alone, to the last byte. No network limits it."""
     response_counts: Ints
     """Reads and writes between each pair of `RESPONSE_EDGES_S`, which are under 1.6% apart."""
     state_energy_j: dict[str, float]
@@ -68,6 +71,11 @@ class Result:
     """For each volume, its most starts in one day."""
     moved_bytes: int
     scrubbed_bytes: int
+    coded_bytes: int
+    """What was read to make parity, for new stripes and for those rewritten."""
+    stored_bytes: int
+    raw_bytes: int
+    """With `stored_bytes`, at the end. It counts copies, parity and dead members."""
     series: Series
     replans: tuple[Replan, ...]
     broken_limits: tuple[str, ...]
@@ -107,6 +115,8 @@ class Result:
             "cooling_energy_j": self.cooling_energy_j,
             "peak_inlet_c": float(self.series.inlet_c.max()),
             "mean_response_s": self.mean_response_s,
+            "mean_first_byte_s": self.mean_first_byte_s,
+            "mean_read_s": self.mean_read_s,
             "p50_response_s": self.response_s(0.5),
             "p99_response_s": self.response_s(0.99),
             "cold_read_share": self.cold_read_share,
@@ -114,6 +124,9 @@ class Result:
             "max_starts_per_day": int(self.peak_starts_per_day.max()),
             "moved_bytes": self.moved_bytes,
             "scrubbed_bytes": self.scrubbed_bytes,
+            "coded_bytes": self.coded_bytes,
+            "stored_bytes": self.stored_bytes,
+            "raw_bytes": self.raw_bytes,
             "payback_s": self.payback_s,
             "broken_limits": list(self.broken_limits),
         }

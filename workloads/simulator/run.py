@@ -8,9 +8,11 @@ import numpy as np
 
 from tiger.arrays import Floats
 from tiger.errors import FullError, InputError
+from tiger.placement.striped import STRIPED, striped_site
 from tiger.progress import Progress, unwatched
 from tiger.site.model import Site
 from tiger.units import DAY_S, YEAR_S
+from workloads.simulator.blobs import in_blobs
 from workloads.simulator.driver import Driver
 from workloads.simulator.options import Options
 from workloads.simulator.result import Result
@@ -37,6 +39,10 @@ def simulate(
         raise InputError(f"the trace spans over {_SPAN_MAX_YEARS} years; is its time in seconds?")
     options, policy = options or Options(), policy or site.spec.placement.policy
     site = _with_sleep(site, options)
+    if options.start_from and STRIPED in (policy, options.start_from):
+        raise InputError(f"{STRIPED} is another kind of store, so no layout converts to or from it")
+    if site.spec.lanes or policy == STRIPED:
+        trace = in_blobs(site, trace)
     scrubs_s = site.spec.store.scrub_period_s / len(site.enclosures)
     for name, step_s in (("interval", options.interval_s), ("store.scrub_period_s", scrubs_s)):
         if max(trace.span_s, 1) / step_s > _STEPS_MAX:
@@ -57,8 +63,11 @@ def _run(site: Site, trace: Trace, policy: str, options: Options, progress: Prog
     scored_s, end_s = start_s + options.warmup_s, max(trace.end_s, start_s + 1)
     if scored_s >= end_s:
         raise InputError(f"the warm-up leaves nothing to score: the trace ends at {end_s:,.0f} s")
-    hints = _hints(trace)
-    driver, intervals = Driver(site, trace, options, start_s, hints), _Intervals(trace)
+    hints, pieces = _hints(trace), 1
+    if policy == STRIPED:
+        site, (pieces, _) = striped_site(site)
+        options = options.model_copy(update={"replan": False})
+    driver, intervals = Driver(site, trace, options, start_s, hints, pieces), _Intervals(trace)
     existing = np.flatnonzero(trace.existing)
     driver.lay_out(options.start_from or policy, existing, not np.isnan(hints[existing]).any())
     asleep = np.zeros(len(site.volumes), bool)
@@ -77,7 +86,7 @@ def _run(site: Site, trace: Trace, policy: str, options: Options, progress: Prog
             driver.refused(error)
         asleep = driver.planned_utilization == 0
     driver.fixed = not options.replan
-    driver.watching = options.replan or trace.op_counts[WRITE] > 0
+    driver.watching = options.replan or trace.op_counts[WRITE] > 0 or bool(site.spec.lanes)
     if policy != driver.controller.policy:
         driver.controller.switch(policy)
     play(nextafter(end_s, inf))
@@ -125,7 +134,7 @@ def _with_sleep(site: Site, options: Options) -> Site:
         return site
     spec, power, changes = site.spec, {"starts_per_day": 0}, {}
     if options.sleep != "never":
-        power = {"starts_per_day": _UNLIMITED_STARTS, "idle_timeout_s": 0}
+        power = {"starts_per_day": _UNLIMITED_STARTS, "idle_timeout_s": 0, "enclosure_on_s": 0}
         changes = {"spin_up_s": 0.0, "spin_down_s": 0.0}
     if options.sleep == "instant-free":
         changes |= {"spin_up_j": 0.0, "spin_down_j": 0.0}

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tiger.disk import STATES
+from tiger.placement.problem import NOWHERE
 from tiger.site.model import Site
 from tiger.thermal.cooling import cool
 from workloads.simulator.result import Replan, Result, Series
@@ -19,12 +20,18 @@ def score(
     drain(disks, meters.time_s[-2])
     it_j, cooling_j = series.it_w @ series.length_s, series.cooling_w @ series.length_s
     drained_j = disks.joules.sum() - metered_j
-    unscrubbed_bytes = disks.volumes["scrub_left_s"] @ site.volumes["transfer_bytes_s"]
+    unscrubbed_s = disks.volumes["scrub_left_s"] - disks.volumes["coding_left_s"]
+    unscrubbed_bytes = unscrubbed_s @ site.volumes["transfer_bytes_s"]
+    served, catalogue = max(run["reads"] - run["missing_reads"], 1), state.catalogue
     return Result(
         policy=policy,
         span_s=span_s,
         **{key: int(run[key]) for key in _COUNTERS},
         mean_response_s=float(run["response_s"] / max(meters.response_counts.sum(), 1)),
+        mean_first_byte_s=float(run["first_byte_s"] / served),
+        mean_read_s=float(run["read_s"] / served),
+        stored_bytes=int(catalogue.size_bytes[catalogue.copies[:, 0] != NOWHERE].sum()),
+        raw_bytes=int(disks.volumes["stored_bytes"].sum()),
         response_counts=meters.response_counts,
         state_energy_j=dict(zip(STATES, disks.joules.sum(axis=0).clip(0).tolist(), strict=True)),
         it_energy_j=float(it_j + drained_j),
@@ -40,7 +47,15 @@ def score(
 
 
 _ROUNDING_W = 1e-6
-_COUNTERS = ("reads", "writes", "deletes", "cold_reads", "missing_reads", "moved_bytes")
+_COUNTERS = (
+    "reads",
+    "writes",
+    "deletes",
+    "cold_reads",
+    "missing_reads",
+    "moved_bytes",
+    "coded_bytes",
+)
 
 
 def _series(site: Site, state: Simulation) -> tuple[Series, float]:

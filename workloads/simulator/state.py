@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tiger.arrays import Floats, Ints
+from tiger.arrays import Bools, Floats, Ints
 from tiger.disk import STATES, Schedule
 from tiger.placement.problem import NOWHERE
 from tiger.site.model import Site
 from workloads.simulator.result import RESPONSE_EDGES_S
+from workloads.traces.trace import Trace
 
 Records = NDArray[Any]
 
@@ -43,6 +44,11 @@ class StoredFiles(NamedTuple):
     size_bytes: Ints
     written_s: Floats
     moved_s: Floats
+    coded: Bools
+    dead_volume: Ints
+    dead_s: Floats
+    """With `dead_volume`: when and where a coded file was last deleted or replaced."""
+    next_in_folder: Ints
 
 
 class Meters(NamedTuple):
@@ -67,20 +73,41 @@ class Simulation(NamedTuple):
     """With `standings`, room for each copy of one file."""
 
 
-def new_catalogue(site: Site, size_bytes: Ints) -> StoredFiles:
-    copies = np.full((len(size_bytes), site.spec.copies), NOWHERE, np.int32)
-    never_s = np.full(len(size_bytes), -inf)
-    return StoredFiles(copies, size_bytes.copy(), never_s, never_s.copy())
+def new_catalogue(site: Site, trace: Trace) -> StoredFiles:
+    count = trace.file_count
+    written_s, following = np.full(count, -inf), np.full(count, NOWHERE, np.int32)
+    if trace.modified_s is not None:
+        written_s[: len(trace.modified_s)] = np.fmax(trace.modified_s, -inf)
+        if (folder := trace.folder) is not None:
+            order = np.lexsort((np.where(trace.existing, written_s, inf), folder))
+            following[order[:-1]] = np.where(np.diff(folder[order]), NOWHERE, order[1:])
+    return StoredFiles(
+        copies=np.full((count, site.spec.copies), NOWHERE, np.int32),
+        size_bytes=trace.size_bytes.copy(),
+        written_s=written_s,
+        moved_s=np.full(count, -inf),
+        coded=np.zeros(count, bool),
+        dead_volume=np.zeros(count, np.int32),
+        dead_s=np.zeros(count),
+        next_in_folder=following,
+    )
 
 
-def new_state(site: Site, catalogue: StoredFiles, start_s: float, end_s: float) -> Simulation:
-    """A cluster that holds the catalogue, with nothing queued and nothing counted."""
+def new_state(
+    site: Site, catalogue: StoredFiles, pieces: int, start_s: float, end_s: float
+) -> Simulation:
+    """A cluster that holds the catalogue, with nothing queued and nothing counted.
+
+    A file is cut into `pieces` under `striped`, whose copies then stand for its lanes.
+    """
     run = _records(
         1,
         "start_s due_s idle_timeout_s sleep_share response_s planned_s move_s move_bytes_s "
-        "scrub_period_s scrub_bytes_s scrubbed_bytes max_cold_read_share",
+        "scrub_period_s scrub_bytes_s scrubbed_bytes max_cold_read_share "
+        "first_byte_s read_s done_s enclosure_on_s",
         "steer enclosure_off reads cold_reads missing_reads writes deletes moved_bytes "
-        "files move scrub span avoids_jams",
+        "files move scrub span avoids_jams pieces whole_files wake_folders cold "
+        "unheld_reads unheld_cold_reads coded_bytes",
     )
     spec = site.spec
     run["start_s"], run["due_s"], run["move_s"], run["span"] = start_s, start_s, inf, 1
@@ -92,6 +119,7 @@ def new_state(site: Site, catalogue: StoredFiles, start_s: float, end_s: float) 
         spec.store.scrub_period_s,
         spec.store.scrub_bytes_s,
     )
+    run["pieces"], run["done_s"], run["enclosure_on_s"] = pieces, -inf, spec.power.enclosure_on_s
     run["move_bytes_s"] = spec.migration.bandwidth_bytes_s
     run["max_cold_read_share"] = spec.service.max_cold_read_share
     run["files"] = np.count_nonzero(catalogue.copies[:, 0] != NOWHERE)
@@ -99,23 +127,25 @@ def new_state(site: Site, catalogue: StoredFiles, start_s: float, end_s: float) 
     run["scrub"] = -len(site.enclosures)
     # Any stretch of this order is a fair sample of the room.
     scrub_order = np.argsort(np.arange(len(site.enclosures)) * _GOLDEN_RATIO % 1)
-    disks, meters = _new_disks(site, catalogue, start_s), _new_meters(site, start_s, end_s)
+    disks, meters = _new_disks(site, catalogue, pieces, start_s), _new_meters(site, start_s, end_s)
     standings, backlogs_s = np.zeros(spec.copies, np.int64), np.zeros(spec.copies)
     return Simulation(disks, catalogue, meters, run, scrub_order, standings, backlogs_s)
 
 
-def _new_disks(site: Site, catalogue: StoredFiles, start_s: float) -> Disks:
+def _new_disks(site: Site, catalogue: StoredFiles, pieces: int, start_s: float) -> Disks:
     count = len(site.volumes)
     volumes = _records(
         count,
-        "settled_s slept_s busy_s moving_until_s scrub_until_s scrub_left_s scrub_duty",
+        "settled_s slept_s busy_s moving_until_s scrub_until_s scrub_left_s scrub_duty "
+        "coding_left_s",
         "node enclosure members capacity_bytes stored_bytes held crowded starts peak_starts",
     )
     for key in ("node", "enclosure", "members", "capacity_bytes"):
         volumes[key] = getattr(site.volumes, key)
     volumes["settled_s"] = start_s
+    size_bytes = -(-catalogue.size_bytes // pieces)
     for column in catalogue.copies.T:
-        stored_bytes = np.bincount(column + 1, catalogue.size_bytes, count + 1)[1:]
+        stored_bytes = np.bincount(column + 1, size_bytes, count + 1)[1:]
         volumes["stored_bytes"] += stored_bytes.astype(np.int64)
     enclosures = _records(len(site.enclosures), "settled_s off_s on_w off_w", "first end slots")
     enclosures["settled_s"] = start_s

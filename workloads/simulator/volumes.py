@@ -57,6 +57,7 @@ def _charge(disks: Disks, at: int, schedule: Schedule, to_s: float) -> None:
         # A scrub yields to requests, so it only turns idle time into active time.
         scrub_s = min(volume.scrub_left_s, seconds[IDLE] * volume.scrub_duty)
         volume.scrub_left_s -= scrub_s
+        volume.coding_left_s = max(volume.coding_left_s - scrub_s, 0.0)
         disks.seconds[at, IDLE] -= scrub_s
         disks.seconds[at, ACTIVE] += scrub_s
         disks.joules[at, IDLE] -= scrub_s * spec.idle_w
@@ -75,13 +76,19 @@ def settle(disks: Disks, at: int, to_s: float) -> None:
 
 
 @outlined
+def off_since_s(disks: Disks, enclosure: int) -> float:
+    """When the last of its volumes stops."""
+    since_s = -inf
+    for at in range(disks.enclosures[enclosure].first, disks.enclosures[enclosure].end):
+        since_s = max(since_s, disk.stopped_s(spec_of(disks, at), schedule_of(disks, at)))
+    return since_s
+
+
+@outlined
 def settle_enclosure(disks: Disks, at: int, to_s: float) -> None:
     """An enclosure is off while all of its volumes sleep, and then they draw nothing."""
     enclosure = disks.enclosures[at]
-    since_s, enclosure.settled_s = enclosure.settled_s, to_s
-    for member in range(enclosure.first, enclosure.end):
-        stopped_s = schedule_of(disks, member).sleep_s + spec_of(disks, member).spin_down_s
-        since_s = max(since_s, stopped_s)
+    since_s, enclosure.settled_s = max(enclosure.settled_s, off_since_s(disks, at)), to_s
     if since_s < to_s:
         enclosure.off_s += to_s - since_s
         for member in range(enclosure.first, enclosure.end):
@@ -99,10 +106,27 @@ def _timeout_s(state: Simulation, at: int, now_s: float, draw: float) -> float:
 
 @outlined
 def _wake(state: Simulation, at: int, now_s: float, work_s: float, timeout_s: float) -> Schedule:
+    """An enclosure that is off takes time to return, and then starts all of its volumes."""
+    disks, run, index = state.disks, state.run[0], state.disks.volumes[at].enclosure
+    since_s = inf
+    if run.enclosure_off:
+        settle_enclosure(disks, index, now_s)
+        since_s = off_since_s(disks, index)
+    powered_s = disk.powered_s(since_s, now_s, run.enclosure_on_s)
+    schedule = _start(state, at, powered_s, work_s, timeout_s)
+    if since_s < now_s:
+        for other in range(disks.enclosures[index].first, disks.enclosures[index].end):
+            if other != at:
+                settle(disks, other, now_s)
+                idle_s = _timeout_s(state, other, now_s, 0.0)
+                _reschedule(disks, other, _start(state, other, powered_s, 0.0, idle_s))
+    return schedule
+
+
+@outlined
+def _start(state: Simulation, at: int, now_s: float, work_s: float, timeout_s: float) -> Schedule:
     """Start a sleeping volume as soon as its enclosure allows another spin-up."""
     disks, volume, was = state.disks, state.disks.volumes[at], schedule_of(state.disks, at)
-    if state.run[0].enclosure_off:
-        settle_enclosure(disks, volume.enclosure, now_s)
     slots_s, slot = disks.spin_up_slots_s[volume.enclosure], 0
     for other in range(1, disks.enclosures[volume.enclosure].slots):
         slot = other if slots_s[other] < slots_s[slot] else slot
@@ -156,6 +180,21 @@ def hold(state: Simulation, now_s: float, keep_awake: Bools) -> None:
             scrub_s = max(disks.volumes[at].scrub_until_s - was.free_s, 0.0)
             timeout_s = state.run[0].idle_timeout_s + scrub_s
             _reschedule(disks, at, disk.retime(spec_of(disks, at), was, now_s, timeout_s))
+
+
+@kernel
+def add_coding(state: Simulation, now_s: float, work_s: Floats, awake_s: Floats) -> None:
+    """Like a scrub, coding yields to requests. A volume spins for `awake_s` to do its work."""
+    for at in range(len(work_s)):
+        if work_s[at] > 0:
+            settle(state.disks, at, now_s)
+            volume = state.disks.volumes[at]
+            duty = work_s[at] / awake_s[at]
+            volume.scrub_duty = max(duty, volume.scrub_duty) if volume.scrub_left_s > 0 else duty
+            volume.scrub_left_s += work_s[at]
+            volume.coding_left_s += work_s[at]
+            volume.scrub_until_s = now_s + max(volume.scrub_left_s / volume.scrub_duty, awake_s[at])
+            submit(state, at, now_s, 0.0, 0.0)
 
 
 @kernel

@@ -11,7 +11,7 @@ from pydantic import create_model
 from threadpoolctl import threadpool_limits
 
 from tiger.errors import FullError, InputError, TigerError, unknown
-from tiger.policies import load_policy
+from tiger.policies import load_modelled
 from tiger.section import Bytes, Seconds, Section
 from tiger.site.model import Site
 from tiger.site.spec import SiteSpec
@@ -76,7 +76,7 @@ def runs_at(experiment: Experiment, point: Mapping[str, Any]) -> Iterator[SweepR
     keys = checked(_ZipfKeys, zipf).model_dump()
     known_rates = keys.pop("known_rates")
     for name in filter(None, (*policies_of(experiment), options.start_from)):
-        load_policy(name, site)
+        load_modelled(name, site)
     start_from = options.start_from and _anywhere(options.start_from)
     for seed in range(experiment.seeds):
         made = Zipf(**keys, site=None if keys["utilization"] is None else site, seed=seed)

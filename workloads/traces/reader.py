@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tiger.arrays import Floats
 from tiger.errors import InputError, unknown
 from tiger.progress import Progress, unwatched
+from tiger.tables.files import MODIFIED
 from tiger.tables.table import ROW, Integer, Number, Text, read_table
 from tiger.units import DAY_S, YEAR_S
 from workloads.traces.formats import EXTENT_BYTES, READERS, WHOLE, Frames, TraceFile, recognise
@@ -59,7 +60,17 @@ def read_trace(
         skipped=source.skipped,
         format=format,
         hint_per_s=known.hint_per_s,
+        modified_s=_on_clock(known.modified_s, spool.origin_s, trace),
     )
+
+
+def _on_clock(modified_s: Floats | None, origin_s: float, trace: Trace) -> Floats | None:
+    """Dates beside a trace that counts from 0 are taken to end where it starts."""
+    if modified_s is None or np.isnan(modified_s).all():
+        return None
+    if np.nanmin(modified_s) - origin_s > trace.end_s:
+        origin_s = np.nanmax(modified_s)
+    return np.minimum(modified_s - origin_s, trace.start_s)
 
 
 def _checked_format(source: TraceFile, format: str | None) -> str:
@@ -86,6 +97,7 @@ class _FileNumbers:
         self._column = pl.Series(dtype=pl.Categorical(self._categories))
         self._whole_bytes = np.zeros(0, np.int64)
         self.hint_per_s: Floats | None = None
+        self.modified_s: Floats | None = None
         self.listed_size_bytes = self._list(listed, mapping) if listed else np.zeros(0, np.int64)
 
     def _ids(self, names: pl.Series) -> NDArray[np.int32]:
@@ -94,10 +106,15 @@ class _FileNumbers:
     def _list(self, path: str | Path, mapping: Mapping[str, str] | None) -> NDArray[np.int64]:
         rate = Number("rate_per_s", required=False, nullable=True)
         table = read_table(
-            path, [Text("name"), Integer("size_bytes"), rate], mapping=mapping, numbered=True
+            path,
+            [Text("name"), Integer("size_bytes"), rate, MODIFIED],
+            mapping=mapping,
+            numbered=True,
         )
         if rate.name in table:
             self.hint_per_s = table[rate.name].to_numpy()
+        if MODIFIED.name in table:
+            self.modified_s = table[MODIFIED.name].to_numpy()
         repeats = np.flatnonzero(self._ids(table["name"]) != np.arange(len(table)))
         if repeats.size:
             first = table.row(int(repeats[0]), named=True)

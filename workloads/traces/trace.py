@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tiger.arrays import Bools, Floats, Ints
 from tiger.errors import InputError
+from tiger.tables.files import folders_of
 
 OPS = ("read", "write", "delete")
 READ, WRITE, DELETE = range(3)
@@ -66,6 +67,10 @@ class Trace:
     format: str = "tiger"
     hint_per_s: Floats | None = None
     """The `rate_per_s` that FILES gives for the first files, with NaN where a cell is empty."""
+    modified_s: Floats | None = None
+    """Likewise, when each was written, on the trace's clock."""
+    whole_files: int | None = None
+    """Where large files are cut into blobs: the files from this one on are their later blobs."""
 
     @classmethod
     def from_arrays(
@@ -95,6 +100,11 @@ class Trace:
     def names(self) -> pl.Series:
         return self.load_names().alias("name")
 
+    @cached_property
+    def folder(self) -> Ints | None:
+        """A number for each file's folder, or None if no name has one."""
+        return folders_of(self.names)
+
     @property
     def file_count(self) -> int:
         return len(self.size_bytes)
@@ -123,6 +133,7 @@ class Trace:
             end_s=self.end_s * time,
             batches=batches,
             hint_per_s=None if self.hint_per_s is None else self.hint_per_s / time,
+            modified_s=None if self.modified_s is None else self.modified_s * time,
         )
 
     def files_table(self) -> pl.DataFrame:

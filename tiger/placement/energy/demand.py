@@ -13,7 +13,7 @@ from tiger.site.spec import ServiceLimits
 # Measured rates are noisy and go stale, so plans use only these shares of what the limits allow.
 _MEASURED_BUDGET, _MEASURED_SLOWDOWN = 0.5, 0.8
 # This many reads of a file may be chance or a backup, and say nothing about that file.
-_CHANCE_READS = 2.0
+CHANCE_READS = 2.0
 # Real traffic that reads this many files once also reads one twice. A scan does not.
 _ONCE_PER_TWICE = 20
 _ONCE = 1.05
@@ -92,7 +92,7 @@ def demands(problem: Problem) -> tuple[Demand, Demand]:
         return (exact := Demand.of(problem, rate_per_s, rate_per_s > 0)), exact
     reads = rate_per_s * watched_s
     reads = np.maximum(reads - _scan_reads(reads), 0)
-    own = np.clip(2 * (reads - _CHANCE_READS), 0, reads)
+    own = np.clip(2 * (reads - CHANCE_READS), 0, reads)
 
     part = _parts(problem.files.size_bytes, reads - own)
 
@@ -111,7 +111,7 @@ def _scan_reads(reads: Floats) -> float:
     """What a backup scan has left in every file's count: the little that nearly all files have."""
     sample = reads[:: len(reads) // _SAMPLE_FILES + 1]
     least = float(np.quantile(sample, 1 - _SCANNED_SHARE))
-    return min(least, 1.0) if least <= _CHANCE_READS else 0.0
+    return min(least, 1.0) if least <= CHANCE_READS else 0.0
 
 
 def _parts(size_bytes: Ints, reads: Floats) -> Floats:

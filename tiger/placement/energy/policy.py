@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tiger.arrays import Bools, Ints
+from tiger.arrays import Bools, Floats, Ints
 from tiger.errors import FullError
+from tiger.placement.energy.aging import as_arrived, hold_youngest, rates_by_age
 from tiger.placement.energy.batch import place_batch
 from tiger.placement.energy.candidates import Candidates
 from tiger.placement.energy.demand import Demand, demands
@@ -23,6 +24,8 @@ from tiger.units import format_bytes
 
 # Laying everything out again must gain this share of the disks' watts, beyond repaying its moves.
 _AFRESH_GAIN_MIN = 0.02
+# Below this, a cold read is more likely than not to be followed by others of its folder.
+_IN_RUNS_COLD_SHARE = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +38,10 @@ class _Draft:
 def min_energy(problem: Problem) -> Plan:
     if problem.batch or not len(problem.files):
         return place_batch(problem)
-    expected, proven = demands(problem)
     is_new = problem.files.volumes is None or problem.files.volumes.max(initial=NOWHERE) < 0
+    if (rate_per_s := rates_by_age(problem)) is not None:
+        return _by_age(problem, rate_per_s, as_arrived(problem) if is_new else _completed(problem))
+    expected, proven = demands(problem)
     try:
         draft = _fresh(problem, expected) if is_new else _replan(problem, expected, proven)
     except FullError:
@@ -49,6 +54,13 @@ def min_energy(problem: Problem) -> Plan:
     summary = f"{np.count_nonzero(state.reads_per_s):,} of {len(keep):,} volumes serve the reads"
     reasons = (summary, *draft.notes, *(f"the limits cannot all be met: {why}" for why in broken))
     return Plan(draft.placed, True, keep, problem.conditions.open, reasons)
+
+
+def _by_age(problem: Problem, rate_per_s: Floats, placed: Ints) -> Plan:
+    keep, conditions = hold_youngest(problem, rate_per_s, placed[:, 0]), problem.conditions
+    reason = f"{np.count_nonzero(keep):,} of {len(keep):,} volumes are held awake for young files"
+    in_runs = conditions.cold_share < _IN_RUNS_COLD_SHARE
+    return Plan(placed, True, keep, conditions.open, (reason,), wake_folders=in_runs)
 
 
 def _candidates(problem: Problem, demand: Demand) -> Candidates:
@@ -66,6 +78,8 @@ def _fresh(problem: Problem, demand: Demand) -> _Draft:
 def _replan(problem: Problem, expected: Demand, proven: Demand) -> _Draft:
     """Files move only on the proven rates. What stays awake follows the expected ones."""
     present = _completed(problem)
+    if problem.coded:
+        return _Draft(present)
     candidates = _candidates(problem, proven)
     if not len(candidates.volumes):
         return _Draft(present)

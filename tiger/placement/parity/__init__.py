@@ -1,0 +1,1 @@
+"""Parity across files: which blobs share a stripe, where they lie, and when it is rewritten."""
