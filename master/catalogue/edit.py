@@ -36,7 +36,6 @@ from tiger.units import format_bytes
 from tiger.wire.limits import HIDDEN
 from tiger.wire.messages import node_of
 
-
 Key = TypeVar("Key")
 Item = TypeVar("Item")
 

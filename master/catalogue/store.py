@@ -159,7 +159,9 @@ class Catalogue:
         """Edits run in the order of asking, and are synced on exit. An exception undoes them."""
         async with self._turn:
             with self._guarded():
-                edit = Edit(View(self._writer, self.note), self.settings, self.next_id, self.being_coded)
+                edit = Edit(
+                    View(self._writer, self.note), self.settings, self.next_id, self.being_coded
+                )
                 try:
                     self._advance()
                     yield edit

@@ -7,7 +7,17 @@ from typing import Any
 
 from alembic import op
 from msgspec.msgpack import decode, encode
-from sqlalchemy import BigInteger, Column, Double, LargeBinary, MetaData, Table, bindparam, text, tuple_
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Double,
+    LargeBinary,
+    MetaData,
+    Table,
+    bindparam,
+    text,
+    tuple_,
+)
 from xxhash import xxh3_64_intdigest
 
 revision = "2"
@@ -29,11 +39,11 @@ _ROWS_AT_ONCE = 5000
 
 
 def upgrade() -> None:
-    for table, columns in _NEW_TABLES.items():
+    for table, kinds in _NEW_TABLES.items():
         op.create_table(
             table,
             Column("id", BigInteger, primary_key=True, autoincrement=False),
-            *(Column(name, kind, nullable=False) for name, kind in columns.items()),
+            *(Column(name, kind, nullable=False) for name, kind in kinds.items()),
             Column("checksum", BigInteger, nullable=False),
             sqlite_with_rowid=False,
         )
