@@ -42,7 +42,8 @@ def in_blobs(site: Site, trace: Trace) -> Trace:
     def of_owner(values: Floats | None) -> Floats | None:
         if values is None:
             return None
-        return np.append(values, np.full(max(trace.file_count - len(values), 0), np.nan))[owners]
+        unknown = np.full(max(trace.file_count - len(values), 0), np.nan)
+        return np.append(values, unknown).take(owners)
 
     numbers = np.append(np.zeros(trace.file_count, int), later + 1)
     size_bytes = share(owners, numbers, trace.size_bytes[owners]).astype(np.int64)

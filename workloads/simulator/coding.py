@@ -7,6 +7,7 @@ import numpy as np
 from monitor.control.controller import Controller
 from monitor.control.estimator import AccessMonitor
 from tiger.arrays import Bools, Ints
+from tiger.placement.parity.groups import reserve_bytes
 from tiger.placement.parity.stripes import Due, Stripes, bytes_on, old_enough, to_rewrite
 from tiger.placement.problem import NOWHERE, Conditions
 from tiger.site.model import Site
@@ -53,19 +54,19 @@ class Coding:
         files = np.flatnonzero(~catalogue.coded & (catalogue.copies[:, 0] != NOWHERE))
         files = files[old_enough(self.site, now_s - catalogue.written_s[files], folder[files])]
         files = files[catalogue.written_s[files].argsort(kind="stable")]
-        while True:
-            again = old.take(np.flatnonzero(stale[old.stripe] & (old.blob != _DEAD)))
-            blobs = np.append(files, again.blob)
-            size_bytes = np.append(catalogue.size_bytes[files], again.size_bytes)
-            rewritten = np.arange(len(blobs)) >= len(files)
-            rate_per_s = np.subtract(*monitor.rates_per_s(blobs, now_s)) * ~rewritten
-            due = Due(size_bytes, folder[blobs], catalogue.copies[blobs], rewritten, rate_per_s)
-            new = controller.code(due, conditions)
-            home = new.homes(len(blobs))
-            if not len(stuck := again.stripe[home[rewritten] == NOWHERE]):
-                break
-            # There was no room for all of their new parity, so half of them try again.
-            stale[np.unique(stuck)[::2]] = False
+        again = old.take(np.flatnonzero(stale[old.stripe] & (old.blob != _DEAD)))
+        blobs = np.append(files, again.blob)
+        size_bytes = np.append(catalogue.size_bytes[files], again.size_bytes)
+        stripe = np.append(np.full(len(files), -1), again.stripe)
+        rewritten, copies = stripe >= 0, catalogue.copies[blobs]
+        rate_per_s = np.subtract(*monitor.rates_per_s(blobs, now_s)) * ~rewritten
+        due = Due(size_bytes, folder[blobs], copies, rewritten, rate_per_s, stripe)
+        if not rewritten.any():
+            stored_bytes = conditions.stored_bytes + reserve_bytes(self.site) // 2
+            conditions = replace(conditions, stored_bytes=stored_bytes)
+        new = controller.code(due, conditions)
+        home = new.homes(len(blobs))
+        stale[again.stripe[home[rewritten] == NOWHERE]] = False
         self._charge(state, due, new, now_s)
         stored_bytes, coded = state.disks.volumes["stored_bytes"], home[~rewritten] != NOWHERE
         files, home = files[coded], home[~rewritten][coded]

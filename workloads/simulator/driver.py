@@ -13,6 +13,7 @@ from tiger.arrays import Bools, Floats, Ints
 from tiger.disk import Schedule
 from tiger.errors import FullError
 from tiger.placement.parity.coding import lay_down
+from tiger.placement.parity.groups import reserve_bytes
 from tiger.placement.problem import NOWHERE, Conditions, Files
 from tiger.policies import load_modelled
 from tiger.site.model import Site
@@ -144,18 +145,18 @@ class Driver:
         files = self.monitor.new_files(self._piece_bytes(writes.size_bytes), self.now_s, hint_per_s)
         if (folder := self._trace.folder) is not None:
             files = replace(files, folder=folder[writes.file], age_s=np.zeros(len(files)))
-        placed = self.controller.place(files, self._present())
+        placed = self.controller.place(files, self._present(reserve_bytes(self.site)))
         self._obey()
         return np.ascontiguousarray(placed, np.int32)
 
     def _code(self, coding: Coding) -> None:
         coding.run(self.state, self.controller, self.monitor, self._trace.folder, self._present())
 
-    def _present(self) -> Conditions:
+    def _present(self, kept_bytes: float = 0.0) -> Conditions:
         disks = self.state.disks
         queued_s = np.maximum(disks.schedules[:, _FREE_S] - self.now_s, 0)
         utilization = self._load.update(disks.volumes["busy_s"] - queued_s, self.now_s)
-        return self._conditions(disks.volumes["stored_bytes"].astype(float), utilization)
+        return self._conditions(disks.volumes["stored_bytes"] + float(kept_bytes), utilization)
 
     def _piece_bytes(self, size_bytes: Ints) -> Ints:
         return size_bytes if self._pieces == 1 else -(-size_bytes // self._pieces)

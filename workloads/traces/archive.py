@@ -86,7 +86,8 @@ class Archive:
         file = np.concatenate([new, read[there], deleted])
         time_s = np.concatenate([written_s[new], read_s[there], gone_s[folder[deleted]]]).round(3)
         op = np.repeat([WRITE, READ, DELETE], [len(new), there.sum(), len(deleted)])
-        file, op, time_s = (column[time_s <= self.duration_s] for column in (file, op, time_s))
+        kept = time_s <= self.duration_s
+        file, op, time_s = file[kept], op[kept], time_s[kept]
         names = self._names.head(max(self.files, int(file.max(initial=0)) + 1))
         old_bytes = size_bytes[: self.files]
         trace = Trace.from_arrays(

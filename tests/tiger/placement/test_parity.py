@@ -1,15 +1,17 @@
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
 
 import tiger
+from monitor.control.controller import Controller
 from tiger.errors import FullError, InputError
 from tiger.placement.parity.coding import form_stripes
-from tiger.placement.parity.groups import groups
+from tiger.placement.parity.groups import groups, reserve_bytes
 from tiger.placement.parity.stripes import Due, find_stripe_fault, old_enough, to_rewrite
-from tiger.placement.problem import NOWHERE, Conditions
-from tiger.policies import BUILT_IN
+from tiger.placement.problem import NOWHERE, Conditions, Files
+from tiger.policies import BUILT_IN, load_policy
 from tiger.units import DAY_S
 
 GB = 10**9
@@ -97,6 +99,104 @@ def test_a_nearly_full_cluster_codes_in_whatever_room_is_left():
     stored_bytes[[3, 4]] = stored_bytes[[4, 3]]
     stripes = form_stripes(site, due, replace(Conditions.empty(site), stored_bytes=stored_bytes))
     assert (stripes.homes(40) != NOWHERE).all()
+
+
+def coded_in_rounds(site, due, conditions):
+    """As the master does: batches until one codes nothing. Return the raw bytes and the waiting."""
+    raw, waiting = stored(site, due).stored_bytes, np.arange(len(due.size_bytes))
+    kept_bytes = reserve_bytes(site) // 2
+    while len(waiting):
+        some = Due(*(column[waiting[:4096]] for column in astuple(due)[:5]))
+        stripes = form_stripes(site, some, replace(conditions, stored_bytes=raw + kept_bytes))
+        home = stripes.homes(len(some.size_bytes))
+        if not len(coded := np.flatnonzero(home != NOWHERE)):
+            break
+        assert conditions.writable[np.append(home[coded], stripes.parity)].all()
+        raw = raw + stripes.parity_bytes(len(raw))
+        np.add.at(raw, home[coded], some.size_bytes[coded])
+        np.subtract.at(raw, some.volumes[coded], some.size_bytes[coded, None])
+        waiting = np.delete(waiting, coded)
+    return raw.sum(), waiting
+
+
+def written(site, policy, size_bytes, batches=8):
+    """The copies that a policy gives these files, for as long as they fit."""
+    controller, rows = Controller(site, load_policy, policy), []
+    stored_bytes = np.full(len(site.volumes), float(reserve_bytes(site)))
+    with suppress(FullError):
+        for sizes in np.array_split(size_bytes, batches):
+            conditions = replace(Conditions.empty(site), stored_bytes=stored_bytes)
+            rows.append(controller.place(Files(sizes, np.full(len(sizes), 1e-6)), conditions))
+            np.add.at(stored_bytes, rows[-1], sizes[:, None])
+    return np.concatenate(rows)
+
+
+def small_room(rng):
+    domains = int(rng.integers(4, 13))
+    parity = int(rng.integers(1, 3))
+    data = int(rng.integers(2, domains - parity + 1))
+    return room(f"{data}+{parity}", domains, int(rng.integers(1, 3))), data, parity
+
+
+@pytest.mark.parametrize("seed", range(105))
+def test_a_small_cluster_ends_within_a_twentieth_of_the_ideal_raw_bytes(seed):
+    rng = np.random.default_rng(seed)
+    site, data, parity = small_room(rng)
+    count, spread = int(36 * 100 ** rng.random()), rng.choice([0, 0, 0.5, 1, 2])
+    size_bytes = rng.choice([10, 10**4, 10**6]) * rng.lognormal(0, spread, count)
+    size_bytes *= rng.random(count) >= rng.choice([0, 0.1])
+    # A blob lies whole on one volume, so "enough" is as many bytes as fill the largest one's lanes.
+    while size_bytes.max() > 1.0001 * size_bytes.sum() / data:
+        size_bytes = size_bytes.clip(0, size_bytes.sum() / data)
+    size_bytes = size_bytes.astype(np.int64)
+    volumes = written(site, list(BUILT_IN)[seed % len(BUILT_IN)], size_bytes)
+    due, conditions = (
+        due_on(volumes, size_bytes, rng.integers(5, size=count)),
+        Conditions.empty(site),
+    )
+    if site.failure_domain.max() >= data + parity and seed % 2:
+        conditions = replace(conditions, writable=site.failure_domain != 1)
+    raw_bytes, _ = coded_in_rounds(site, due, conditions)
+    assert raw_bytes <= 1.05 * (data + parity) / data * size_bytes.sum()
+
+
+@pytest.mark.parametrize("seed", range(21))
+def test_a_cluster_that_is_full_of_copies_codes_its_way_out(seed):
+    rng = np.random.default_rng(seed)
+    site, data, parity = small_room(rng)
+    room_bytes = (100 * GB - reserve_bytes(site)) * len(site.volumes)
+    weight = rng.lognormal(0, 0.5, 3000)
+    size_bytes = (weight / weight.sum() * room_bytes / 3).astype(np.int64)
+    volumes = written(site, list(BUILT_IN)[seed % len(BUILT_IN)], size_bytes, 100)
+    size_bytes = size_bytes[: len(volumes)]
+    raw_bytes, _ = coded_in_rounds(site, due_on(volumes, size_bytes), Conditions.empty(site))
+    assert raw_bytes <= 1.05 * (data + parity) / data * size_bytes.sum()
+
+
+def test_too_few_usable_domains_code_nothing():
+    site = room()
+    due = due_on(np.arange(240).reshape(-1, 1) % 24, GB // 10)
+    for rewritten in (due.rewritten, ~due.rewritten):
+        due = replace(due, rewritten=rewritten)
+        assert not form_stripes(
+            site, due, replace(stored(site, due), writable=site.failure_domain > 2)
+        )
+
+
+def test_an_old_stripe_is_rewritten_whole_though_its_volumes_now_lie_in_several_groups():
+    site = room()
+    volumes = [next(v for v in groups(site, 6)[n] if site.failure_domain[v] == n) for n in range(4)]
+    due = due_on(np.repeat(volumes, 5)[:, None], GB // 10)
+    due = replace(due, rewritten=~due.rewritten, stripe=np.full(20, 7))
+    assert form_stripes(site, due, stored(site, due)).lane_bytes.tolist() == [GB // 2]
+
+
+def test_with_little_room_some_old_stripes_are_rewritten_and_each_of_them_whole():
+    site = room(nodes=6, disks=1)
+    due = due_on(np.tile(np.arange(4), 8)[:, None], GB)
+    due = replace(due, rewritten=~due.rewritten, stripe=np.arange(32) // 4)
+    conditions = replace(Conditions.empty(site), stored_bytes=np.full(6, 97.0 * GB))
+    assert (form_stripes(site, due, conditions).homes(32) != NOWHERE).tolist() == [1] * 8 + [0] * 24
 
 
 def test_the_guard_names_each_fault():

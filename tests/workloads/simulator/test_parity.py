@@ -41,7 +41,8 @@ def test_striped_reads_every_data_lane_and_never_sleeps():
 def test_new_files_keep_their_copies_until_they_are_coded(days, least_mb, most_mb):
     writes = [(file, WRITE, file, 10 * MB) for file in range(40)]
     result = played(coded(), [*writes, (days * DAY_S, READ, 0, 0)])
-    assert least_mb <= (coded_mb := result.coded_bytes / MB) <= most_mb
+    coded_mb = result.coded_bytes / MB
+    assert least_mb <= coded_mb <= most_mb
     assert result.raw_bytes / MB == 1.5 * coded_mb + 3 * (400 - coded_mb)
     # Three copies are written. Coding reads one, then writes and checks parity and what moves.
     active_s = 1200 + coded_mb * (1 + 2 * 0.5) + 2 * result.moved_bytes / MB

@@ -6,13 +6,14 @@ is too little to fill the lanes waits, and keeps its copies.
 
 from collections.abc import Iterator
 from dataclasses import replace
+from math import inf
 
 import numpy as np
 
-from tiger.arrays import Bools, Floats, Ints
+from tiger.arrays import Bools, Ints
 from tiger.errors import FullError, TigerError
-from tiger.placement.load import running
-from tiger.placement.parity.groups import groups, lane_bytes_max, spread
+from tiger.placement.load import falling, running
+from tiger.placement.parity.groups import groups, lane_bytes_max, reserve_bytes, spread
 from tiger.placement.parity.stripes import Due, Members, Stripes, find_stripe_fault
 from tiger.placement.problem import NOWHERE, Conditions, Plan, Problem
 from tiger.site.model import Site
@@ -20,19 +21,48 @@ from tiger.site.model import Site
 # The least share of a stripe's data lanes that is not padding: as a rule, and in the last of a
 # group's room, where waiting for more blobs would not help.
 _FILL_MIN, _LAST_FILL_MIN = 0.95, 0.75
-# Blobs that move may use this share of the utilisation that a volume has left.
-_HEADROOM_SHARE = 0.5
+# The last blobs may be padded until they take this much more room than full lanes would.
+_EXTRA_RAW_SHARE = 0.04
+_HEIGHTS = 9
+# This share of the bytes that are due may wait with no further effort to code them.
+_WAITING_SHARE = 0.01
+# Blobs that move may use this share of the utilisation that a volume has left, or of the least.
+_HEADROOM_SHARE, _HEADROOM_MIN = 0.5, 0.1
 
 
 def form_stripes(site: Site, due: Due, conditions: Conditions) -> Stripes:
     """Checked stripes, whose parity and new copies fit in the room that is free before any drop.
 
-    A stripe that is being rewritten may go once all of its live members are in these.
+    A stripe that is being rewritten has all of its live members in these, or none.
     """
     coder = _Coder(site, due, conditions)
-    rest = coder.keep_in_place()
-    coder.pour(rest[due.folder[rest].argsort(kind="stable")], wait=True)
+    new = np.flatnonzero(~due.rewritten & np.append(conditions.readable, False)[due.volumes].any(1))
+    if len(np.unique(coder.domain[coder.usable])) < coder.lanes.total:
+        return coder.stripes()
+    old = np.flatnonzero(due.rewritten)
+    rest = coder.keep_in_place(np.append(old, new))
+    if coder.is_cramped(rest):
+        # Moves would use up the room that parity needs, so any copy may be the one that stays.
+        # Those go first whose spare copies free the fullest volumes.
+        least_bytes = np.append(coder.free_bytes, inf)[due.volumes[rest]].min(axis=1)
+        left = coder.keep_in_place(rest[least_bytes.argsort(kind="stable")], any_copy=True)
+        rest = left if len(left) == len(rest) and len(rest) == len(new) else left[:0]
+    left = coder.pour(_by_folder(due, rest), wait=True)
+    if len(rest) < len(new) and _bytes(due, left) > _WAITING_SHARE * _bytes(due, new):
+        # A few blobs, or large ones, fill the lanes only if all of the others move with them.
+        other = _Coder(site, due, conditions)
+        other.keep_in_place(old)
+        if 2 * _bytes(due, other.pour(_by_folder(due, new), wait=True)) < _bytes(due, left):
+            coder = other
     return _checked(site, due, conditions, coder.stripes())
+
+
+def _by_folder(due: Due, blobs: Ints) -> Ints:
+    return blobs[due.folder[blobs].argsort(kind="stable")]
+
+
+def _bytes(due: Due, blobs: Ints) -> int:
+    return int(due.size_bytes[blobs].sum()) + len(blobs)
 
 
 def lay_down(problem: Problem, plan: Plan) -> tuple[Plan, Stripes]:
@@ -42,7 +72,7 @@ def lay_down(problem: Problem, plan: Plan) -> tuple[Plan, Stripes]:
     folder = np.zeros(len(files), int) if files.folder is None else files.folder
     due = Due(files.size_bytes, folder, plan.volumes, nothing, files.read_rate_per_s)
     coder = _Coder(site, due, problem.conditions, stored=False)
-    rest = coder.keep_in_place()
+    rest = coder.keep_in_place(np.arange(len(files)))
     # What the policy put together stays together, and so does all that it holds awake.
     held = np.zeros(len(site.volumes), bool) if plan.keep_awake is None else plan.keep_awake
     rest = rest[np.lexsort((folder[rest], planned[rest], ~held[planned[rest]]))]
@@ -79,65 +109,123 @@ class _Coder:
         held = conditions.keep_awake
         self.held = np.zeros_like(self.usable) if held is None else held
         # An empty blob takes a byte of its lane, so that it lies in one stripe.
-        self.length_bytes = np.maximum(due.size_bytes, 1)
+        self.length_bytes: Ints = np.maximum(due.size_bytes, 1)
         volumes = site.volumes
         service_s = volumes["access_s"].mean() + due.size_bytes / volumes["transfer_bytes_s"].mean()
         self.load = due.rate_per_s * service_s
+        self.old_stripe = due.old_stripe
         self._made: list[Stripes] = []
 
     def stripes(self) -> Stripes:
         return Stripes.joined(self._made, self.lanes.parity)
 
-    def keep_in_place(self) -> Ints:
-        """Code what each group can without a move. Return the blobs that are left to move."""
-        due, home = self.due, self.due.volumes[:, 0].copy()
-        for column in due.volumes.T[1:]:
-            home = np.where(self.usable[home] | (column == NOWHERE), home, column)
-        rank = np.concatenate([g[self.domain[g].argsort(kind="stable")] for g in self.groups])
-        key = rank.argsort().astype(np.min_scalar_type(len(rank)))[home]
-        order = np.lexsort((~due.rewritten, key))
-        order = order[self.usable[home[order]] | due.rewritten[order]]
-        ends = key[order].searchsorted(np.cumsum([len(group) for group in self.groups]))
-        left = ~due.rewritten
-        for group, blobs in zip(self.groups, np.split(order, ends[:-1]), strict=True):
-            blobs = blobs[self._level(blobs, home[blobs])] if len(blobs) else blobs
-            fill_min = 0 if due.rewritten[blobs].any() else _FILL_MIN
-            if self._seal(group, blobs, home[blobs], not self.stored, fill_min):
-                left[blobs] = False
+    def is_cramped(self, blobs: Ints) -> bool:
+        """Whether too few domains have the room to take these blobs and keep their reserve."""
+        spare_bytes = (self.free_bytes - reserve_bytes(self.site)).clip(0)
+        room_bytes = np.sort(np.bincount(self.domain, spare_bytes))[-self.lanes.total]
+        return bool(room_bytes * self.lanes.data < self.length_bytes[blobs].sum())
+
+    def keep_in_place(self, blobs: Ints, any_copy: bool = False) -> Ints:
+        """Code what each group can without a move. Return the new blobs that are left to move."""
+        due, home, old = self.due, self._homes(any_copy), self.old_stripe
+        left = np.zeros(len(home), bool)
+        left[blobs] = ~due.rewritten[blobs]
+        blobs = blobs[(home[blobs] != NOWHERE) & (self.usable[home[blobs]] | due.rewritten[blobs])]
+        group_of = np.zeros(len(self.domain), np.int32)
+        for number, group in enumerate(self.groups):
+            group_of[group] = number
+        number, again = group_of[home[blobs]], np.flatnonzero(due.rewritten[blobs])
+        # An old stripe keeps to one group, even if the groups have changed since it was made.
+        _, first, same = np.unique(old[blobs[again]], return_index=True, return_inverse=True)
+        number[again] = number[again[first]][same]
+        key = (number * (self.domain.max() + 1) + self.domain[home[blobs]]) * 2
+        key += ~due.rewritten[blobs]
+        order = key.astype(np.min_scalar_type(key.max(initial=0))).argsort(kind="stable")
+        numbers, starts = np.unique(number[order], return_index=True)
+        for at, some in zip(numbers, np.split(blobs[order], starts)[1:], strict=True):
+            left[self._seal_lowest(self.groups[at], some, home)] = False
         return np.flatnonzero(left)
+
+    def _homes(self, any_copy: bool) -> Ints:
+        """Each blob's first usable copy: in read order, or else starting from each copy in turn."""
+        copies, usable = self.due.volumes, np.append(self.usable, False)
+        if any_copy:
+            turns = np.add.outer(np.arange(len(copies)), np.arange(copies.shape[1]))
+            copies = np.take_along_axis(copies, turns % copies.shape[1], axis=1)
+        home = copies[:, 0]
+        for column in copies.T[1:]:
+            home = np.where(usable[home] | ~usable[column] | self.due.rewritten, home, column)
+        return home
+
+    def _seal_lowest(self, group: Ints, blobs: Ints, home: Ints) -> Ints:
+        """Code the blobs that are level, or fewer if their parity does not fit. Return them."""
+        ceiling_bytes = inf
+        while len(blobs):
+            _, start, run_bytes = self._runs(blobs, home[blobs])
+            end, old = start + self.length_bytes[blobs], self.old_stripe[blobs]
+            old_bytes = end[old >= 0].max(initial=0)
+            height = max(min(_level(run_bytes, self.lanes.data), ceiling_bytes), old_bytes)
+            blobs, old = blobs[end <= height], old[end <= height]
+            if self._seal(group, blobs, home[blobs], not self.stored, _FILL_MIN * (not old_bytes)):
+                break
+            if (ceiling_bytes := height / 2) < old_bytes:
+                stripes = np.unique(old[old >= 0])
+                blobs = blobs[old < stripes[len(stripes) // 2]]
+        return blobs
 
     def pour(self, queue: Ints, wait: bool) -> Ints:
         """Copy runs of the queue to new lanes, and return the blobs that are left."""
-        length_bytes, data, large = self.length_bytes, self.lanes.data, queue[:0]
-        while wait and (over := length_bytes[queue] > length_bytes[queue].sum() // data).any():
+        length_bytes, (data, parity), large = self.length_bytes, self.lanes, queue[:0]
+        last_fill_min = parity / (parity + _EXTRA_RAW_SHARE * (data + parity))
+        while (
+            wait
+            and (
+                over := length_bytes[queue] * data * last_fill_min > length_bytes[queue].sum()
+            ).any()
+        ):
             large, queue = np.append(large, queue[over]), queue[~over]
         sizes, loads, start = running(length_bytes[queue]), running(self.load[queue]), 0
-        for group in self._open_groups():
+        for group in self._open_groups() if len(queue) else ():
             while start < len(queue):
-                targets = self._apart(group, self.lanes.total)
+                targets = self._apart(group[self.usable[group]], self.lanes.total)
                 if len(targets) < self.lanes.total:
                     break
                 room_bytes = int(self.free_bytes[targets].min())
-                targets = targets[np.lexsort((targets, ~self.held[targets]))][:data]
+                targets = targets[np.lexsort((targets, ~self.held[targets]))]
                 even_bytes = -(-int(sizes[-1] - sizes[start]) // data)
                 if not wait:
                     even_bytes = max(even_bytes, int(length_bytes[queue[start:]].max()))
                 lane_bytes = min(room_bytes, even_bytes)
                 ends = _cut(sizes, start, lane_bytes, data)
-                most = _HEADROOM_SHARE * self.headroom[targets].clip(0)
+                most = _HEADROOM_SHARE * self.headroom[targets[:data]].clip(_HEADROOM_MIN)
                 while wait and (np.diff(loads[ends]) > most).any():
                     ends = _cut(sizes, start, lane_bytes := lane_bytes // 2, data)
-                fill_min = wait * (_FILL_MIN if lane_bytes == even_bytes else _LAST_FILL_MIN)
-                blobs, home = queue[start : ends[-1]], targets.repeat(np.diff(ends))
+                last = lane_bytes == even_bytes
+                if last and sizes[-1] - sizes[ends[-1]] > _WAITING_SHARE * data * even_bytes:
+                    most_bytes = min(room_bytes, int(even_bytes / last_fill_min))
+                    if self._seal_all(group, queue[start:], targets, even_bytes, most_bytes):
+                        return large
+                fill_min = wait * (last_fill_min if last else _LAST_FILL_MIN)
+                blobs, home = queue[start : ends[-1]], targets[:data].repeat(np.diff(ends))
                 if self._seal(group, blobs, home, True, fill_min):
                     start = int(ends[-1])
-                    if wait and lane_bytes < even_bytes and len(group) < len(self.domain):
+                    if wait and not last and len(group) < len(self.domain):
                         break
-                elif wait and lane_bytes == even_bytes:
+                elif wait and last:
                     return np.append(queue[start:], large)
                 else:
                     break
         return np.append(queue[start:], large)
+
+    def _seal_all(
+        self, group: Ints, blobs: Ints, targets: Ints, least_bytes: int, most_bytes: int
+    ) -> bool:
+        """Pack awkward blobs as low as they go, on the volumes of the parity lanes too."""
+        for lane_bytes in np.linspace(least_bytes, most_bytes, _HEIGHTS).astype(int).tolist():
+            if (lane := _packed(self.length_bytes[blobs], lane_bytes, len(targets))) is not None:
+                order = lane.argsort(kind="stable")
+                return self._seal(group, blobs[order], targets[lane[order]], True, 0)
+        return False
 
     def _open_groups(self) -> Iterator[Ints]:
         """Those that are mostly awake, then the roomiest, and in the end any volumes at all."""
@@ -152,7 +240,8 @@ class _Coder:
     def _apart(self, volumes: Ints, count: int) -> Ints:
         """The roomiest of these, no two in one domain."""
         volumes = volumes[(-self.free_bytes[volumes]).argsort(kind="stable")]
-        return volumes[np.sort(np.unique(self.domain[volumes], return_index=True)[1])[:count]]
+        first: Ints = np.unique(self.domain[volumes], return_index=True)[1]
+        return np.asarray(volumes[np.sort(first)[:count]])
 
     def _runs(self, blobs: Ints, home: Ints) -> tuple[Ints, Ints, Ints]:
         """For blobs in order of domain: each one's run and start in it, and the runs' lengths."""
@@ -160,17 +249,6 @@ class _Coder:
         sums, run = running(self.length_bytes[blobs]), first.cumsum() - 1
         starts = sums[:-1][first]
         return run, sums[:-1] - starts[run], np.diff(starts, append=sums[-1])
-
-    def _level(self, blobs: Ints, home: Ints) -> Bools:
-        """The blobs under the greatest height to which their runs can fill every data lane."""
-        _, start, run_bytes = self._runs(blobs, home)
-        heights = np.sort(run_bytes)
-        # If the longest runs each fill a lane, the others must share the lanes that are left.
-        lanes_left = self.lanes.data * (1 + _FILL_MIN) / 2 - np.arange(len(heights))[::-1]
-        shared: Floats = (heights.cumsum() / lanes_left)[lanes_left > 0]
-        height = shared.min() if len(heights) >= self.lanes.data else 0
-        end, rewritten = start + self.length_bytes[blobs], self.due.rewritten[blobs]
-        return np.asarray(end <= max(height, end[rewritten].max(initial=0)))
 
     def _seal(self, group: Ints, blobs: Ints, home: Ints, new: bool, fill_min: float) -> bool:
         """Make stripes of all these blobs, or of none. `new` says that their homes lack them.
@@ -227,6 +305,33 @@ class _Coder:
             parity[stripe] = chosen
             self.free_bytes[chosen] -= size_bytes
         return parity
+
+
+def _level(run_bytes: Ints, lanes: int) -> float:
+    """The greatest height to which these runs can fill every lane."""
+    if len(run_bytes) < lanes:
+        return 0
+    # If the longest runs each fill a lane, the others must share the lanes that are left.
+    lanes_left = lanes * (1 + _FILL_MIN) / 2 - np.arange(len(run_bytes))[::-1]
+    usable = lanes_left > 0
+    return float((np.sort(run_bytes).cumsum()[usable] / lanes_left[usable]).min())
+
+
+def _packed(length_bytes: Ints, lane_bytes: int, lanes: int) -> Ints | None:
+    """Each blob's lane, if all fit: the largest first, and then the rest in their order."""
+    lane, room_bytes = np.zeros(len(length_bytes), int), np.full(lanes, lane_bytes)
+    is_large = length_bytes * 2 * lanes > lane_bytes
+    large, small = np.flatnonzero(is_large), np.flatnonzero(~is_large)
+    for blob in large[falling(length_bytes[large])].tolist():
+        lane[blob] = (room_bytes >= length_bytes[blob]).argmax()
+        room_bytes[lane[blob]] -= length_bytes[blob]
+    if room_bytes.min() < 0:
+        return None
+    sizes, start = running(length_bytes[small]), 0
+    for at in range(lanes):
+        end = int(sizes.searchsorted(sizes[start] + room_bytes[at], "right")) - 1
+        lane[small[start:end]], start = at, end
+    return lane if start == len(small) else None
 
 
 def _cut(sizes: Ints, start: int, lane_bytes: int, lanes: int) -> Ints:

@@ -32,6 +32,14 @@ def lane_bytes_max(site: Site) -> int:
     return max(int(site.volumes.capacity_bytes.min()) // _LANES_A_VOLUME, 1)
 
 
+def reserve_bytes(site: Site) -> int:
+    """What each volume keeps free of new files, so that coding and reclaiming always have room.
+
+    Coding may use half of it. The rest is for rewrites, which alone can free a full cluster.
+    """
+    return 2 * lane_bytes_max(site) if site.spec.lanes else 0
+
+
 def blob_counts(site: Site, size_bytes: Ints) -> Ints:
     """A file is one blob, unless it would take much of a volume. Then each blob is a lane long."""
     capacity_bytes = site.volumes.capacity_bytes

@@ -26,6 +26,14 @@ class Due:
     """Those that are members already. They may be ranges, so they stay where they are."""
     rate_per_s: Floats
     """Of reads."""
+    stripe: Ints | None = None
+    """For each of the `rewritten`, a number from 0 for its old stripe; -1 for the others."""
+
+    @property
+    def old_stripe(self) -> Ints:
+        """Members that share one are coded together, or else none of them is."""
+        alone = np.arange(len(self.rewritten))
+        return np.where(self.rewritten, alone if self.stripe is None else self.stripe, -1)
 
 
 class Members(NamedTuple):
@@ -109,6 +117,8 @@ def find_stripe_fault(site: Site, due: Due, conditions: Conditions, stripes: Str
     covered_bytes = bytes_on(members.blob, members.size_bytes, len(home))
     if (covered_bytes != due.size_bytes * coded).any():
         return "a blob is not covered exactly once"
+    if np.isin(due.old_stripe[coded & due.rewritten], due.old_stripe[~coded]).any():
+        return "an old stripe is only partly rewritten"
     moved = coded & (due.volumes != home[:, None]).all(axis=1)
     if (home[members.blob] != members.volume).any() or (moved & due.rewritten).any():
         return "a blob would not lie whole on one volume"
@@ -135,4 +145,5 @@ def to_rewrite(
     share = dead_bytes / np.maximum(live_bytes + dead_bytes, 1)
     # When space is short, the deadest half go first: they free the most for what is read.
     least = np.median(share[share > 0]) if short and share.any() else 1
-    return (share >= min(least, _DEAD_SHARE_MAX)) | (dead_for_s >= site.spec.store.reclaim_s)
+    overdue = dead_for_s >= site.spec.store.reclaim_s
+    return np.asarray((share >= min(least, _DEAD_SHARE_MAX)) | overdue)
