@@ -39,6 +39,10 @@ class UnavailableError(TigerError):
     """A server or volume cannot answer now. Trying again is safe."""
 
 
+class BusyError(UnavailableError):
+    """It is sound, but is waking or has too much to do."""
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> str:
     """Say that `name` is not a known `what`, and name a near one, or else list them."""
     choices = sorted(known)

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from tiger.wire.messages import Label
+from tiger.wire.stripes import DEAD, PARITY, UNDECIDED
 
 
 class _Map(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
@@ -33,12 +34,36 @@ class FileLabel(_Map, tag_field="is", tag="file"):
     metadata: dict[str, str] = field(name="meta", default_factory=dict)
 
 
-def stored_label(label: Label) -> FileLabel:
+class ParityLabel(_Map, tag_field="is", tag="parity"):
+    pass
+
+
+class DeadLabel(_Map, tag_field="is", tag="dead"):
+    pass
+
+
+class UndecidedLabel(_Map, tag_field="is", tag="undecided"):
+    pass
+
+
+StoredLabel = FileLabel | ParityLabel | DeadLabel | UndecidedLabel
+NAMELESS: dict[type[ParityLabel | DeadLabel | UndecidedLabel], Label] = {
+    ParityLabel: PARITY,
+    DeadLabel: DEAD,
+    UndecidedLabel: UNDECIDED,
+}
+
+
+def stored_label(label: Label) -> StoredLabel:
     name, version, offset_bytes, file_bytes, etag, modified_s, metadata = label
+    if not name:
+        return next(kind for kind, nameless in NAMELESS.items() if label == nameless)()
     return FileLabel(name, version, offset_bytes, file_bytes, etag, modified_s, metadata)
 
 
-def wire_label(label: FileLabel) -> Label:
+def wire_label(label: StoredLabel) -> Label:
+    if not isinstance(label, FileLabel):
+        return NAMELESS[type(label)]
     part = label.name, label.version, label.offset_bytes, label.file_bytes
     return Label(*part, label.etag, label.modified_s, label.metadata)
 
@@ -50,13 +75,13 @@ class CopyRecord(_Array):
     generation: int
     size_bytes: int
     model_bytes: int
-    label: FileLabel
+    label: StoredLabel
 
 
 class LabelNote(_Array):
     head_offset: int
     blob: int | None
-    label: FileLabel
+    label: StoredLabel
 
 
 class DropNote(_Array):
@@ -107,7 +132,7 @@ class DeferEvent(_Array, tag="defer"):
 
 
 class LabelsEvent(_Array, tag="labels"):
-    labels: list[tuple[int, FileLabel]]
+    labels: list[tuple[int, StoredLabel]]
 
 
 class LabelsNotedEvent(_Array, tag="labels-noted"):

@@ -7,7 +7,7 @@ from math import inf
 from datanode.power.pace import wait_until
 from datanode.power.spindle import Reach, Spindle
 from tiger import disk
-from tiger.errors import UnavailableError
+from tiger.errors import BusyError
 
 _SLICE_WALL_S = 0.25
 
@@ -54,7 +54,7 @@ class ModelSpindle(Spindle):
             self._serve(cause, now_s, 0.0)
         if (self.schedule.free_s - now_s) / self.clock.speed > self.site.store.wake_deadline_s:
             doing = "waking" if now_s < self.schedule.ready_s else "busy"
-            raise UnavailableError(f"{self.name} is {doing}; try again")
+            raise BusyError(f"{self.name} is {doing}; try again")
         self._serve(cause, now_s, work_s)
         return self.schedule.free_s
 

@@ -11,7 +11,7 @@ from datanode.power.spindle import EnclosurePower, Reach, Spindle
 from datanode.tasks import BackgroundTasks
 from tiger import disk
 from tiger.clock import SteadyClock
-from tiger.errors import TigerError, UnavailableError
+from tiger.errors import BusyError, TigerError, UnavailableError
 from tiger.site.spec import SiteSpec
 
 Step = Callable[[], Awaitable[None]]
@@ -120,7 +120,8 @@ class RealSpindle(Spindle):
         waking = self.tasks.start("wake", lambda: self._wake(cause))
         await asyncio.wait([waking], timeout=deadline_s)
         if not self.spinning:
-            raise UnavailableError(f"{self.name}: {self.fault or 'still waking; try again'}")
+            kind = UnavailableError if self.fault else BusyError
+            raise kind(f"{self.name}: {self.fault or 'still waking; try again'}")
 
     def retime(self) -> None:
         """`tend` works the timer out afresh each time."""

@@ -5,13 +5,14 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Literal
 
+from datanode.format.records import NAMELESS
 from datanode.format.rows import IndexRow
 from datanode.service.admission import withdrawn
 from datanode.service.heartbeat import Reporter
 from datanode.service.places import ServedVolumes
 from datanode.service.upkeep import VolumeUpkeep
 from datanode.store import reader
-from datanode.store.frames import arriving
+from datanode.store.frames import Frames, arriving
 from datanode.store.writer import HungError, Outcome, Small
 from datanode.tasks import BackgroundTasks
 from tiger import disk
@@ -24,18 +25,21 @@ from tiger.wire.limits import (
     check_metadata,
     check_name,
 )
-from tiger.wire.messages import Copy, Label, Ticket
+from tiger.wire.messages import Copy, Label, Ticket, file_key
 from tiger.wire.service import Download
+from tiger.wire.stripes import PARITY
 from tiger.wire.transport import Stream
 
-Cause = Literal["read", "move", "repair"]
+Cause = Literal["read", "move", "repair", "code", "rebuild"]
 
 _ID_MAX = 2**63 - 1
 _ETAG_LENGTH_MAX = 1024
+_NO_FILE = file_key("")
 
 
 def check_label(label: Label) -> None:
-    check_name(label.name)
+    if label not in NAMELESS.values():
+        check_name(label.name)
     _check_description(label)
     if not 0 <= label.version <= _ID_MAX:
         raise InputError(f"the version of {label.name[:40]!r} is out of range")
@@ -60,6 +64,8 @@ def check_frame(copy: Copy, frame: bytes) -> None:
 def _check_upload(copy: Copy) -> None:
     """Its ticket vouches for the rest."""
     _check_description(copy.label)
+    if not copy.label.name and copy.label != PARITY:
+        raise InputError(f"blob {copy.blob} has no name")
     if copy.generation != copy.blob:
         raise InputError(f"an upload of blob {copy.blob} has that id as its generation")
 
@@ -102,13 +108,17 @@ class ClientMethods:
         return outcomes
 
     async def upload(self, copy: Copy, ticket: Ticket | None, body: Stream) -> None:
+        await self.receive(copy, ticket, arriving(body, copy.blob, copy.size_bytes))
+
+    async def receive(self, copy: Copy, ticket: Ticket | None, frames: Frames) -> None:
+        """The master gives tickets for parity to datanodes only."""
         _check_upload(copy)
         await self._reporter.introduce()
         self._admission.check(ticket, copy)
-        upkeep, frames = self._places[copy.place], arriving(body, copy.blob, copy.size_bytes)
+        upkeep, cause = self._places[copy.place], "write" if copy.label.name else "code"
         try:
             async with self._admission.running(copy):
-                await upkeep.writer.store(copy, frames, "write")
+                await upkeep.writer.store(copy, frames, cause)
         finally:
             dropped = await self._drop_again(upkeep, [copy])
         if dropped:
@@ -144,7 +154,7 @@ class ClientMethods:
         row = reader.find(volume, blob)
         wanted = range(first_block, first_block + block_count)
         download = await reader.download(volume, row, wanted, cause)
-        if cause == "read":
+        if cause == "read" and row.key != _NO_FILE:
             share = download.size_bytes / (blocks.framed_bytes(row.size_bytes) or 1)
             service_s = disk.service_s(volume.spindle.spec, share * row.model_bytes, False)
             self._reads.record([row.key], [service_s], self._clock.model_s())
@@ -201,6 +211,7 @@ class ClientMethods:
         frames = await reader.read_small(upkeep.volume, copies, cause)
         if cause == "read" and not isinstance(frames[0], UnavailableError):
             access_s, _, bytes_s, *_ = upkeep.spindle.spec
+            copies = [row for row in copies if row.key != _NO_FILE]
             service_s = [access_s + row.model_bytes / bytes_s for row in copies]
             self._reads.record([row.key for row in copies], service_s, self._clock.model_s())
         return frames

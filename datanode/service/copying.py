@@ -1,19 +1,20 @@
-"""Fetches copies from other datanodes, for moves and repairs."""
+"""Fetches copies from other datanodes or from parity, for moves and repairs."""
 
 import asyncio
 from collections import defaultdict
 from contextlib import aclosing, suppress
+from functools import partial
 
 from datanode.power.pace import Pace
-from datanode.service.clients import check_copy, check_frame
-from datanode.service.places import ServedVolumes
+from datanode.service.clients import Cause, check_copy, check_frame
+from datanode.service.fetching import Peers
+from datanode.service.rebuilding import Rebuilder
 from datanode.store.frames import Frames
 from datanode.store.writer import Outcome, Small
-from tiger.errors import InputError, TigerError
+from tiger.errors import BusyError, InputError, TigerError
 from tiger.wire import blocks
 from tiger.wire.messages import Copy, Source
-from tiger.wire.reading import read_frames
-from tiger.wire.transport import Transport
+from tiger.wire.reading import Parity, read_frames
 
 _GROUP_BYTES_MAX = 8 * 2**20
 _STREAMS_MAX = 4
@@ -24,17 +25,19 @@ class Copying:
 
     def __init__(
         self,
-        places: ServedVolumes,
-        transport: Transport,
+        peers: Peers,
+        rebuilder: Rebuilder,
         copies: list[Copy],
         sources: list[list[Source]],
-        cause: str,
+        coded: set[int],
+        cause: Cause,
         pace: Pace,
     ) -> None:
         if len(copies) != len(sources):
             raise InputError(f"{len(copies)} copies came with {len(sources)} lists of sources")
-        self._places, self._transport, self._cause, self._pace = places, transport, cause, pace
-        self._copies, self._sources = copies, sources
+        self._places, self._transport, self._rebuilder = peers.places, peers.transport, rebuilder
+        self._copies, self._sources, self._coded = copies, sources, coded
+        self._cause, self._pace = cause, pace
         self._outcomes: list[Outcome] = [None] * len(copies)
         self._streams = asyncio.Semaphore(_STREAMS_MAX)
 
@@ -42,7 +45,7 @@ class Copying:
         singles, group, group_bytes = [], [], 0
         for at in filter(self._needed, range(len(self._copies))):
             size_bytes = self._copies[at].size_bytes
-            if not self._sources[at] or not 0 < size_bytes <= blocks.BLOCK_BYTES:
+            if not 0 < size_bytes <= blocks.BLOCK_BYTES:
                 singles.append(at)
                 continue
             group.append(at)
@@ -65,11 +68,14 @@ class Copying:
             return False
 
     async def _copy_group(self, group: list[int]) -> list[int]:
-        """Returns those that their first source did not give."""
-        by_url, fetched = defaultdict(list), dict[int, bytes]()
+        """Returns those that neither their first source nor a batch of rebuilding gave."""
+        by_url, given = defaultdict(list), dict[int, bytes | TigerError]()
         for at in group:
-            by_url[self._sources[at][0].url].append(at)
-        await asyncio.gather(*(self._fetch(url, some, fetched) for url, some in by_url.items()))
+            for source in self._sources[at][:1]:
+                by_url[source.url].append(at)
+        await asyncio.gather(*(self._fetch(url, some, given) for url, some in by_url.items()))
+        await self._rebuild([at for at in group if self._is_lost(at, given.get(at))], given)
+        fetched = {at: frame for at, frame in given.items() if isinstance(frame, bytes)}
         by_place: dict[int, list[tuple[int, Small]]] = defaultdict(list)
         for at, frame in sorted(fetched.items()):
             by_place[self._copies[at].place].append((at, (self._copies[at], frame)))
@@ -81,17 +87,33 @@ class Copying:
         await self._pace.spend(sum(self._copies[at].model_bytes for at in fetched))
         return [at for at in group if at not in fetched]
 
-    async def _fetch(self, url: str, group: list[int], fetched: dict[int, bytes]) -> None:
+    async def _fetch(
+        self, url: str, group: list[int], given: dict[int, bytes | TigerError]
+    ) -> None:
         wanted = [(self._sources[at][0].place, self._copies[at].blob) for at in group]
-        with suppress(TigerError):
+        try:
             frames = await self._transport.call(
                 url, "read", {"wanted": wanted, "cause": self._cause}
             )
-            for at, frame in zip(group, frames, strict=True):
+        except TigerError as error:
+            frames = [error] * len(group)
+        for at, frame in zip(group, frames, strict=True):
+            with suppress(TigerError):
                 if isinstance(frame, bytes):
-                    with suppress(TigerError):
-                        check_frame(self._copies[at], frame)
-                        fetched[at] = frame
+                    check_frame(self._copies[at], frame)
+                given[at] = frame
+
+    def _is_lost(self, at: int, given: bytes | TigerError | None) -> bool:
+        """Damage that nobody has reported yet is left to the single try, which does."""
+        coded, sources = self._copies[at].blob in self._coded, self._sources[at]
+        failed = isinstance(given, TigerError) and not isinstance(given, BusyError)
+        return coded and len(sources) == failed
+
+    async def _rebuild(self, group: list[int], given: dict[int, bytes | TigerError]) -> None:
+        if blobs := [(self._copies[at].blob, self._copies[at].size_bytes) for at in group]:
+            with suppress(TigerError):
+                frames = await self._rebuilder.small(blobs, self._cause)
+                given.update(zip(group, frames, strict=True))
 
     async def _copy_one(self, at: int) -> None:
         copy = self._copies[at]
@@ -104,7 +126,11 @@ class Copying:
     async def _frames(self, at: int) -> Frames:
         _, blob, _, size_bytes, model_bytes, _ = self._copies[at]
         wanted, sources = range(blocks.block_count(size_bytes)), self._sources[at]
-        frames = read_frames(self._transport, sources, blob, size_bytes, wanted, self._cause)
+        rebuild = partial(self._rebuilder.frames, blob, size_bytes, cause=self._cause)
+        parity = Parity(rebuild, True) if blob in self._coded else None
+        frames = read_frames(
+            self._transport, sources, blob, size_bytes, wanted, self._cause, parity
+        )
         async with aclosing(frames):
             async for frame in frames:
                 yield frame

@@ -10,26 +10,35 @@ from typing import Any, Literal
 from datanode.format.filesystem import Filesystem
 from datanode.power.pace import Pace
 from datanode.service.clients import check_label
+from datanode.service.coding import Coding
 from datanode.service.copying import Copying
+from datanode.service.fetching import Peers
 from datanode.service.heartbeat import Reporter
 from datanode.service.node import NodeSetting
 from datanode.service.nodes import RunningNodes
+from datanode.service.rebuilding import Rebuilder
 from datanode.store import reader
 from datanode.store.writer import Outcome
 from tiger.blockdevices import backing
 from tiger.errors import InputError
 from tiger.topology.records import node_from_record
 from tiger.wire.limits import BATCH_MAX
-from tiger.wire.messages import Copy, CopyId, Label, Position, Source
-from tiger.wire.transport import Transport
+from tiger.wire.messages import Copy, CopyId, Label, Position, Source, Ticket
+from tiger.wire.stripes import Window
 
 
 class MasterOrders:
     def __init__(
-        self, setting: NodeSetting, nodes: RunningNodes, reporter: Reporter, transport: Transport
+        self,
+        setting: NodeSetting,
+        nodes: RunningNodes,
+        reporter: Reporter,
+        peers: Peers,
+        rebuilder: Rebuilder,
     ) -> None:
         self._places, self._clock = setting.places, setting.clock
-        self._nodes, self._reporter, self._transport = nodes, reporter, transport
+        self._nodes, self._reporter = nodes, reporter
+        self._peers, self._rebuilder = peers, rebuilder
 
     async def copy(
         self,
@@ -42,7 +51,21 @@ class MasterOrders:
     ) -> list[Outcome]:
         await self._reporter.obey(position)
         pace = Pace(self._clock, bytes_per_s)
-        return await Copying(self._places, self._transport, copies, sources, cause, pace).run()
+        copying = Copying(self._peers, self._rebuilder, copies, sources, set(coded), cause, pace)
+        return await copying.run()
+
+    async def code(
+        self,
+        position: Position,
+        window: Window,
+        copies: list[Copy],
+        urls: list[str],
+        tickets: list[Ticket],
+        bytes_per_s: float,
+    ) -> None:
+        await self._reporter.obey(position)
+        pace = Pace(self._clock, bytes_per_s)
+        await Coding(self._peers, window, copies, urls, tickets, pace).run()
 
     async def drop(self, position: Position, copies: list[CopyId]) -> None:
         groups = defaultdict(list)

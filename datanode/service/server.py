@@ -10,11 +10,13 @@ from pathlib import Path
 from datanode.format.filesystem import Filesystem
 from datanode.service.clients import ClientMethods
 from datanode.service.energy import Backend
+from datanode.service.fetching import Peers
 from datanode.service.heartbeat import Reporter
 from datanode.service.node import NodeSetting
 from datanode.service.nodes import NodeName, RunningNodes
 from datanode.service.orders import MasterOrders
 from datanode.service.places import ServedVolumes
+from datanode.service.rebuilding import Rebuilder
 from datanode.service.snapshots import SnapshotStore
 from datanode.store.space import FreeSpaces
 from datanode.tasks import BackgroundTasks
@@ -64,18 +66,23 @@ class Datanode:
         self.service = Service(Gate(identity.secret))
         self.reporter = Reporter(setting, self.nodes, masters, self.service.gate)
         clients = ClientMethods(self.places, self.reporter, self.clock, self.tasks)
-        orders = MasterOrders(setting, self.nodes, self.reporter, WatchedTransport(transport))
+        peers = Peers(self.places, clients, WatchedTransport(transport))
+        rebuilder = Rebuilder(peers, masters)
+        orders = MasterOrders(setting, self.nodes, self.reporter, peers, rebuilder)
         kept = SnapshotStore(self.nodes)
         self.service.bind(
             {
                 "read": clients.read,
                 "download": clients.download,
+                "rebuild": rebuilder.download,
+                "rebuild_small": rebuilder.small,
                 "awake": clients.awake,
                 "suspect": clients.suspect,
                 "prefetch": clients.prefetch,
                 "write": clients.write,
                 "upload": clients.upload,
                 "copy": orders.copy,
+                "code": orders.code,
                 "drop": orders.drop,
                 "relabel": orders.relabel,
                 "inventory": orders.inventory,

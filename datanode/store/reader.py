@@ -1,5 +1,6 @@
 """Gets frames off a volume as they are stored. Whoever asked for them checks them."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import closing
@@ -12,6 +13,7 @@ from tiger.errors import CorruptError, InputError, NotFoundError, TigerError, Un
 from tiger.wire import blocks
 from tiger.wire.messages import Copy, Label
 from tiger.wire.service import Download, FileRange
+from tiger.wire.transport import TIMEOUT_S
 
 Frame = bytes | bytearray | TigerError
 
@@ -135,6 +137,24 @@ async def _pieces(
                 yield piece
                 if fault:
                     raise fault
+
+
+async def read_run(volume: VolumeStore, blob: int, wanted: range, cause: str) -> list[memoryview]:
+    """Some frames of a large copy, for this process. Raises `TimeoutError` if the disk hangs."""
+    volume.require_readable()
+    row, start = find(volume, blob), wanted.start * blocks.FRAME_BYTES
+    size_bytes = max(min(len(wanted) * blocks.FRAME_BYTES, row.end - row.body_offset - start), 0)
+    model_bytes = row.model_bytes * size_bytes / (blocks.framed_bytes(row.size_bytes) or 1)
+    async with volume.using(cause, volume.spindle.spec.access_s, model_bytes) as reach:
+        async with asyncio.timeout(TIMEOUT_S):
+            row, file = await _open(volume, blob)
+            try:  # the file closes with its last reference, which a cancelled read's thread holds
+                data = memoryview(await volume.run(file.read, row.body_offset + start, size_bytes))
+            except OSError as error:
+                raise await _fault(volume, row, error) from None
+        await reach(1)
+    starts = range(0, len(wanted) * blocks.FRAME_BYTES, blocks.FRAME_BYTES)
+    return [data[at : at + blocks.FRAME_BYTES] for at in starts]
 
 
 async def _open(volume: VolumeStore, blob: int) -> tuple[IndexRow, OpenFile]:

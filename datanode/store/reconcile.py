@@ -119,7 +119,7 @@ class Reconciliation:
         if row and (row.segment, row.head_offset) == (number, note.head_offset):
             if isinstance(note, DropNote):
                 self._index.drop([row.blob])
-            elif note.label.version >= row.version:
+            elif wire_label(note.label).version >= row.version:
                 labelled = row.labelled(wire_label(note.label))
                 self._index.put([labelled._replace(label_offset=offset)])
 

@@ -31,6 +31,7 @@ _TRANSLATED = {
     errors.FullError: "QuotaExceeded",
     errors.ConflictError: "ServiceUnavailable",
     errors.UnavailableError: "ServiceUnavailable",
+    errors.BusyError: "ServiceUnavailable",
 }
 
 

@@ -9,6 +9,7 @@ from functools import partial
 from tiger.client.link import Link, Patience, batches, checked
 from tiger.client.renewal import Renewal
 from tiger.errors import (
+    BusyError,
     ConflictError,
     CorruptError,
     NotFoundError,
@@ -20,15 +21,16 @@ from tiger.wire.batching import Batcher
 from tiger.wire.codec import with_errors
 from tiger.wire.limits import BATCH_MAX
 from tiger.wire.messages import Located, Part, node_of
-from tiger.wire.reading import MissingError, read_frames
+from tiger.wire.reading import MissingError, Parity, read_frames, rebuilt_frames
 from tiger.wire.watching import Copies
 
 _STREAMS_MAX = 16
 _PIN_PERIOD_S = 0.5
 """Well within `store.drop_delay_s`, for which any copy outlives its file."""
 
-Lane = tuple[str, int | None]
+Route = tuple[str, int | None]
 """Small reads that may share a message: a server's awake volumes, or one volume that sleeps."""
+_REBUILT: Route = "", None
 
 
 class Reader:
@@ -37,7 +39,7 @@ class Reader:
         self.locate = Batcher(self.locate_many, BATCH_MAX, lanes=2)
         self.pins = Renewal(link.masters, "pin", _PIN_PERIOD_S)
         """The master drops no copy of a version that is pinned."""
-        self._lanes: dict[Lane, Batcher[Part, bytes | None]] = {}
+        self._routes: dict[Route, Batcher[Located, bytes | None]] = {}
 
     async def locate_many(self, names: list[str]) -> list[Located | TigerError]:
         files, urls = await self._link.call("lookup", names=names)
@@ -53,12 +55,12 @@ class Reader:
         patience = Patience(self._link.patience_s)
         while True:
             located = await self.locate(file) if isinstance(file, str) else file
-            if (lane := self._lane(located)) is not None:
-                if lane not in self._lanes:
-                    self._lanes[lane] = Batcher(
-                        partial(self._read_lane, lane), BATCH_MAX, slow_lanes=64
+            if (route := self._route(located)) is not None:
+                if route not in self._routes:
+                    self._routes[route] = Batcher(
+                        partial(self._read_small, route), BATCH_MAX, slow_lanes=64
                     )
-                if (data := await self._lanes[lane](located.parts[0])) is not None:
+                if (data := await self._routes[route](located)) is not None:
                     return data[offset:][:length]
             try:
                 return b"".join([block async for block in self.stream(located, offset, length)])
@@ -71,18 +73,18 @@ class Reader:
         """One batch. Small files take a message for each datanode; the rest are read singly."""
         names = [file for file in files if isinstance(file, str)]
         found = iter(checked(await self.locate_many(names)) if names else ())
-        lanes: dict[Lane, dict[int, Part]] = defaultdict(dict)
+        routes: dict[Route, dict[int, Located]] = defaultdict(dict)
         for at, file in enumerate(files):
             located = next(found) if isinstance(file, str) else file
-            if (lane := self._lane(located)) is not None:
-                lanes[lane][at] = located.parts[0]
+            if (route := self._route(located)) is not None:
+                routes[route][at] = located
         replies = await asyncio.gather(
-            *(self._read_lane(lane, list(parts.values())) for lane, parts in lanes.items())
+            *(self._read_small(route, list(some.values())) for route, some in routes.items())
         )
         data = {
             at: block
-            for parts, reply in zip(lanes.values(), replies, strict=True)
-            for at, block in zip(parts, reply, strict=True)
+            for some, reply in zip(routes.values(), replies, strict=True)
+            for at, block in zip(some, reply, strict=True)
             if block is not None
         }
         left = [at for at in range(len(files)) if at not in data]
@@ -96,49 +98,59 @@ class Reader:
         self, located: Located, offset: int = 0, length: int | None = None
     ) -> AsyncGenerator[bytes]:
         """Yield checked blocks. When no copy answers, look the file up again: it may have moved."""
-        name, size_bytes = located.entry.name, located.entry.size_bytes
+        size_bytes = located.entry.size_bytes
         end = size_bytes if length is None else min(offset + length, size_bytes)
-        patience, parts = Patience(self._link.patience_s), located.parts
-        with self.pins.holding([part.blob for part in parts]):
+        patience, current = Patience(self._link.patience_s), False
+        with self.pins.holding([part.blob for part in located.parts]):
             while offset < end:
                 began_at = offset
                 try:
-                    async with aclosing(self._blocks(parts, offset, end)) as pieces:
+                    async with aclosing(self._blocks(located, offset, end, current)) as pieces:
                         async for piece in pieces:
                             offset += len(piece)
                             yield piece
                 except (CorruptError, UnavailableError) as error:
                     patience = Patience(self._link.patience_s) if offset > began_at else patience
-                    parts = await self._look_again(name, parts, error, patience)
+                    found = await self._look_again(located, current, error, patience)
+                    located, current = found, _places(found) == _places(located)
 
     async def _look_again(
-        self, name: str, tried: list[Part], error: TigerError, patience: Patience
-    ) -> list[Part]:
+        self, tried: Located, current: bool, error: TigerError, patience: Patience
+    ) -> Located:
         """A version that has gone from the catalogue is still where it was, since it is pinned."""
+        name = tried.entry.name
         (found,) = await self.locate_many([name])
-        if isinstance(found, Located) and found.parts[0].blob == tried[0].blob:
-            parts = found.parts
+        if isinstance(found, Located) and found.parts[0].blob == tried.parts[0].blob:
             fault: TigerError = UnavailableError(f"{name!r} is offline: {error}")
         elif isinstance(found, Located | NotFoundError):
             gone = ConflictError(f"{name!r} was replaced or deleted, and {error}")
-            if isinstance(error, MissingError):
+            if isinstance(error, MissingError) and (current or not tried.rebuilders):
                 raise gone
-            parts, fault = tried, gone
+            found, fault = tried, gone
         else:
             raise found
-        if isinstance(error, CorruptError) and _places(parts) == _places(tried):
+        if (
+            isinstance(error, CorruptError)
+            and _places(found) == _places(tried)
+            and not found.rebuilders
+        ):
             raise CorruptError(f"{name!r} is damaged in every copy that is online: {error}")
         await patience.wait(fault)
-        return parts
+        return found
 
-    async def _blocks(self, parts: list[Part], start: int, end: int) -> AsyncGenerator[bytes]:
-        for blob, size_bytes, _, places in parts:
+    async def _blocks(
+        self, located: Located, start: int, end: int, current: bool
+    ) -> AsyncGenerator[bytes]:
+        transport, urls = self._link.transport, self._rebuilders(located)
+        for blob, size_bytes, _, places in located.parts:
             if start < size_bytes and end > 0:
                 first = max(start, 0) // blocks.BLOCK_BYTES
                 wanted = range(first, blocks.block_count(min(end, size_bytes)))
                 sources = [self._link.source(place) for place in places]
+                rebuild = partial(rebuilt_frames, transport, urls, blob, size_bytes)
+                parity = Parity(rebuild, current) if urls else None
                 at = first * blocks.BLOCK_BYTES
-                reading = read_frames(self._link.transport, sources, blob, size_bytes, wanted)
+                reading = read_frames(transport, sources, blob, size_bytes, wanted, parity=parity)
                 async with aclosing(reading) as frames:
                     async for frame in frames:
                         block_bytes = len(frame) - blocks.CHECKSUM_BYTES
@@ -146,32 +158,61 @@ class Reader:
                         at += block_bytes
             start, end = start - size_bytes, end - size_bytes
 
-    def _lane(self, located: Located) -> Lane | None:
+    def _rebuilders(self, located: Located) -> list[str]:
+        return [*dict.fromkeys(self._link.urls[node] for node in located.rebuilders)]
+
+    def _route(self, located: Located) -> Route | None:
         _, size_bytes, _, places = located.parts[0]
-        if len(located.parts) > 1 or not places or not 0 < size_bytes <= blocks.BLOCK_BYTES:
+        if len(located.parts) > 1 or not 0 < size_bytes <= blocks.BLOCK_BYTES:
             return None
+        if not places:
+            return _REBUILT if located.rebuilders else None
         return self._link.urls[node_of(places[0])], places[0] if located.cold else None
 
-    async def _read_lane(self, lane: Lane, parts: list[Part]) -> list[bytes | None]:
-        """Each part's bytes from its first copy, or None where `stream` must try harder."""
-        transport, url = self._link.transport, lane[0]
+    async def _read_small(self, route: Route, files: list[Located]) -> list[bytes | None]:
+        """Each one's bytes from its first copy or from parity. None if `stream` must try harder."""
         data: list[bytes | None] = []
-        for batch in batches(parts, lambda part: part.size_bytes):
-            frames = [None] * len(batch)
-            with suppress(UnavailableError):
-                wanted = [(part.places[0], part.blob) for part in batch]
-                wait = transport.wait(url, others=partial(self._others, batch), blobs=len(batch))
-                frames = await transport.call(url, "read", {"wanted": wanted}, wait=wait)
-            data += map(_sound_block, batch, frames)
+        for batch in batches(files, lambda file: file.parts[0].size_bytes):
+            parts = [file.parts[0] for file in batch]
+            frames = await self._first_copies(route[0], parts)
+            lost = [
+                at
+                for at, frame in enumerate(frames)
+                if not isinstance(frame, bytes | BusyError | NotFoundError)
+                and len(parts[at].places) <= 1
+            ]
+            for at, frame in (await self._rebuild({at: batch[at] for at in lost})).items():
+                frames[at] = frame
+            data += map(_sound_block, parts, frames)
         return data
+
+    async def _first_copies(self, url: str, parts: list[Part]) -> list[object]:
+        if not url:
+            return [None] * len(parts)
+        transport, wanted = self._link.transport, [(part.places[0], part.blob) for part in parts]
+        wait = transport.wait(url, others=partial(self._others, parts), blobs=len(parts))
+        try:
+            return list(await transport.call(url, "read", {"wanted": wanted}, wait=wait))
+        except UnavailableError as error:
+            return [error] * len(parts)
+
+    async def _rebuild(self, files: dict[int, Located]) -> dict[int, object]:
+        """Any datanode can rebuild any blob, and neighbours in a lane share their reads."""
+        coded = {at: file for at, file in files.items() if file.rebuilders}
+        blobs = [file.parts[0][:2] for file in coded.values()]
+        for url in self._rebuilders(next(iter(coded.values()))) if coded else ():
+            with suppress(UnavailableError):
+                frames = await self._link.transport.call(url, "rebuild_small", {"blobs": blobs})
+                return dict(zip(coded, frames, strict=True))
+        return {}
 
     def _others(self, parts: list[Part]) -> Copies:
         pairs = {(part.places[0], other) for part in parts for other in part.places[1:]}
         return [(place, self._link.source(other)) for place, other in pairs]
 
 
-def _places(parts: list[Part]) -> list[set[int]]:
-    return [set(part.places) for part in parts]
+def _places(located: Located) -> list[set[int]]:
+    return [set(part.places) for part in located.parts]
 
 
 def _sound_block(part: Part, frame: object) -> bytes | None:

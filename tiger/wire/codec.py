@@ -19,6 +19,7 @@ _KINDS: dict[str, type[TigerError]] = {
     "denied": errors.DeniedError,
     "conflict": errors.ConflictError,
     "corrupt": errors.CorruptError,
+    "busy": errors.BusyError,
     "unavailable": errors.UnavailableError,
 }
 

@@ -54,7 +54,7 @@ _PATH = Annotated[str, Meta(max_length=4096, pattern="^[^\0]*$")]
 _METADATA = dict[str, str]
 _NODE = int | _TEXT
 """A node's id, or its host name."""
-_CAUSE = Literal["read", "move", "repair"], "read"
+_CAUSE = Literal["read", "move", "repair", "code", "rebuild"], "read"
 _DISK = {
     "path": (_TEXT | None, None),
     "disk": (_TEXT | None, None),
@@ -149,7 +149,11 @@ _DATANODE = {
     "download": Method(
         _READ, {"place": Id, "blob": Id, "first_block": int, "block_count": int, "cause": _CAUSE}
     ),
-    "rebuild": Method(_READ, {"blob": Id, "size_bytes": Id, "first_block": Id, "block_count": Id}),
+    # A rebuild waits for reads on other datanodes, so it must not hold the turns that those need.
+    "rebuild": Method(
+        _READ, {"blob": Id, "size_bytes": Id, "first_block": Id, "block_count": Id}, queued=False
+    ),
+    "rebuild_small": Method(_READ, {"blobs": _batch(tuple[Id, Id])}, queued=False),
     "awake": Method(_READ, reply=list[int], queued=False),
     "suspect": Method(_READ, {"place": Id, "blob": Id}),
     "prefetch": Method(_READ, {"places": _batch(Id)}),

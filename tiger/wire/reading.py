@@ -1,13 +1,35 @@
-"""Reads a blob from datanodes, checking each block and changing copy where one fails."""
+"""Reads a blob from datanodes, checking each block and changing copy where one fails.
 
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import suppress
+Where all fail, it turns to parity.
+"""
 
-from tiger.errors import CorruptError, DeniedError, NotFoundError, TigerError, UnavailableError
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import aclosing, suppress
+from functools import partial
+from typing import NamedTuple
+
+from tiger.errors import (
+    BusyError,
+    CorruptError,
+    DeniedError,
+    NotFoundError,
+    TigerError,
+    UnavailableError,
+)
 from tiger.wire import blocks
 from tiger.wire.messages import Source, describe
-from tiger.wire.transport import Transport
-from tiger.wire.watching import Copies, FrozenError, StalledError, WatchedTransport, watched
+from tiger.wire.transport import Message, Transport
+from tiger.wire.watching import Copies, FrozenError, StalledError, Wait, WatchedTransport, watched
+
+_AROUND_DAMAGE_BLOCKS = 32
+"""After this many have been rebuilt, a damaged copy is tried again."""
+
+
+class Parity(NamedTuple):
+    rebuild: Callable[[range], AsyncGenerator[bytes]]
+    """Yields some blocks as checked frames."""
+    sources_current: bool
+    """If not, a source that lacks the blob may only mean that it has moved."""
 
 
 class MissingError(UnavailableError):
@@ -24,19 +46,26 @@ class _Turns:
     """The copies to try for the next block.
 
     The first that was only silent, or was cut off while it served, gets a last, unhurried turn.
+    Rebuilding wakes many disks, so it comes only once each copy has failed or is frozen.
     """
 
-    def __init__(self, transport: WatchedTransport, sources: Sequence[Source]) -> None:
+    def __init__(
+        self, transport: WatchedTransport, sources: Sequence[Source], parity: Parity | None
+    ) -> None:
+        self._parity = self._untried_parity = parity
+        self._source: Source | Parity
         self._transport, self._sources, self._untried = transport, sources, list(sources)
         self._last: Source | None = None
         self._faults: list[TigerError] = []
-        self._serving = False
+        self._serving = self._last_frozen = False
 
-    def next(self) -> Source:
+    def next(self) -> Source | Parity:
         if self._untried:
             awake = self._transport.detours.get((self._last or self._untried[0]).place, ())
-            self._source = min(self._untried, key=lambda source: source.place not in awake)
-            self._untried.remove(self._source)
+            self._source = copy = min(self._untried, key=lambda one: one.place not in awake)
+            self._untried.remove(copy)
+        elif self._untried_parity and (self._last_frozen or not self._last):
+            self._source, self._untried_parity = self._untried_parity, None
         elif self._last:
             self._source, self._last = self._last, None
         else:
@@ -47,18 +76,29 @@ class _Turns:
     def renew(self) -> None:
         """A block has come, so every other copy is worth trying again."""
         self._untried = [other for other in self._sources if other != self._source]
-        self._last, self._faults, self._serving = None, [], True
+        self._last, self._faults = None, []
+        self._serving = isinstance(self._source, Source)
+        self._untried_parity = self._parity
 
     def any_left(self) -> bool:
-        return bool(self._untried or self._last)
+        return bool(self._untried or self._last or self._untried_parity)
 
-    def others(self) -> Copies:
-        return [(self._source.place, other) for other in self._untried]
+    def others(self, source: Source) -> Copies:
+        return [(source.place, other) for other in self._untried]
+
+    def met_damage(self) -> bool:
+        return any(isinstance(fault, CorruptError) for fault in self._faults)
 
     def failed(self, error: TigerError) -> None:
+        if isinstance(self._source, Parity):
+            self._faults.append(UnavailableError(str(error)))
+            return
+        stale = self._parity and not self._parity.sources_current
+        if isinstance(error, BusyError) or (isinstance(error, NotFoundError) and stale):
+            self._untried_parity = None
         cut_off, self._serving = self._serving and isinstance(error, UnavailableError), False
         if (cut_off or isinstance(error, FrozenError | StalledError)) and not self._last:
-            self._last = self._source
+            self._last, self._last_frozen = self._source, isinstance(error, FrozenError)
         else:
             self._faults.append(type(error)(f"{describe(self._source.place)}: {error}"))
 
@@ -70,30 +110,70 @@ async def read_frames(
     size_bytes: int,
     wanted: range,
     cause: str = "read",
+    parity: Parity | None = None,
 ) -> AsyncGenerator[bytes]:
     """Yield the `wanted` blocks as frames. A copy that failed on one may serve a later one."""
     transport = watched(transport)
-    index, turns = wanted.start, _Turns(transport, sources)
+    index, turns = wanted.start, _Turns(transport, sources, parity)
     while index < wanted.stop:
-        source, began_at = turns.next(), index
-        message = {"place": source.place, "blob": blob, "cause": cause}
-        message |= {"first_block": index, "block_count": wanted.stop - index}
-        wait = transport.wait(source.url, turns.any_left, turns.others)
+        source, left = turns.next(), range(index, wanted.stop)
+        if isinstance(source, Parity):
+            frames = source.rebuild(left[:_AROUND_DAMAGE_BLOCKS] if turns.met_damage() else left)
+        else:
+            message = {"place": source.place, "cause": cause}
+            wait = transport.wait(source.url, turns.any_left, partial(turns.others, source))
+            frames = _download(
+                transport, source.url, "download", message, blob, size_bytes, left, wait
+            )
         try:
-            async with transport.download(source.url, "download", message, wait=wait) as stream:
-                while index < wanted.stop:
-                    frame = await stream.readexactly(blocks.frame_bytes(size_bytes, index))
-                    blocks.unseal(blob, index, frame)
-                    if index == began_at:
+            async with aclosing(frames):
+                async for frame in frames:
+                    if index == left.start:
                         turns.renew()
                     yield frame
                     index += 1
         except DeniedError:
             raise
         except TigerError as error:
-            if isinstance(error, CorruptError):
+            if isinstance(error, CorruptError) and isinstance(source, Source):
                 await report_damage(transport, source, blob)
             turns.failed(error)
+
+
+async def rebuilt_frames(
+    transport: WatchedTransport, urls: Sequence[str], blob: int, size_bytes: int, wanted: range
+) -> AsyncGenerator[bytes]:
+    """From the first of these datanodes that can rebuild them."""
+    faults, message = [], {"size_bytes": size_bytes}
+    for url in urls:
+        frames = _download(transport, url, "rebuild", message, blob, size_bytes, wanted)
+        try:
+            async with aclosing(frames):
+                async for frame in frames:
+                    yield frame
+                    wanted = wanted[1:]
+            return
+        except (UnavailableError, CorruptError) as error:
+            faults.append(str(error))
+    raise UnavailableError("; ".join(dict.fromkeys(faults)))
+
+
+async def _download(
+    transport: WatchedTransport,
+    url: str,
+    method: str,
+    message: Message,
+    blob: int,
+    size_bytes: int,
+    wanted: range,
+    wait: Wait | None = None,
+) -> AsyncGenerator[bytes]:
+    message = {**message, "blob": blob, "first_block": wanted.start, "block_count": len(wanted)}
+    async with transport.download(url, method, message, wait=wait) as stream:
+        for index in wanted:
+            frame = await stream.readexactly(blocks.frame_bytes(size_bytes, index))
+            blocks.unseal(blob, index, frame)
+            yield frame
 
 
 async def report_damage(transport: Transport, source: Source, blob: int) -> None:

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, NamedTuple
 from msgspec.msgpack import Decoder
 from msgspec.structs import astuple
 
-from tiger.errors import InputError, UnavailableError, unknown
+from tiger.errors import BusyError, InputError, UnavailableError, unknown
 from tiger.wire.auth import Credential, Gate, Role
 from tiger.wire.codec import unpack
 from tiger.wire.limits import REQUESTS_ACTIVE_MAX, REQUESTS_WAITING_MAX
@@ -71,7 +71,7 @@ class Service:
             yield
             return
         if self._admitted >= REQUESTS_ACTIVE_MAX + REQUESTS_WAITING_MAX:
-            raise UnavailableError(f"the server already has {self._admitted} requests")
+            raise BusyError(f"the server already has {self._admitted} requests")
         self._admitted += 1
         try:
             yield

@@ -25,6 +25,7 @@ _STATUS = {
     errors.NotFoundError: 404,
     errors.ConflictError: 409,
     errors.UnavailableError: 503,
+    errors.BusyError: 503,
     errors.FullError: 507,
 }
 
