@@ -23,6 +23,8 @@ def extract(
 ) -> None:
     """Get files off a volume, with no master. Name several for files that span them.
 
+    Name all that are left, and parity rebuilds the files of those that are lost.
+
     Files that were deleted or overwritten while the volume slept may come back.
 
     Example: tiger extract /srv/tiger/nodes/0/volumes/2 rescued

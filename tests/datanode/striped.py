@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tests.datanode.rig import Blob, Rig, blob_of, volume_path
+from tests.datanode.rig import LARGE, Blob, Rig, blob_of, volume_path
 from tiger.errors import UnavailableError
 from tiger.topology.places import index_of, node_of
 from tiger.wire import blocks
@@ -145,3 +145,16 @@ class StripedRig:
         copy = self.blobs[blob].copy
         sources = [] if copy.place in self.offline else [self.source(copy.place)]
         return Extent(at_bytes, blob, offset_bytes, size_bytes, copy.size_bytes, sources)
+
+
+async def random_stripes(rig, rng, k, m):
+    """Two, with a blob cut between them, and lanes of any length."""
+    sizes = [0, 1, 100, 5000, blocks.BLOCK_BYTES, blocks.BLOCK_BYTES + 1, LARGE]
+    cut, at_bytes = await rig.put(0, LARGE), rng.randrange(1, LARGE)
+    for span in (0, at_bytes), (at_bytes, LARGE - at_bytes):
+        lanes = [
+            [whole(await rig.put(lane, rng.choice(sizes))) for _ in range(rng.randrange(4))]
+            for lane in range(k)
+        ]
+        lanes[0].insert(rng.randint(0, len(lanes[0])), (cut, *span))
+        await rig.code(lanes, m)

@@ -1,8 +1,17 @@
 import json
+import random
+from itertools import combinations
 
+import pytest
+
+from datanode.format.local import LocalFilesystem
+from datanode.store.extract import extract
 from tests.datanode.rig import LARGE, Rig, blob_of, volume_path
+from tests.datanode.striped import StripedRig, random_stripes, whole
 from tests.datanode.virtual import simulated
 from tests.support import tiger, tiger_error, tiger_json
+from tiger.topology.places import index_of, node_of
+from tiger.wire.stripes import DEAD, UNDECIDED
 
 
 @simulated
@@ -71,3 +80,63 @@ def test_damage_and_hostile_names_cost_only_their_own_files(tmp_path):
 
 def test_a_folder_that_is_no_volume_is_named(tmp_path):
     assert "is not a volume" in tiger_error("extract", tmp_path, tmp_path / "out")
+
+
+@simulated
+async def lanes(tmp_path, fill, count):
+    """A folder for each lane, and the files that `fill` has stored."""
+    rig = await StripedRig().start()
+    await fill(rig)
+    await rig.near.settle()
+    await rig.far.settle()
+    for lane, place in enumerate(rig.places[:count]):
+        (tmp_path / str(lane)).mkdir()
+        stored = rig.at(place).disk.folders[volume_path(index_of(place), node_of(place))]
+        for name, inode in stored.items():
+            (tmp_path / str(lane) / name).write_bytes(inode.data)
+    files = {blob.copy.label.name: blob.data for blob in rig.blobs.values() if blob.copy.label.name}
+    return [tmp_path / str(lane) for lane in range(count)], files
+
+
+@pytest.mark.parametrize(("k", "m"), [(2, 1), (3, 2), (2, 3)])
+def test_every_choice_of_missing_volumes_is_rebuilt(tmp_path, k, m):
+    folders, files = lanes(tmp_path, lambda rig: random_stripes(rig, random.Random(m), k, m), k + m)
+    for number, kept in enumerate(combinations(folders, k)):
+        result = extract(LocalFilesystem(), kept, tmp_path / f"out-{number}")
+        assert (result.failed, result.damaged) == ({}, [])
+        assert tree(tmp_path / f"out-{number}") == files
+
+
+def test_parity_fills_in_damage_and_too_few_volumes_are_named(tmp_path):
+    async def fill(rig):
+        data = [await rig.put(lane, LARGE) for lane in range(3)]
+        parity = await rig.code([[whole(blob)] for blob in data])
+        rig.damage(data[1], block=3)
+        rig.damage(parity[0], block=0)
+
+    folders, files = lanes(tmp_path, fill, 5)
+    tiger("extract", *folders[1:], tmp_path / "out")
+    assert tree(tmp_path / "out") == files
+    assert "another volume" in tiger_error("extract", folders[2], folders[4], tmp_path / "few")
+    assert tree(tmp_path / "few") == {"file-3": files["file-3"]}
+
+
+def test_a_dead_label_deletes_the_whole_file_and_other_labels_outrank_the_header(tmp_path):
+    async def fill(rig):
+        two = {"name": "deleted", "version": 9, "file_bytes": 20}
+        dead, renamed, undecided = (
+            await rig.put(0, 10, **two),
+            await rig.put(0, 5),
+            await rig.put(0, 5),
+        )
+        rest = await rig.put(1, 10, offset_bytes=10, **two)
+        await rig.code([[whole(dead), whole(renamed), whole(undecided)], [whole(rest)]], 1)
+        new = renamed.copy.label._replace(name="renamed", version=20)
+        await rig.near.copy(
+            [undecided._replace(copy=undecided.copy._replace(label=UNDECIDED))], 0, 50
+        )
+        await rig.near.order("relabel", labels=[(0, 1, DEAD), (0, 2, new)])
+
+    folders, files = lanes(tmp_path, fill, 3)
+    tiger("extract", folders[0], folders[2], tmp_path / "out")
+    assert tree(tmp_path / "out") == {"renamed": files["file-2"], "file-3": files["file-3"]}

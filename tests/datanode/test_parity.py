@@ -10,7 +10,7 @@ import pytest
 from datanode.parity import rounds
 from datanode.parity.erasure import erasure_code
 from tests.datanode.rig import LARGE, Rig, blob_of
-from tests.datanode.striped import StripedRig, whole
+from tests.datanode.striped import StripedRig, random_stripes, whole
 from tests.datanode.virtual import simulated
 from tiger.errors import CorruptError, DeniedError, InputError, UnavailableError
 from tiger.wire.blocks import BLOCK_BYTES
@@ -50,19 +50,6 @@ def test_the_code_gives_back_every_choice_of_lost_lanes(k, m):
     for lost in combinations(range(k + m), m):
         known = {at: [lanes[at]] for at in rng.sample(range(k + m), k + m) if at not in lost}
         assert code.solve(known, lost, size_bytes) == [lanes[at] for at in lost]
-
-
-async def random_stripes(rig, rng, k, m):
-    """Two, with a blob cut between them, and lanes of any length."""
-    sizes = [0, 1, 100, 5000, BLOCK_BYTES, BLOCK_BYTES + 1, LARGE]
-    cut, at_bytes = await rig.put(0, LARGE), rng.randrange(1, LARGE)
-    for span in (0, at_bytes), (at_bytes, LARGE - at_bytes):
-        lanes = [
-            [whole(await rig.put(lane, rng.choice(sizes))) for _ in range(rng.randrange(4))]
-            for lane in range(k)
-        ]
-        lanes[0].insert(rng.randint(0, len(lanes[0])), (cut, *span))
-        await rig.code(lanes, m)
 
 
 @pytest.mark.parametrize(("k", "m"), [(1, 1), (2, 1), (3, 2), (4, 2), (2, 3)])
