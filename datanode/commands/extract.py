@@ -1,5 +1,6 @@
 """`tiger extract`."""
 
+import asyncio
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -30,7 +31,7 @@ def extract(
     Example: tiger extract /srv/tiger/nodes/0/volumes/2 rescued
     """
     with progress("Extracting") as advance:
-        result = extract_files(LocalFilesystem(), volumes, target, prefix, advance)
+        result = asyncio.run(extract_files(LocalFilesystem(), volumes, target, prefix, advance))
     line = f"Wrote {result.files:,} files, {format_bytes(result.size_bytes)}, to {target}"
     print_result(asdict(result), json, line)
     for path in result.damaged:

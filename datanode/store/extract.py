@@ -36,7 +36,7 @@ class Extracted:
     """Stored files with bytes that no record accounts for, which may have been copies."""
 
 
-def extract(
+async def extract(
     filesystem: Filesystem,
     volumes: Sequence[Path],
     target: Path,
@@ -45,19 +45,21 @@ def extract(
 ) -> Extracted:
     """Write the newest version of each file whole, or not at all. No file is overwritten."""
     result, folders = Extracted(), open_folders(filesystem, volumes)
-    salvage = Salvage(copy for folder in folders for copy in find_copies(folder, result.damaged))
+    found = []
+    for copy in (copy for folder in folders for copy in find_copies(folder, result.damaged)):
+        found.append(copy)
+        await asyncio.sleep(0)  # where an interrupt takes effect
+    salvage = Salvage(found)
     files = _files(salvage, prefix)
-    with asyncio.Runner() as runner:
-        for done, (name, parts) in enumerate(files.items()):
-            try:
-                writing = _write(local_path(target, name), _in_order(parts), salvage)
-                result.size_bytes += runner.run(writing)
-                result.files += 1
-            except TigerError as error:
-                result.failed[name] = str(error)
-            except OSError as error:
-                result.failed[name] = f"{error.filename or target}: {error.strerror}"
-            progress(done / len(files))
+    for done, (name, parts) in enumerate(files.items()):
+        try:
+            result.size_bytes += await _write(local_path(target, name), _in_order(parts), salvage)
+            result.files += 1
+        except TigerError as error:
+            result.failed[name] = str(error)
+        except OSError as error:
+            result.failed[name] = f"{error.filename or target}: {error.strerror}"
+        progress(done / len(files))
     return result
 
 
@@ -117,7 +119,7 @@ async def _write(path: Path, parts: list[_Part], salvage: Salvage) -> int:
             async with aclosing(salvage.blob(blob, size_bytes)) as pieces:
                 async for piece in pieces:
                     file.write(piece)
-                    await asyncio.sleep(0)  # where an interrupt takes effect
+                    await asyncio.sleep(0)
     with suppress(OverflowError, OSError):
         os.utime(path, (label.modified_s, label.modified_s))
     return label.file_bytes

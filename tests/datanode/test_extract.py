@@ -1,3 +1,4 @@
+import asyncio
 import json
 import random
 from itertools import combinations
@@ -102,7 +103,7 @@ async def lanes(tmp_path, fill, count):
 def test_every_choice_of_missing_volumes_is_rebuilt(tmp_path, k, m):
     folders, files = lanes(tmp_path, lambda rig: random_stripes(rig, random.Random(m), k, m), k + m)
     for number, kept in enumerate(combinations(folders, k)):
-        result = extract(LocalFilesystem(), kept, tmp_path / f"out-{number}")
+        result = asyncio.run(extract(LocalFilesystem(), kept, tmp_path / f"out-{number}"))
         assert (result.failed, result.damaged) == ({}, [])
         assert tree(tmp_path / f"out-{number}") == files
 

@@ -86,7 +86,7 @@ async def test_drops_free_a_volume_that_something_else_has_filled(size, tmp_path
     await rig.drop(*(blob.copy for blob in blobs[::2]))
     await rig.settle()
     assert CAPACITY - rig.disk.used_bytes(volume_path()) > 0.95 * size * len(blobs[::2])
-    rescued = extract(rig.disk.mount(), [volume_path()], tmp_path)
+    rescued = await extract(rig.disk.mount(), [volume_path()], tmp_path)
     assert (rescued.files, rescued.damaged) == (len(blobs[1::2]), [])
     for blob in blobs[1::2]:
         assert await rig.download(blob) == blob.data
