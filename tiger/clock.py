@@ -29,7 +29,7 @@ class SteadyClock:
     """
 
     def __init__(self, clock: Clock, last_s: float = -inf) -> None:
-        self.speed = clock.speed
+        self.speed, self.wall_s = clock.speed, clock.wall_s
         self._loop_s = asyncio.get_running_loop().time
         self._began_loop_s, self._began_s = self._loop_s(), max(clock.model_s(), last_s)
 

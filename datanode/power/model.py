@@ -70,12 +70,24 @@ class ModelSpindle(Spindle):
             self.schedule = disk.retime(self.spec, self.schedule, now_s, timeout_s)
 
     def _serve(self, cause: str, now_s: float, work_s: float) -> None:
-        if now_s > self.schedule.sleep_s:
-            self.enclosure.settle(now_s)
-            self._count_start(cause)
-            self._before, self._begins_s = self.schedule, max(now_s, self._turn_s())
-        else:
+        if now_s <= self.schedule.sleep_s:
             self.settle(now_s)
+            self._submit(now_s, work_s)
+            return
+        enclosure, since_s = self.enclosure, self.enclosure.off_since_s()
+        enclosure.settle(now_s)
+        powered_s = disk.powered_s(since_s, now_s, self.site.power.enclosure_on_s)
+        self._start(cause, powered_s, work_s)
+        for other in enclosure.spindles if since_s < now_s else ():
+            if other is not self and isinstance(other, ModelSpindle):
+                other._start("enclosure", powered_s, 0.0)
+
+    def _start(self, cause: str, powered_s: float, work_s: float) -> None:
+        self._count_start(cause)
+        self._before, self._begins_s = self.schedule, max(powered_s, self._turn_s())
+        self._submit(powered_s, work_s)
+
+    def _submit(self, now_s: float, work_s: float) -> None:
         now_s = max(now_s, self._begins_s)
         self.schedule = disk.serve(self.spec, self.schedule, now_s, work_s, self._timeout_s(now_s))
         self.changed = True

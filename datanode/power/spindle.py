@@ -33,7 +33,7 @@ class EnclosurePower:
     def off_since_s(self) -> float:
         if self.off_w is None:
             return inf
-        return max(one.schedule.sleep_s + one.spec.spin_down_s for one in self.spindles)
+        return max(disk.stopped_s(one.spec, one.schedule) for one in self.spindles)
 
     def settle(self, now_s: float) -> None:
         """Bring all totals up to date. It must come before a wake, which ends a time off."""

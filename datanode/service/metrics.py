@@ -13,7 +13,7 @@ from tiger.wire.messages import index_of
 Sample = tuple[str, dict[str, str], float | None]
 
 WAKE_CAUSES = (
-    *("read", "write", "prefetch", "move", "repair", "recover", "scrub", "suspect"),
+    *("read", "write", "prefetch", "move", "repair", "recover", "scrub", "suspect", "enclosure"),
     *("policy", "operator", "start", "shutdown", "trial", "retry", "external"),
 )
 """Each is exported from 0, since Prometheus's `increase()` misses a series that begins at 1."""

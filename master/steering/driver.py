@@ -210,8 +210,13 @@ class Steering:
     async def _plan(self, request: Request) -> BlobDecision:
         rates = await asyncio.to_thread(self._rates.rates, self._clock.model_s())
         with self._catalogue.noting_damage():
-            address = self._catalogue.address
-            return await self._worker.run(replan, address, request, rates, limit_s=_PLANNING_S)
+            task = (
+                self._catalogue.address,
+                request,
+                rates,
+                (self._clock.wall_s(), self._clock.speed),
+            )
+            return await self._worker.run(replan, *task, limit_s=_PLANNING_S)
 
     async def _stop_moving(self) -> None:
         """Moves that have begun go on; the new plan replaces the rest."""

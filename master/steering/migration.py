@@ -78,7 +78,7 @@ class MigrationRun:
             wanted = dict(zip(blobs[some].tolist(), orders[some].tolist(), strict=True))
             async with self._catalogue.editing() as edit:
                 edit.load_blobs(wanted)
-                for blob in list(edit.blobs.values()):
+                for blob in [blob for blob in edit.blobs.values() if blob.coding is None]:
                     rank = {volume: at for at, volume in enumerate(wanted[blob.id])}
                     ranks = [rank.get(volume_at.get(place), len(rank)) for place in blob.places]
                     replicas = [

@@ -15,7 +15,7 @@ from monitor.control.controller import Controller
 from tiger import disk
 from tiger.arrays import Bools, Ints
 from tiger.clock import SteadyClock
-from tiger.placement.problem import Files
+from tiger.placement.problem import Files, folder_numbers
 from tiger.wire.messages import Wanted, file_key
 
 _LOGGED_MAX = 10
@@ -43,6 +43,8 @@ class Placing:
         batch = self._rates.monitor.new_files(
             size_bytes, now_s, np.where(np.isnan(hints), known, hints)
         )
+        folder = folder_numbers(file.name for file in files)
+        batch = replace(batch, folder=folder, age_s=np.zeros(len(files)))
         conditions = replace(self._capacity.conditions(now_s), writable=writable)
         volumes = self._controller.place(batch, conditions, copies)
         self._expect_load(batch, volumes, np.isnan(known))

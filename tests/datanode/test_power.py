@@ -49,8 +49,10 @@ async def test_an_enclosure_is_off_while_all_of_its_volumes_sleep():
     await rig.call("prefetch", places=[0])
     await until(rig, 2000)
     await rig.call("beat")
-    off_s, first_j = 395 + 380, 600 * 5.3 + 15
-    disks_j = 5 * first_j + 300 + 3 * 620 * 1.2
+    # It returns in 30 s, and then all four of its disks start.
+    off_s, first_j = 395 + 350, 600 * 5.3 + 15
+    disks_j = 8 * first_j + 4 * (300 + 30 * 1.2)
+    assert [volume.starts for volume in rig.master.beats[-1].nodes[0].volumes] == [1] * 4
     expected_j = 2000 * 70 + off_s * 2 + (2000 - off_s) * 50 + disks_j
     assert rig.master.beats[-1].nodes[0].joules == pytest.approx(expected_j)
 

@@ -1,6 +1,6 @@
 """What a policy is given, and what it answers. Volumes are positions in `site.volumes`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from math import inf
 
@@ -42,6 +42,12 @@ class Files:
     def with_rates_times(self, scale: Floats | float) -> "Files":
         writes = None if self.write_rate_per_s is None else self.write_rate_per_s * scale
         return replace(self, rate_per_s=self.rate_per_s * scale, write_rate_per_s=writes)
+
+
+def folder_numbers(names: Iterable[str]) -> Ints:
+    """For `Files.folder`. A folder is all of a name before its last `/`."""
+    numbers: dict[str, int] = {}
+    return np.array([numbers.setdefault(n.rpartition("/")[0], len(numbers)) for n in names], int)
 
 
 @dataclass(frozen=True, eq=False)

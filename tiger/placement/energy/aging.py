@@ -12,19 +12,21 @@ from tiger.placement.layout import Layout, pinned
 from tiger.placement.load import running
 from tiger.placement.parity.groups import groups
 from tiger.placement.problem import Problem
-from tiger.units import HOUR_S, YEAR_S
+from tiger.units import DAY_S, HOUR_S, YEAR_S
 
 # A day's reads are few sessions, so plans use only this share of the cold reads allowed.
 _COLD_BUDGET = 0.7
 
 
 def rates_by_age(problem: Problem) -> Floats | None:
-    """Each file's expected reads a second. None if ages are unknown, or files' own rates tell."""
+    """Each file's expected reads a second. None if ages say nothing, or files' own rates tell."""
     files, watched_s = problem.files, problem.conditions.watched_s
     if files.age_s is None:
         return None
     if watched_s == np.inf:
         return None if files.rate_per_s.any() else files.rate_per_s
+    if files.age_s.max() < DAY_S:
+        return None
     seen_s = np.minimum(files.age_s, watched_s)
     reads = files.read_rate_per_s * seen_s
     own = np.maximum(reads - CHANCE_READS, 0)
