@@ -147,7 +147,8 @@ async def test_a_slow_stream_reaches_datanodes_as_it_comes(client, transport, mo
         for start in range(0, len(data), 4099):
             passed.clear()
             yield data[start : start + 4099]
-            await passed.wait()
+            if start + 4099 < len(data):  # the last piece is held until the stream has ended
+                await passed.wait()
 
     transport.call = lambda *request, body=None, **options: call(
         *request, body=body and watch(body), **options
