@@ -1,6 +1,9 @@
 """How safe a blob is, and what it needs. Repair, moves, the audit and drains all ask here."""
 
-from collections.abc import Mapping, Sequence
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 CopyOf = tuple[int, int, bool]
@@ -54,3 +57,20 @@ def assess(copies: Sequence[CopyOf], outlooks: Mapping[int, Outlook], wanted: in
             surplus = [place for place, _, _ in copies if place not in kept]
     missing = max(wanted - len(staying), 0)
     return Safety(len(readable), sound, list(staying.values()), missing, surplus)
+
+
+class LaneGaps:
+    """Where a stripe's lanes lack bytes. Gaps at different offsets do not add up."""
+
+    def __init__(self, gaps: Iterable[tuple[int, int]]) -> None:
+        steps = Counter[int]()
+        for start_bytes, end_bytes in gaps:
+            steps[start_bytes] += 1
+            steps[end_bytes] -= 1
+        self._edges_bytes = sorted(steps)
+        self._depths = [0, *accumulate(map(steps.__getitem__, self._edges_bytes))]
+
+    def most(self, start_bytes: int, end_bytes: int) -> int:
+        """The greatest number of lanes that lack one byte of this span."""
+        first = bisect_right(self._edges_bytes, start_bytes)
+        return max(self._depths[first : bisect_left(self._edges_bytes, end_bytes) + 1], default=0)

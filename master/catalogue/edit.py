@@ -116,6 +116,23 @@ class Edit:
         for place, generation, _ in self.blobs.pop(blob).replicas:
             self.drop(place, blob, generation)
 
+    def leave_parity(self, blob: int, parity_lanes: int) -> None:
+        """Have a coded blob rely on copies again. It stays a member until its stripes go."""
+        if (old := self.blobs.get(blob)) and old.coding and old.is_coded:
+            self.blobs[blob] = old._replace(coding=old.coding._replace(copies=parity_lanes + 1))
+
+    def remove_stripe(self, stripe: int) -> None:
+        """Its parity goes, and so do dead members that no other stripe needs."""
+        for blob in map(self.blobs.get, self.stripes.pop(stripe).stripe.blobs()):
+            if blob is None or blob.coding is None:
+                continue
+            if rest := tuple(other for other in blob.coding.stripes if other != stripe):
+                self.blobs[blob.id] = blob._replace(coding=blob.coding._replace(stripes=rest))
+            elif blob.name or blob.id in self._being_coded:
+                self.blobs[blob.id] = blob._replace(coding=None if blob.name else Coding((), 0))
+            else:
+                self.remove_blob(blob.id)
+
     def drop(self, place: int, blob: int, generation: int) -> None:
         self.errands.append(Errand(node_of(place), self.next_id(), place, blob, generation))
 

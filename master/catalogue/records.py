@@ -160,7 +160,7 @@ class Coding(NamedTuple):
     stripes: tuple[int, ...]
     copies: int = 1
     """One, in its lane's domain. A member that leaves parity gets one more than the stripe can
-    lose, so that it keeps its lane safe wherever they lie."""
+    lose, so that it keeps its lane safe wherever they lie. A dead member of no stripe has 0."""
     role: Literal["member", "parity", "undecided"] = "member"
 
 
@@ -195,6 +195,10 @@ class Blob(NamedTuple):
     def is_coded(self) -> bool:
         """Whether it relies on parity, and not on copies."""
         return self.coding is not None and self.coding.copies == 1
+
+    @property
+    def is_dead(self) -> bool:
+        return not self.name and self.coding is not None and self.coding.role != "parity"
 
     def label(self, files: Mapping[str, File]) -> Label | None:
         """None if its file is not among these."""

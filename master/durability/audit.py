@@ -8,6 +8,7 @@ from math import inf
 from master.catalogue.records import Blob, DamageError
 from master.catalogue.store import Catalogue
 from master.catalogue.view import LAST_ID, View
+from master.durability.lanes import StripeReader
 from master.durability.leftovers import Leftovers
 from master.durability.repair import Repair
 from master.membership.authority import Authority
@@ -31,11 +32,19 @@ class Findings:
     draining: Counter[int] = field(default_factory=Counter)
     """By place, the copies that are still on draining volumes."""
     unreadable: list[str] = field(default_factory=list)
-    """The first files found with no sound copy online."""
+    """The first files found that neither a copy nor parity can give now."""
     unlisted: list[CopyId] = field(default_factory=list)
     unchecked: set[int] = field(default_factory=set)
     """Online places that gave no inventory."""
     warnings: list[str] = field(default_factory=list)
+
+    def add(self, blob: Blob, readable: bool, protected: bool) -> None:
+        """Parity and dead members matter only through the files that they leave short."""
+        if blob.name:
+            self.counts["short_of_copies"] += readable and not protected
+            self.counts["unreadable"] += not readable
+            if not readable and len(self.unreadable) < _NAMES_MAX:
+                self.unreadable.append(blob.name)
 
 
 class Audit:
@@ -101,19 +110,21 @@ class Audit:
 
     async def _walk(self, with_nodes: bool, progress: Progress) -> Findings:
         await self._authority.ready()
-        findings, after = Findings(), 0
-        expected = self._catalogue.settings["usage"][""][0] + 1
+        findings, after, hurt = Findings(), 0, set[int]()
+        expected = self._catalogue.totals.blobs + 1
         while after < LAST_ID:
             with self._catalogue.reading() as view:
                 blobs, until = view.sound_blobs_after(after, _PAGE_BLOBS)
             if with_nodes:
                 await self._check_files(blobs)
                 blobs = await self._compare(blobs, after, until, findings)
-            for blob in blobs:
-                self._count(blob, findings)
+            hurt |= self._count(blobs, findings)
             progress(min(findings.counts["blobs"] / expected, 1))
             after = until
             await asyncio.sleep(0.002)  # lookups come first
+        for stripe in sorted(hurt):
+            self._count_members(stripe, hurt, findings)
+            await asyncio.sleep(0.002)
         return findings
 
     async def _check_files(self, blobs: list[Blob]) -> None:
@@ -129,19 +140,39 @@ class Audit:
         except DamageError:
             pass  # it has been noted, and the other rows still need their repairs
 
-    def _count(self, blob: Blob, findings: Findings) -> None:
-        members, counts = self._members, findings.counts
-        safety, copies = members.safety(blob), members.site.topology.copies
-        counts["blobs"] += 1
-        if safety.readable == len(safety.staying) == len(blob.replicas) == copies:
-            return
-        self._repair.consider(blob)
-        counts["damaged_copies"] += sum(replica.damaged for replica in blob.replicas)
-        findings.draining.update(members.draining_places.intersection(blob.places))
-        counts["short_of_copies"] += 0 < safety.readable < copies
-        counts["unreadable"] += not safety.readable
-        if not safety.readable and len(findings.unreadable) < _NAMES_MAX:
-            findings.unreadable.append(blob.name)
+    def _count(self, blobs: list[Blob], findings: Findings) -> set[int]:
+        """Gives the stripes that lack something, whose members are counted stripe by stripe."""
+        members, plain, hurt = self._members, [], set[int]()
+        findings.counts["blobs"] += len(blobs)
+        for blob in blobs:
+            safety, copies = members.safety(blob), members.copies_wanted(blob)
+            if safety.readable == len(safety.staying) == len(blob.replicas) == copies:
+                continue
+            findings.counts["damaged_copies"] += sum(one.damaged for one in blob.replicas)
+            findings.draining.update(members.draining_places.intersection(blob.places))
+            if blob.coding and blob.coding.stripes:
+                hurt.update(blob.coding.stripes)
+            else:
+                plain.append(blob)
+                findings.add(blob, safety.readable > 0, safety.readable >= copies)
+        self._repair.consider(plain)
+        return hurt
+
+    def _count_members(self, stripe: int, hurt: set[int], findings: Findings) -> None:
+        members = self._members
+        with self._catalogue.reading() as view:
+            stripes = StripeReader(view, members)
+            blobs = [
+                blob
+                for blob in stripes.get(stripe) or ()
+                if blob.coding and min(hurt.intersection(blob.coding.stripes), default=0) == stripe
+            ]
+            self._repair.consider(blobs, stripes)
+            for blob in blobs:
+                copies, spare = members.safety(blob).readable, stripes.spare(blob, online=True)
+                whole = spare >= max(len(lanes.row.stripe.parity) for lanes in stripes.of(blob))
+                enough = not blob.is_coded and copies >= members.site.topology.copies
+                findings.add(blob, copies > 0 or spare >= 0, whole or enough)
 
     async def _compare(
         self, blobs: list[Blob], after: int, until: int, findings: Findings
@@ -184,6 +215,7 @@ class Audit:
 
 def _unlinked(view: View, blobs: list[Blob]) -> list[Blob]:
     """Those that their files do not list, or list last though they end elsewhere."""
+    blobs = [blob for blob in blobs if blob.name]
     files = view.files({blob.name for blob in blobs})
     return [
         blob

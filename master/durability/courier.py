@@ -96,9 +96,7 @@ class Courier:
         with self._catalogue.reading() as view:
             blobs, files = view.sound_blobs(errand.blob for errand in errands)
         return [
-            (errand.place, blob.id, file.label(blob.offset_bytes))
+            (errand.place, blob.id, label)
             for errand in errands
-            if (blob := blobs.get(errand.blob))
-            and (file := files.get(blob.name))
-            and blob.id in file.blobs
+            if (blob := blobs.get(errand.blob)) and (label := blob.label(files))
         ]

@@ -65,9 +65,10 @@ class Drain:
         places, node_id = self.places(node, index), self._roster.site.topology.node(node).id
 
         def retired(topology: Topology) -> Topology:
+            lanes = self._roster.site.spec.lanes
             if index is None:
-                return changes.retire_node(topology, node_id)
-            return changes.retire_volume(topology, places[0])
+                return changes.retire_node(topology, node_id, lanes.total if lanes else 0)
+            return changes.retire_volume(topology, places[0], lanes.total if lanes else 0)
 
         def retired_if_drained(topology: Topology) -> Topology:
             if not self._members.draining_places.issuperset(self.places(node_id, index)):

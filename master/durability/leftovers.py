@@ -62,8 +62,8 @@ class Leftovers:
         return counts
 
     def _is_disowned(self, copy: CopyId, blob: Blob | None, collect: bool) -> bool:
-        catalogue, site = self._catalogue, self._members.site
-        if blob is not None and self._members.safety(blob).readable < site.spec.copies:
+        catalogue, members, site = self._catalogue, self._members, self._members.site
+        if blob is not None and members.safety(blob).readable < members.copies_wanted(blob):
             return False
         if collect or copy.generation >= catalogue.position.term:
             return True

@@ -13,10 +13,10 @@ from typing import Literal, NamedTuple
 from master.catalogue.edit import Edit
 from master.catalogue.records import Blob, Replica
 from master.catalogue.store import Catalogue
+from master.durability.lanes import StripeReader
 from master.membership.authority import Authority
 from master.membership.capacity import Capacity, Claims
 from master.membership.members import Members
-from monitor.control.reads import UNREADABLE
 from tiger.clock import SteadyClock
 from tiger.errors import TigerError
 from tiger.topology.places import node_of
@@ -43,6 +43,7 @@ class _Order(NamedTuple):
     source: int | None
     copy: Copy
     origins: list[Source]
+    rebuildable: bool
 
 
 class Mover:
@@ -58,6 +59,8 @@ class Mover:
         self._catalogue, self._authority, self._members = catalogue, authority, members
         self._capacity, self._clock, self._record = capacity, clock, record
         self.busy: set[int] = set()
+        self.bound: dict[int, int] = {}
+        """The target of each blob that is being copied."""
         self.copies: Counter[Cause] = Counter()
         self.copied_bytes: Counter[Cause] = Counter()
         self.failures = 0
@@ -70,80 +73,93 @@ class Mover:
         sends = [self._send(url, orders, cause, reason) for url, orders in by_url.items()]
         return [copy for made in await asyncio.gather(*sends) for copy in made]
 
+    def patience_s(self, copies: Sequence[Copy]) -> float:
+        """A large copy is silent for hours, so the transport's pings show that its node lives."""
+        bytes_per_s = self._members.site.spec.migration.bandwidth_bytes_s
+        model_s = sum(copy.model_bytes for copy in copies) / min(bytes_per_s, _SLOWEST_BYTES_S)
+        real_s = sum(copy.size_bytes for copy in copies) / _SLOWEST_BYTES_S
+        return 3 * TIMEOUT_S + real_s + model_s / self._clock.speed
+
     def _prepare(self, transfers: Sequence[Transfer], cause: Cause) -> list[_Order]:
         catalogue, members, orders = self._catalogue, self._members, []
+        room_bytes, writable = self._capacity.room_bytes, members.writable
         with catalogue.reading() as view:
             blobs, files = view.sound_blobs(transfer.blob for transfer in transfers)
-        room_bytes, writable = self._capacity.room_bytes, members.writable
-        for blob_id, source, target in transfers:
-            blob, volume = blobs.get(blob_id), members.volume_at.get(target)
-            if blob is None or volume is None or blob_id in self.busy or blob.name not in files:
-                continue
-            if cause == "move" and source is not None and node_of(source) in members.held:
-                continue
-            fits = writable[volume] and room_bytes[volume] >= blob.model_bytes
-            if fits and self._is_safe(blob, source, target) and (origins := self._origins(blob)):
-                label = files[blob.name].label(blob.offset_bytes)
-                copy = Copy(target, blob_id, catalogue.next_id(), *blob[3:5], label)
-                orders.append(_Order(source, copy, origins))
-                room_bytes[volume] -= blob.model_bytes
-                self.busy.add(blob_id)
+            stripes = StripeReader(view, members, self.bound)
+            for blob_id, source, target in transfers:
+                blob, volume = blobs.get(blob_id), members.volume_at.get(target)
+                if blob is None or volume is None or blob_id in self.busy:
+                    continue
+                if cause == "move" and not self._may_move(blob, source):
+                    continue
+                label, origins = blob.label(files), members.sources(blob)
+                fits = writable[volume] and room_bytes[volume] >= blob.model_bytes
+                readable = origins or blob.coding
+                if label and fits and readable and self._is_safe(blob, source, target, stripes):
+                    copy = Copy(target, blob_id, catalogue.next_id(), *blob[3:5], label)
+                    orders.append(_Order(source, copy, origins, blob.coding is not None))
+                    room_bytes[volume] -= blob.model_bytes
+                    self.busy.add(blob_id)
+                    self.bound[blob_id] = target
         self._capacity.reserve(_claims(orders))
         return orders
 
-    def _is_safe(self, blob: Blob, source: int | None, target: int) -> bool:
-        """The source is still there, and the target shares a domain with no copy that stays."""
+    def _may_move(self, blob: Blob, source: int | None) -> bool:
+        """Until a blob that is leaving parity has all of its copies, its lane needs the first."""
+        held = source is not None and node_of(source) in self._members.held
+        return not held and (blob.coding is None or blob.is_coded)
+
+    def _is_safe(self, blob: Blob, source: int | None, target: int, stripes: StripeReader) -> bool:
+        """The source is still there, and the target shares a domain with no copy that stays, nor
+        with another lane of the blob's stripes."""
         if source is not None and source not in blob.places:
             return False
         staying, outlooks = self._members.safety(blob).staying, self._members.outlooks
-        domains = {outlooks[place].domain for place in staying if place != source}
-        return target not in staying and outlooks[target].domain not in domains
-
-    def _origins(self, blob: Blob) -> list[Source]:
-        standing = self._members.standing
-        ranked = sorted(
-            (standing[place] + UNREADABLE * damaged, place)
-            for place, _, damaged in blob.replicas
-            if place in standing
-        )
-        return [Source(self._members.url(place), place) for _, place in ranked]
+        domain = outlooks[target].domain
+        if target in staying or any(outlooks[at].domain == domain for at in staying if at != source):
+            return False
+        if blob.is_coded and not (source in outlooks and outlooks[source].domain == domain):
+            if domain in stripes.closed_domains(blob):
+                return False
+            stripes.take(blob, target)
+        return True
 
     async def _send(self, url: str, orders: list[_Order], cause: Cause, reason: str) -> list[Copy]:
         try:
             faults = await self._copy(url, orders, cause)
             async with self._catalogue.editing() as edit:
                 edit.load_blobs(order.copy.blob for order in orders)
-                edit.load_files([blob.name for blob in edit.blobs.values()])
+                edit.load_files([blob.name for blob in edit.blobs.values() if blob.name])
                 outcomes = zip(orders, faults, strict=True)
                 made = [
                     order for order, fault in outcomes if self._settle(edit, order, fault, cause)
                 ]
         finally:
-            self.busy -= {order.copy.blob for order in orders}
+            for order in orders:
+                self.busy.remove(order.copy.blob)
+                del self.bound[order.copy.blob]
             self._capacity.release(_claims(orders))
         self.copies[cause] += len(made)
         self.copied_bytes[cause] += sum(order.copy.model_bytes for order in made)
-        for source, copy, _ in made:
+        for source, copy, _, _ in made:
             verb = "moved" if cause == "move" else "repaired"
-            self._record(verb, copy.label.name, [copy.place], reason, source)
+            self._record(verb, copy.label.name or f"({copy.label.etag})", [copy.place], reason, source)
         return [order.copy for order in made]
 
     async def _copy(self, url: str, orders: list[_Order], cause: Cause) -> list[TigerError | None]:
         copies = [order.copy for order in orders]
         bytes_per_s = self._members.site.spec.migration.bandwidth_bytes_s
-        model_s = sum(copy.model_bytes for copy in copies) / min(bytes_per_s, _SLOWEST_BYTES_S)
-        real_s = sum(copy.size_bytes for copy in copies) / _SLOWEST_BYTES_S
         faults: list[TigerError | None]
         try:
-            # A large copy is silent for hours, so the transport's pings show that its node lives.
             faults = await self._authority.order(
                 url,
                 "copy",
-                timeout_s=3 * TIMEOUT_S + real_s + model_s / self._clock.speed,
+                timeout_s=self.patience_s(copies),
                 copies=copies,
                 sources=[order.origins for order in orders],
                 cause=cause,
                 bytes_per_s=bytes_per_s,
+                coded=[order.copy.blob for order in orders if order.rebuildable],
             )
         except TigerError as error:
             faults = [error] * len(orders)
@@ -163,7 +179,7 @@ class Mover:
                 edit.drop(target, blob_id, generation)
             return False
         replaced = target if target in blob.places else order.source
-        new, file = Replica(target, generation), edit.files[blob.name]
+        new = Replica(target, generation)
         replicas = [new if old.place == replaced else old for old in blob.replicas]
         for old in blob.replicas:
             if old.place == replaced != target:
@@ -171,7 +187,7 @@ class Mover:
         moved_s = self._clock.model_s() if cause == "move" else blob.moved_s
         replicas += [] if new in replicas else [new]
         edit.blobs[blob_id] = blob = blob._replace(replicas=replicas, moved_s=moved_s)
-        if file.label(blob.offset_bytes) != order.copy.label:
+        if blob.label(edit.files) != order.copy.label:
             edit.relabel(blob)
         return True
 

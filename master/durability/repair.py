@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -11,6 +11,7 @@ from sortedcontainers import SortedList
 
 from master.catalogue.records import Blob
 from master.catalogue.store import Catalogue
+from master.durability.lanes import StripeReader
 from master.durability.mover import Mover, Transfer
 from master.membership.capacity import Capacity
 from master.membership.members import Members
@@ -19,7 +20,7 @@ from tiger.clock import SteadyClock
 from tiger.errors import FullError
 from tiger.placement.problem import NOWHERE, Files
 from tiger.redundancy import Safety
-from tiger.wire.messages import Copy, CopyId
+from tiger.wire.messages import CopyId
 
 _LANES = 4
 _QUEUE_MAX = 200_000
@@ -41,12 +42,12 @@ class Repair:
         self._catalogue, self._members, self._capacity = catalogue, members, capacity
         self._mover, self._controller, self._clock = mover, controller, clock
         self._queue = SortedList()
-        self._urgency: dict[int, int] = {}
+        self._turns: dict[int, tuple[int, int, int]] = {}
         self._stuck: dict[int, tuple[float, float]] = {}
         """For a blob that could not be helped: when to try again, and the pause that led there."""
         self.overflowed = False
         """Whether blobs were left out of the queue, for the next survey to find again."""
-        self.working = 0
+        self.working = self.left_parity = 0
 
     @property
     def pending(self) -> int:
@@ -62,20 +63,29 @@ class Repair:
     def consider_new(self, blobs: Iterable[Blob]) -> None:
         members = self._members
         troubled, copies = members.lost or members.draining_places, members.site.topology.copies
-        for blob in blobs:
-            if troubled or len(blob.replicas) < copies:
-                self.consider(blob)
+        if doubtful := [blob for blob in blobs if troubled or len(blob.replicas) < copies]:
+            self.consider(doubtful)
 
-    def consider(self, blob: Blob) -> None:
-        if (old := self._urgency.pop(blob.id, None)) is not None:
-            self._queue.remove((old, blob.id))
+    def consider(self, blobs: Iterable[Blob], stripes: StripeReader | None = None) -> None:
+        with self._catalogue.reading() as view:
+            stripes = stripes or StripeReader(view, self._members)
+            for blob in blobs:
+                self._consider(blob, stripes)
+
+    def _consider(self, blob: Blob, stripes: StripeReader) -> None:
+        """Its urgency is the number of failures that would lose it. A stripe's blobs go together."""
+        if old := self._turns.pop(blob.id, None):
+            self._queue.remove(old)
         if not (safety := self._members.safety(blob)).needs_work:
             self._stuck.pop(blob.id, None)
             return
-        self._urgency[blob.id] = len(safety.sound)
-        self._queue.add((self._urgency[blob.id], blob.id))
+        urgency, stripe = len(safety.sound), 0
+        if blob.coding and blob.coding.stripes:
+            urgency, stripe = max(urgency, stripes.spare(blob) + 1), blob.coding.stripes[0]
+        self._turns[blob.id] = urgency, stripe, blob.id
+        self._queue.add(self._turns[blob.id])
         if len(self._queue) > _QUEUE_MAX:
-            del self._urgency[self._queue.pop()[1]]
+            del self._turns[self._queue.pop()[-1]]
             self.overflowed = True
 
     async def condemn(self, copies: Sequence[CopyId]) -> None:
@@ -91,8 +101,7 @@ class Repair:
                         for r in blob.replicas
                     ]
                     edit.blobs[blob_id] = blob._replace(replicas=replicas)
-        for blob in edit.blobs.values():
-            self.consider(blob)
+        self.consider(edit.blobs.values())
 
     async def work(self) -> None:
         """Until nothing more can be done for now."""
@@ -112,14 +121,18 @@ class Repair:
         if not (blobs := self._take()):
             return False
         self.working += len(blobs)
-        made: list[Copy] = []
+        helped: set[int] = set()
         try:
             await self._trim([blob for blob in blobs if self._members.safety(blob).surplus])
-            transfers, reason = list(self._transfers(blobs)), "a copy was lost, damaged or drained"
-            made = await self._mover.carry(transfers, "repair", reason)
+            transfers, cramped = self._lane_transfers([blob for blob in blobs if blob.is_coded])
+            transfers += self._transfers([blob for blob in blobs if not blob.is_coded])
+            reason = "a copy was lost, damaged or drained"
+            helped = {copy.blob for copy in await self._mover.carry(transfers, "repair", reason)}
+            await self.leave_parity(cramped)
+            helped |= cramped.keys()
         finally:
             self.working -= len(blobs)
-            self._requeue([blob.id for blob in blobs], {copy.blob for copy in made})
+            self._requeue([blob.id for blob in blobs], helped)
         return True
 
     def _requeue(self, ids: list[int], helped: set[int]) -> None:
@@ -128,10 +141,9 @@ class Repair:
         pauses_s = {blob: self._stuck.pop(blob, (0, 0.5))[1] for blob in ids}
         with self._catalogue.reading() as view:
             blobs = view.blobs(ids)
+        self.consider(blob for blob in blobs.values() if blob.id in helped)
         for blob in filter(self.needs_work, blobs.values()):
-            if blob.id in helped:
-                self.consider(blob)
-            elif len(self._stuck) < _QUEUE_MAX:  # or else the next audit finds it again
+            if blob.id not in helped and len(self._stuck) < _QUEUE_MAX:  # or an audit finds it
                 pause_s = min(2 * pauses_s[blob.id], _RETRY_MAX_S)
                 self._stuck[blob.id] = now_s + pause_s, pause_s
 
@@ -139,19 +151,27 @@ class Repair:
         ids = sorted(ids)
         with self._catalogue.reading() as view:
             blobs = view.blobs(ids)
-        for blob_id in ids:
-            if blob_id in blobs:
-                self.consider(blobs[blob_id])
-            else:
-                self._stuck.pop(blob_id, None)
+        for gone in set(ids) - blobs.keys():
+            self._stuck.pop(gone, None)
+        self.consider(blobs.values())
+
+    async def leave_parity(self, parity_lanes: Mapping[int, int]) -> None:
+        """Give these coded blobs copies again. Each comes with the most that its stripes can lose."""
+        if parity_lanes:
+            async with self._catalogue.editing() as edit:
+                edit.load_blobs(parity_lanes)
+                for blob, count in parity_lanes.items():
+                    edit.leave_parity(blob, count)
+            self.left_parity += len(parity_lanes)
+            self.consider(edit.blobs.values())
 
     def _take(self) -> list[Blob]:
-        ids = [blob for _, blob in self._queue[:_BATCH_BLOBS]]
+        ids = [blob for *_, blob in self._queue[:_BATCH_BLOBS]]
         with self._catalogue.reading() as view:
             found = view.blobs(ids)
         blobs, size_bytes = [], 0
         for blob_id in ids:
-            self._queue.remove((self._urgency.pop(blob_id), blob_id))
+            self._queue.remove(self._turns.pop(blob_id))
             if (blob := found.get(blob_id)) and self.needs_work(blob):
                 blobs.append(blob)
                 size_bytes += blob.model_bytes
@@ -172,6 +192,36 @@ class Repair:
                         edit.drop(place, blob.id, generation)
                 kept = [replica for replica in blob.replicas if replica.place not in surplus]
                 edit.blobs[blob.id] = blob._replace(replicas=kept)
+                if not self._members.copies_wanted(blob):
+                    del edit.blobs[blob.id]
+
+    def _lane_transfers(self, blobs: list[Blob]) -> tuple[list[Transfer], dict[int, int]]:
+        """Coded blobs go where their lanes are, or else to a domain that their stripes leave free.
+
+        Also gives those that have none, though there are domains enough for every lane.
+        """
+        members, transfers, cramped = self._members, list[Transfer](), dict[int, int]()
+        if not blobs:
+            return transfers, cramped
+        domain, room_bytes = members.site.failure_domain, self._capacity.room_bytes
+        usable = {one.domain for one in members.outlooks.values() if not (one.lost or one.draining)}
+        writable, volume_at = members.writable, members.volume_at
+        with self._catalogue.reading() as view:
+            stripes = StripeReader(view, members, self._mover.bound)
+            for blob in blobs:
+                closed = stripes.closed_domains(blob)
+                own = np.array([volume_at[at] for at in stripes.lane_places(blob) & volume_at.keys()], int)
+                merit = np.bincount(own, minlength=len(domain)) + np.isin(domain, domain[own])
+                fits = writable & (room_bytes >= blob.model_bytes) & ~np.isin(domain, list(closed))
+                if fits.any():
+                    volume = np.lexsort((room_bytes, merit, fits))[-1]
+                    room_bytes[volume] -= blob.model_bytes
+                    stripes.take(blob, target := members.places[volume])
+                    transfers.append(Transfer(blob.id, next(iter(blob.places), None), target))
+                elif usable <= closed and (rows := [one.row.stripe for one in stripes.of(blob)]):
+                    if all(len(usable) >= len(one.lanes) + len(one.parity) for one in rows):
+                        cramped[blob.id] = max(len(one.parity) for one in rows)
+        return transfers, cramped
 
     def _transfers(self, blobs: list[Blob]) -> Iterator[Transfer]:
         """One new copy for each blob that is short of them."""
@@ -213,7 +263,7 @@ class Repair:
 
     def _to_replace(self, blob: Blob, safety: Safety) -> int | None:
         """The least useful copy, once there is no free slot: a drained one is still whole."""
-        if len(blob.replicas) < self._members.site.topology.copies:
+        if len(blob.replicas) < self._members.copies_wanted(blob):
             return None
         leaving = [replica for replica in blob.replicas if replica.place not in safety.staying]
         return min(leaving, key=lambda one: (one.place in safety.sound, not one.damaged)).place

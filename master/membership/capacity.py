@@ -9,6 +9,7 @@ from master.membership.members import Members
 from monitor.control.estimator import VolumeLoad, decay
 from tiger import disk
 from tiger.arrays import Bools, Floats
+from tiger.placement.parity.groups import reserve_bytes
 from tiger.placement.problem import Conditions
 from tiger.site.reindex import Reindex
 from tiger.wire.messages import NodeReport
@@ -83,6 +84,11 @@ class Capacity:
         return np.asarray(np.maximum(self._free_bytes - promised_bytes, 0))
 
     @property
+    def open_bytes(self) -> Floats:
+        """The room that new copies may take. The rest lets a full cluster code and reclaim."""
+        return np.asarray(np.maximum(self.room_bytes - reserve_bytes(self._site), 0))
+
+    @property
     def reserved_bytes(self) -> Floats:
         """Promised to uploads and moves that are under way."""
         return np.array(self._reserved_bytes)
@@ -96,7 +102,7 @@ class Capacity:
         """For each failure domain, the most room on any of these volumes; -1 if it has none."""
         domain = self._site.failure_domain
         most_bytes = np.full(domain.max() + 1, -1.0)
-        np.maximum.at(most_bytes, domain[among], self.room_bytes[among])
+        np.maximum.at(most_bytes, domain[among], self.open_bytes[among])
         return most_bytes
 
     def reserve(self, claims: Claims) -> None:
@@ -111,7 +117,7 @@ class Capacity:
     def conditions(self, now_s: float) -> Conditions:
         members = self._members
         return Conditions(
-            stored_bytes=self._site.volumes.capacity_bytes - self.room_bytes,
+            stored_bytes=self._site.volumes.capacity_bytes - self.open_bytes,
             utilization=self.utilization,
             writable=members.writable,
             readable=members.online & ~members.hot,

@@ -15,7 +15,7 @@ from tiger.redundancy import Outlook, Safety, assess
 from tiger.site.model import Site
 from tiger.site.reindex import Reindex
 from tiger.topology.places import node_of
-from tiger.wire.messages import Heartbeat, NodeReport, VolumeReport
+from tiger.wire.messages import Heartbeat, NodeReport, Source, VolumeReport
 
 log = logging.getLogger(__name__)
 
@@ -125,7 +125,28 @@ class Members:
         self._refresh(old ^ self._crowded)
 
     def safety(self, blob: Blob) -> Safety:
-        return assess(blob.replicas, self.outlooks, self.site.topology.copies)
+        return assess(blob.replicas, self.outlooks, self.copies_wanted(blob))
+
+    def copies_wanted(self, blob: Blob) -> int:
+        if blob.coding is None:
+            return self.site.topology.copies
+        leaving = blob.coding.copies > 1
+        return max(blob.coding.copies, self.site.topology.copies * leaving)
+
+    def can_do_without_parity(self, blob: Blob) -> bool:
+        if not blob.name:
+            return True
+        safe = self.standing.keys() & self.safety(blob).staying
+        return not blob.is_coded and len(safe) >= self.site.topology.copies
+
+    def sources(self, blob: Blob) -> list[Source]:
+        """Its online copies, the readiest first. A damaged one may have the only good block."""
+        ranked = sorted(
+            (self.standing[place] + UNREADABLE * damaged, place)
+            for place, _, damaged in blob.replicas
+            if place in self.standing
+        )
+        return [Source(self.url(place), place) for _, place in ranked]
 
     @property
     def writable(self) -> Bools:
@@ -147,6 +168,13 @@ class Members:
     def online_nodes(self) -> set[int]:
         return {node for node, member in self.nodes.items() if member.online}
 
+    def some_nodes(self, count: int, turn: int) -> list[int]:
+        """Online nodes that are in different processes. Each `turn` starts at the next one."""
+        if self._servers is None:
+            self._servers = [*{self.nodes[n].url: n for n in sorted(self.online_nodes())}.values()]
+        servers = self._servers
+        return [servers[(turn + at) % len(servers)] for at in range(min(count, len(servers)))]
+
     def online_urls(self) -> list[str]:
         return sorted({member.url for member in self.nodes.values() if member.online})
 
@@ -167,6 +195,7 @@ class Members:
 
     def _refresh(self, places: Iterable[int]) -> None:
         now_s = asyncio.get_running_loop().time()
+        self._servers: list[int] | None = None
         for place in places:
             if (volume := self.volume_at.get(place)) is None:
                 continue

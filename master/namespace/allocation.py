@@ -1,6 +1,7 @@
 """Finds room for new files, and leases it to them."""
 
 from collections.abc import Sequence
+from math import inf
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from master.namespace.leases import Lease, Leases, claims
 from master.steering.placing import Placing
 from tiger.arrays import Bools
 from tiger.errors import FullError, TigerError, UnavailableError
+from tiger.placement.parity.groups import lane_bytes_max, whole_bytes_max
 from tiger.topology.places import INDEX_BITS
 from tiger.units import format_bytes
 from tiger.wire.blocks import BLOCK_BYTES
@@ -42,7 +44,8 @@ class Allocator:
             fault = UnavailableError(f"a write needs {needed} {level}s, and {copies} can take it")
             return [fault] * len(files)
         results: dict[int, Lease | TigerError] = {}
-        plain = [at for at, file in enumerate(files) if file.near is None]
+        whole_bytes = self._whole_bytes_max
+        plain = [at for at, f in enumerate(files) if f.near is None and f.model_bytes <= whole_bytes]
         try:
             placed = self._place([files[at] for at in plain], writable, copies) if plain else []
             leases = [Lease(files[at], [one], now_s) for at, one in zip(plain, placed, strict=True)]
@@ -62,6 +65,12 @@ class Allocator:
     @property
     def _needed(self) -> int:
         return self._members.site.spec.min_copies
+
+    @property
+    def _whole_bytes_max(self) -> float:
+        """Under parity a larger file is cut into lanes, since it would have no equals to share one."""
+        site = self._members.site
+        return whole_bytes_max(site) if site.spec.lanes else inf
 
     def _writable(self, avoid_places: list[int], avoid_nodes: list[int]) -> Bools:
         """What has lately failed the client is left out, if enough remains."""
@@ -89,7 +98,7 @@ class Allocator:
         message = (
             f"the cluster is full: {file.name!r} needs {self._needed} x "
             f"{format_bytes(file.model_bytes)} in separate {site.topology.domain_level}s, "
-            f"and {format_bytes(capacity.room_bytes[writable].sum())} is free"
+            f"and {format_bytes(capacity.open_bytes[writable].sum())} is free"
         )
         could_fit = file.model_bytes * self._needed <= site.volumes.capacity_bytes[writable].sum()
         freeing = capacity.settling or self._courier.is_owing
@@ -97,24 +106,27 @@ class Allocator:
 
     def _beside(self, file: Wanted, writable: Bools, copies: int) -> list[int] | None:
         """The places of the file named `near`, if they will do."""
-        if file.near is None:
+        if file.near is None or file.model_bytes > self._whole_bytes_max:
             return None
         with self._catalogue.reading() as view:
             blobs = view.blobs(other.blobs[-1] for other in view.files([file.near]).values())
         places = [at for blob in blobs.values() for at in self._members.safety(blob).staying]
         volumes = [self._members.volume_at[place] for place in places[:copies]]
-        fits = writable[volumes] & (self._capacity.room_bytes[volumes] >= file.model_bytes)
+        fits = writable[volumes] & (self._capacity.open_bytes[volumes] >= file.model_bytes)
         return places[:copies] if len(volumes) == copies and fits.all() else None
 
     def _split(self, file: Wanted, writable: Bools, copies: int) -> list[Part]:
         """As few parts as the free space allows: one, while the file fits a volume."""
         scale = file.model_bytes / max(file.size_bytes, 1)
         parts: list[Part] = []
-        rest = file
+        rest, part_bytes = file, inf
+        if file.model_bytes > self._whole_bytes_max:
+            fewest_bytes = (file.model_bytes // PARTS_MAX + BLOCK_BYTES * scale) * 2
+            part_bytes = max(lane_bytes_max(self._members.site), fewest_bytes)
         try:
             while not parts or rest.size_bytes:
                 room_bytes = np.sort(self._capacity.largest_room_bytes(writable))[-copies]
-                piece = rest
+                piece, room_bytes = rest, min(room_bytes, part_bytes)
                 if rest.model_bytes > room_bytes:
                     size_bytes = int(room_bytes / scale) // BLOCK_BYTES * BLOCK_BYTES
                     if not 0 < size_bytes < rest.size_bytes or len(parts) == PARTS_MAX:

@@ -6,12 +6,18 @@ from typing import Any
 from master.catalogue.records import Blob, File
 from master.catalogue.store import Catalogue
 from master.catalogue.view import PAST_EVERY_NAME, View
+from master.durability.lanes import Range, windows
 from master.membership.authority import Authority
 from master.membership.members import Members
 from master.steering.routing import Routing
 from tiger.errors import NotFoundError, TigerError
 from tiger.wire.limits import HIDDEN
-from tiger.wire.messages import Entry
+from tiger.wire.messages import Entry, place_of
+from tiger.wire.stripes import Window
+
+_REBUILDERS = 3
+_NEIGHBOUR_BITS = 10
+"""Files that were written together get the same rebuilders, so that their reads can be batched."""
 
 
 def no_such_file(name: str) -> NotFoundError:
@@ -74,12 +80,21 @@ class Reading:
         folders = [name for name, entry in shown if entry is None]
         return [e for _, e in shown if e], folders, shown[-1][0] if len(found) > limit else None
 
+    async def windows(self, ranges: list[Range]) -> list[Window]:
+        await self._authority.ready()
+        with self._catalogue.reading() as view:
+            return windows(view, self._members, ranges)
+
     def _locate(self, file: File, blobs: list[Blob], used: set[int]) -> tuple[Any, ...]:
         orders, cold = self._routing.route(blobs)
         parts = []
         for blob, places in zip(blobs, orders, strict=True):
             parts.append((blob.id, blob.size_bytes, blob.model_bytes, places))
             used.update(places)
+        if any(blob.coding for blob in blobs):
+            rebuilders = self._members.some_nodes(_REBUILDERS, blobs[0].id >> _NEIGHBOUR_BITS)
+            used.update(place_of(node, 0) for node in rebuilders)
+            return file[:6], parts, cold, rebuilders
         return file[:6], parts, cold
 
 

@@ -11,6 +11,7 @@ from master.catalogue.store import Catalogue
 from master.durability.drain import Drain
 from master.durability.fsck import Fsck
 from master.durability.snapshots import Snapshots
+from master.durability.stripes.rounds import Rounds
 from master.membership.authority import Authority
 from master.steering.driver import Steering
 from tiger.errors import ConflictError
@@ -37,12 +38,14 @@ class Operations:
         authority: Authority,
         background: Background,
         steering: Steering,
+        rounds: Rounds,
         drain: Drain,
         fsck: Fsck,
         snapshots: Snapshots,
     ) -> None:
         self._catalogue, self._authority, self._background = catalogue, authority, background
         self._steering, self._drain, self._fsck, self._snapshots = steering, drain, fsck, snapshots
+        self._rounds = rounds
         self._jobs: dict[int, _Running] = {}
 
     async def outcome(self, job: int) -> Result | float:
@@ -59,8 +62,10 @@ class Operations:
         return {"datanodes": len(replies) - len(faults), "faults": faults}
 
     async def migrate(self, policy: str | None, dry_run: bool) -> int:
-        steering = self._steering
-        return await self._start(partial(steering.preview if dry_run else steering.migrate, policy))
+        async def move_and_code(progress: Progress) -> Result:
+            return await self._steering.migrate(policy, progress) | await self._rounds.finish(progress)
+
+        return await self._start(partial(self._steering.preview, policy) if dry_run else move_and_code)
 
     async def drain(self, node: int | str, volume: int | None, undo: bool) -> int:
         drain = self._drain

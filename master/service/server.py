@@ -19,6 +19,8 @@ from master.durability.leftovers import Leftovers
 from master.durability.mover import Mover, Recorder
 from master.durability.repair import Repair
 from master.durability.snapshots import Snapshots
+from master.durability.stripes.coder import Coder
+from master.durability.stripes.rounds import Rounds
 from master.durability.witnesses import Witnesses
 from master.membership.authority import Authority
 from master.membership.capacity import Capacity
@@ -96,7 +98,9 @@ class Master:
         self.mover = mover = Mover(*core, capacity, steady, record)
         self.repair = repair = Repair(catalogue, members, capacity, mover, controller, steady)
         self.audit = audit = Audit(*core, Leftovers(*core, mover, self.leases.blobs, clock), repair)
-        self.snapshots = Snapshots(*core, witnesses, self.leases.stamps, worker, folder)
+        self.snapshots = Snapshots(*core, witnesses, self._open_stamps, worker, folder)
+        self.coder = coder = Coder(*core, capacity, mover, tickets := Tickets(gate))
+        self.rounds = Rounds(*core, capacity, coder, repair, self.courier, controller, clock, steady)
         drain = Drain(catalogue, roster, members, capacity, audit, repair, self.courier)
 
         rates = FileRates(site.spec.migration.half_life_s, now_s)
@@ -110,7 +114,7 @@ class Master:
         allocator = Allocator(catalogue, members, capacity, placing, self.leases, self.courier)
         self.reading = Reading(*core, self.routing)
         self.uploads = Uploads(
-            *core, allocator, self.leases, witnesses, Tickets(gate), clock, self._committed
+            *core, allocator, self.leases, witnesses, tickets, clock, self._committed
         )
         self.writes = Writes(catalogue, authority, witnesses, clock, placing.gone)
         self.access = access = Access(catalogue, authority, gate)
@@ -119,7 +123,7 @@ class Master:
             catalogue, authority, roster, members, capacity, access, self.leases, repair, steering
         )
         self.operations = Operations(
-            catalogue, authority, background, steering, drain, Fsck(*core, audit), self.snapshots
+            catalogue, authority, background, steering, self.rounds, drain, Fsck(*core, audit), self.snapshots
         )
         self.describe = Status(
             *core, capacity, self.climate, steering, mover, repair, self._warnings, steady
@@ -172,6 +176,9 @@ class Master:
         self.repair.consider_new(blob for _, blobs in files for blob in blobs)
         self.placing.arrived(files, existed)
 
+    def _open_stamps(self) -> list[int]:
+        return [*self.leases.stamps(), *self.coder.stamps]
+
     def _carry_over(self, site: Site) -> None:
         reindex = Reindex(self.members.site, site)
         for part in (self.members, self.capacity, self.steering.controller, self.climate):
@@ -181,7 +188,7 @@ class Master:
             self.background.spawn(self.snapshots.spread())  # so that no id is given out again
 
     def _warnings(self) -> list[str]:
-        return [*self.audit.warnings, *filter(None, [self.snapshots.fault])]
+        return [*self.audit.warnings, *filter(None, [self.snapshots.fault, self.rounds.warning])]
 
     def _service(self, gate: Gate) -> Service:
         uploads, writes, access, hardware = self.uploads, self.writes, self.access, self.hardware
@@ -191,6 +198,7 @@ class Master:
                 "stat": self.reading.stat,
                 "lookup": self.reading.lookup,
                 "page": self.reading.page,
+                "windows": self.reading.windows,
                 "pin": self.pins.pin,
                 "begin": writes.begin,
                 "ticket": uploads.ticket,
@@ -244,6 +252,7 @@ class Master:
             (store.heartbeat_s, self.steering.replan_if_due, 0.0),
             (store.heartbeat_s, self.audit.run_if_changed, 0.0),
             (store.heartbeat_s / 2, self.repair.work, 0.0),
+            (store.heartbeat_s, self.rounds.run_if_due, store.heartbeat_s),
             (store.audit_period_s, self.audit.run, store.audit_period_s),
             (store.snapshot_period_s, self.snapshots.spread, first_snapshot_s),
         ]

@@ -119,20 +119,20 @@ def rename_node(topology: Topology, node: int | str, host: str) -> Topology:
     return topology.with_nodes([replace(named, host=host)])
 
 
-def retire_node(topology: Topology, node: int | str) -> Topology:
+def retire_node(topology: Topology, node: int | str, lanes: int = 0) -> Topology:
     """Its volumes retire with it, and its slot is free again."""
     old = _live(topology, node)
     volumes = tuple(replace(volume, state="retired") for volume in old.volumes)
     after = topology.with_nodes([replace(old, volumes=volumes, retired=True, held_until_s=0.0)])
     if not after.live_nodes:
         raise ConflictError(f"{old.host} is the last node")
-    return _with_enough_domains(topology, after, old.host)
+    return _with_enough_domains(topology, after, old.host, lanes)
 
 
-def retire_volume(topology: Topology, place: int) -> Topology:
+def retire_volume(topology: Topology, place: int, lanes: int = 0) -> Topology:
     after = topology.with_nodes(_in_state(topology, [place], "retired"))
     name = f"volume {index_of(place)} of {topology.node(node_of(place)).host}"
-    return _with_enough_domains(topology, after, name)
+    return _with_enough_domains(topology, after, name, lanes)
 
 
 def sibling_hardware(topology: Topology, node: int | str) -> VolumeHardware:
@@ -181,16 +181,17 @@ def _in_state(topology: Topology, places: Iterable[int], state: VolumeState) -> 
     ]
 
 
-def _with_enough_domains(before: Topology, after: Topology, name: str) -> Topology:
+def _with_enough_domains(before: Topology, after: Topology, name: str, lanes: int) -> Topology:
     """Draining volumes do not count, since they may be on their way out too."""
     left = after.domains("active")
     retired = set(after.places("retired")).difference(before.places("retired"))
     touched = {before.domain(before.node(node_of(p)), before.volume(p)) for p in retired}
-    if len(left) < after.copies and not touched <= left:
-        raise ConflictError(
-            f"{after.copies} copies need as many {after.domain_level}s, and without {name} "
-            f"{len(left)} would take writes; add one first, or lower service.copies"
-        )
+    for count, what, key in (after.copies, "copies", "copies"), (lanes, "lanes", "parity"):
+        if len(left) < count and not touched <= left:
+            raise ConflictError(
+                f"{count} {what} need as many {after.domain_level}s, and without {name} "
+                f"{len(left)} would take writes; add one first, or lower service.{key}"
+            )
     return after
 
 

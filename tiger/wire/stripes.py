@@ -32,6 +32,12 @@ class Member(Struct, array_like=True, frozen=True):
     blob_bytes: int
     blob_model_bytes: int
 
+    @property
+    def model_bytes(self) -> int:
+        if self.size_bytes == self.blob_bytes:
+            return self.blob_model_bytes
+        return self.size_bytes * self.blob_model_bytes // self.blob_bytes
+
 
 class Stripe(Struct, frozen=True):
     """It never changes. A data lane that is shorter than the longest is padded with zeros."""
@@ -85,6 +91,10 @@ def unpack_labels(stripe: Stripe) -> dict[int, Label]:
     return _decode_labels(zlib.decompress(stripe.labels))
 
 
+def labels_bytes(stripe: Stripe) -> int:
+    return len(zlib.decompress(stripe.labels))
+
+
 _decode = Decoder(Stripe).decode
 _decode_labels = Decoder(dict[int, Label]).decode
 
@@ -110,3 +120,12 @@ class Window(NamedTuple):
     """The data lanes, and then the parity lanes."""
     header: bytes = b""
     """Given where a parity blob is to be written."""
+
+
+def extents(stripe: Stripe, header: bytes) -> Iterator[tuple[int, Extent]]:
+    """Every extent of a stripe with its lane, and with no sources."""
+    for lane, at_bytes, one in stripe.members():
+        yield lane, Extent(at_bytes, one.blob, one.offset_bytes, one.size_bytes, one.blob_bytes, [])
+    lane_bytes = stripe.lane_bytes
+    for lane, blob in enumerate(stripe.parity, len(stripe.lanes)):
+        yield lane, Extent(0, blob, len(header), lane_bytes, len(header) + lane_bytes, [])

@@ -1,0 +1,108 @@
+"""Finds the blobs that are old enough, and deals them and stale stripes into batches."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from itertools import zip_longest
+from typing import NamedTuple
+
+import numpy as np
+
+from master.catalogue.records import Blob, File
+from master.catalogue.store import Catalogue
+from master.catalogue.view import LAST_ID
+from tiger.clock import Clock
+from tiger.placement.parity.groups import groups, lane_bytes_max
+from tiger.placement.parity.stripes import old_enough
+from tiger.placement.problem import folder_numbers
+from tiger.site.model import Site
+from tiger.wire.limits import BATCH_MAX, HIDDEN, MESSAGE_BYTES_MAX
+from tiger.wire.stripes import MEMBERS_MAX
+
+WAITING_MAX = 200_000
+_LABEL_BYTES_MAX = MESSAGE_BYTES_MAX // 4
+_STRIPES_A_BATCH = 4
+"""A failure undoes a job, which may be all of a batch."""
+_BLOBS_A_LANE_MIN = 8
+
+
+class Waiting(NamedTuple):
+    """A blob, or a stale stripe, as little as is needed to deal it."""
+
+    id: int
+    place: int
+    model_bytes: int
+    label_bytes: int
+    count: int = 1
+    is_stripe: bool = False
+
+
+async def due_blobs(catalogue: Catalogue, site: Site, clock: Clock) -> AsyncIterator[list[Waiting]]:
+    """The oldest first, in lots that bound the memory used."""
+    found: list[tuple[Blob, float, int]] = []
+    after = 0
+    while after < LAST_ID:
+        with catalogue.reading() as view:
+            page, after = view.sound_blobs_after(after, BATCH_MAX)
+            blobs = [blob for blob in page if may_be_coded(blob)]
+            files, _ = view.apart(view.files, {blob.name for blob in blobs})
+        for blob in blobs:
+            if file := files.get(blob.name):
+                age_s = max(clock.wall_s() - file.modified_s, 0) * clock.speed
+                found.append((blob, age_s, label_bytes(file)))
+        if found and (len(found) >= WAITING_MAX or after == LAST_ID):
+            ages_s = np.array([age_s for _, age_s, _ in found])
+            due = old_enough(site, ages_s, folder_numbers([blob.name for blob, _, _ in found]))
+            yield [waiting(one[0], one[2]) for one, old in zip(found, due, strict=True) if old]
+            found = []
+        await asyncio.sleep(0.002)  # lookups come first
+
+
+def may_be_coded(blob: Blob) -> bool:
+    """The parts of an unfinished upload are about to be renamed or deleted."""
+    return blob.coding is None and bool(blob.replicas) and not blob.name.startswith(HIDDEN)
+
+
+def label_bytes(file: File) -> int:
+    return len("".join([file.name, file.etag, *file.metadata, *file.metadata.values()]).encode())
+
+
+def waiting(blob: Blob, label_bytes: int) -> Waiting:
+    return Waiting(blob.id, blob.places[0], blob.model_bytes, label_bytes)
+
+
+def by_group(site: Site, items: Iterable[Waiting]) -> list[list[Waiting]]:
+    """Each batch is a level slice of one group's volumes, so that its blobs need not move.
+
+    Groups take turns, so that batches which run together use different disks.
+    """
+    assert site.spec.lanes
+    places, dealt = site.volumes.place, defaultdict(list)
+    group_of = {
+        place: number
+        for number, group in enumerate(groups(site, site.spec.lanes.total))
+        for place in places[group].tolist()
+    }
+    heights_bytes = Counter[int]()
+    for item in items:
+        height_bytes = -1 if item.is_stripe else heights_bytes[item.place]
+        dealt[group_of.get(item.place, 0)].append((height_bytes, item))
+        heights_bytes[item.place] += 0 if item.is_stripe else max(item.model_bytes, 1)
+    slices = (in_order(site, [item for _, item in sorted(one)]) for one in dealt.values())
+    return [batch for turn in zip_longest(*slices) for batch in turn if batch]
+
+
+def in_order(site: Site, items: Sequence[Waiting]) -> Iterator[list[Waiting]]:
+    lanes = site.spec.lanes
+    assert lanes
+    bytes_max = _STRIPES_A_BATCH * lanes.data * lane_bytes_max(site)
+    start = count = size_bytes = labels_bytes = 0
+    for at, item in enumerate(items):
+        count, labels_bytes = count + item.count, labels_bytes + item.label_bytes
+        large = size_bytes >= bytes_max and count > _BLOBS_A_LANE_MIN * lanes.data
+        if at and (large or count > MEMBERS_MAX or labels_bytes > _LABEL_BYTES_MAX):
+            yield list(items[start:at])
+            start, count, size_bytes, labels_bytes = at, item.count, 0, item.label_bytes
+        size_bytes += item.model_bytes
+    if items:
+        yield list(items[start:])

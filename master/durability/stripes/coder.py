@@ -1,0 +1,193 @@
+"""Carries out one job: gather, write parity, commit, and only then drop.
+
+A crash at any step leaves the blobs with the copies or the parity that they had.
+"""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from master.catalogue.edit import Edit
+from master.catalogue.records import NEVER_MOVED_S, Blob, Coding, Replica, StripeRow
+from master.catalogue.store import Catalogue
+from master.durability.mover import Mover, Transfer
+from master.durability.stripes.jobs import Job, Planned
+from master.membership.authority import Authority
+from master.membership.capacity import Capacity
+from master.membership.members import Members
+from tiger.errors import ConflictError, TigerError
+from tiger.wire.limits import BATCH_MAX
+from tiger.wire.messages import Copy, Label, Part, Source
+from tiger.wire.stripes import CODE, PARITY, Extent, Stripe, Window, extents, pack_labels
+from tiger.wire.tickets import Tickets
+
+log = logging.getLogger(__name__)
+
+
+class _New(NamedTuple):
+    row: StripeRow
+    parity: list[Copy]
+
+
+class Coder:
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        authority: Authority,
+        members: Members,
+        capacity: Capacity,
+        mover: Mover,
+        tickets: Tickets,
+    ) -> None:
+        self._catalogue, self._authority, self._members = catalogue, authority, members
+        self._capacity, self._mover, self._tickets = capacity, mover, tickets
+        self.stamps: set[int] = set()
+        """An id from before the parity of each job that is under way."""
+        self.coded_bytes = self.failures = 0
+
+    async def run(self, job: Job) -> bool:
+        """False if it failed, or if the cluster has changed so that it no longer fits."""
+        try:
+            await self._gather(job.homes)
+            with self._holding(job) as (new, kept):
+                try:
+                    for one in new:
+                        await self._write_parity(one, job.homes)
+                    async with self._catalogue.editing() as edit:
+                        self._commit(edit, job, new, kept)
+                except TigerError:
+                    async with self._catalogue.editing() as edit:
+                        for copy in (copy for one in new for copy in one.parity):
+                            edit.drop(*copy[:3])
+                    raise
+        except TigerError as error:
+            log.warning("%d parts of files are not coded yet: %s", len(job.homes), error)
+            self.failures += 1
+            return False
+        self.coded_bytes += sum(m.size_bytes for one in new for *_, m in one.row.stripe.members())
+        return True
+
+    async def _gather(self, homes: Mapping[int, int]) -> None:
+        """Bring a copy to each home that lacks one, in place of the copy that matters least."""
+        members, transfers = self._members, []
+        with self._catalogue.reading() as view:
+            blobs = view.blobs(homes)
+        for blob in blobs.values():
+            home, staying = homes[blob.id], members.safety(blob).staying
+            if home not in staying and home in members.outlooks and staying:
+                domain = members.outlooks[home].domain
+                near = (place for place in staying if members.outlooks[place].domain == domain)
+                transfers.append(Transfer(blob.id, next(near, staying[-1]), home))
+        for start in range(0, len(transfers), BATCH_MAX):
+            await self._mover.carry(transfers[start : start + BATCH_MAX], "move", "to fill a lane")
+
+    @contextmanager
+    def _holding(self, job: Job) -> Iterator[tuple[list[_New], dict[int, Replica]]]:
+        """Nothing else changes the members' copies meanwhile, and a delete leaves them stored."""
+        catalogue, busy, stamp = self._catalogue, self._mover.busy, self._catalogue.next_id()
+        with catalogue.reading() as view:
+            blobs, files = view.sound_blobs(job.homes)
+        labels = {blob.id: label for blob in blobs.values() if (label := blob.label(files))}
+        if len(labels) < len(job.homes) or not busy.isdisjoint(labels):
+            raise ConflictError("some were deleted or moved meanwhile")
+        kept = {blob.id: self._home_copy(blob, job.homes[blob.id]) for blob in blobs.values()}
+        new = [self._new_stripe(planned, labels) for planned in job.stripes]
+        parity = [copy for one in new for copy in one.parity]
+        held = {*blobs, *(copy.blob for copy in parity)}
+        claims = [copy.place for copy in parity], [copy.model_bytes for copy in parity]
+        self._capacity.reserve(claims)
+        self.stamps.add(stamp)
+        busy |= held
+        catalogue.being_coded |= held
+        try:
+            yield new, kept
+        finally:
+            catalogue.being_coded -= held
+            busy -= held
+            self.stamps.remove(stamp)
+            self._capacity.release(claims)
+
+    def _home_copy(self, blob: Blob, home: int) -> Replica:
+        if home not in self._members.safety(blob).staying or home not in self._members.standing:
+            raise ConflictError("a volume of theirs is away, or lacks its copy")
+        return blob.replicas[blob.places.index(home)]
+
+    def _new_stripe(self, planned: Planned, labels: Mapping[int, Label]) -> _New:
+        next_id, (lanes, places, model_bytes) = self._catalogue.next_id, planned
+        packed = pack_labels({one.blob: labels[one.blob] for lane in lanes for one in lane})
+        stripe = Stripe(next_id(), CODE, lanes, [next_id() for _ in places], model_bytes, packed)
+        header = stripe.header()
+        sizes = len(header) + stripe.lane_bytes, len(header) + max(model_bytes, stripe.lane_bytes)
+        parity = zip(places, stripe.parity, strict=True)
+        copies = [Copy(place, blob, blob, *sizes, PARITY) for place, blob in parity]
+        return _New(StripeRow(stripe, header), copies)
+
+    async def _write_parity(self, new: _New, homes: Mapping[int, int]) -> None:
+        """Members are read from the copies that they keep, which proves those sound."""
+        (stripe, header, _), copies = new
+        members, issued = self._members, self._catalogue.next_id()
+        self._check_online([*(homes[one.blob] for *_, one in stripe.members()), *_places(new)])
+        lanes: list[list[Extent]] = [[] for _ in (*stripe.lanes, *copies)]
+        for lane, extent in extents(stripe, header):
+            if (home := homes.get(extent.blob)) is not None:
+                lanes[lane].append(extent._replace(sources=[Source(members.url(home), home)]))
+        urls, claim = [members.url(copy.place) for copy in copies], (*PARITY[:4], PARITY.modified_s)
+        await self._authority.order(
+            urls[0],
+            "code",
+            self._mover.patience_s(copies[:1] * len(lanes)),
+            window=Window(CODE, len(stripe.lanes), lanes, header),
+            copies=copies,
+            urls=urls,
+            tickets=[
+                self._tickets.issue(issued, Part(one.blob, *one[3:5], [one.place]), claim)
+                for one in copies
+            ],
+            bytes_per_s=members.site.spec.migration.bandwidth_bytes_s,
+        )
+
+    def _commit(self, edit: Edit, job: Job, new: list[_New], kept: Mapping[int, Replica]) -> None:
+        edit.load_stripes(job.replaced)
+        edit.load_blobs(kept)
+        self._check(edit, job, new, kept)
+        for row, parity in new:
+            stripe = row.stripe
+            edit.stripes[stripe.id] = row
+            for blob in map(edit.blobs.__getitem__, stripe.blobs()[: -len(parity)]):
+                for place, generation, _ in blob.replicas:
+                    if place != kept[blob.id].place:
+                        edit.drop(place, blob.id, generation)
+                coding = Coding((*(blob.coding.stripes if blob.coding else ()), stripe.id))
+                edit.blobs[blob.id] = blob._replace(replicas=[kept[blob.id]], coding=coding)
+            for place, blob_id, generation, size_bytes, model_bytes, _ in parity:
+                held = [Replica(place, generation)], Coding((stripe.id,), role="parity")
+                sizes = size_bytes, model_bytes
+                edit.blobs[blob_id] = Blob(blob_id, "", 0, *sizes, NEVER_MOVED_S, *held)
+        for old in sorted(job.replaced):
+            edit.remove_stripe(old)
+
+    def _check(self, edit: Edit, job: Job, new: list[_New], kept: Mapping[int, Replica]) -> None:
+        """What was planned from rows of a while ago is held against the rows as they are."""
+        self._check_online([*job.homes.values(), *(place for one in new for place in _places(one))])
+        if job.replaced != edit.stripes.keys():
+            raise ConflictError("a stripe that they were to leave has gone")
+        for blob_id, replica in kept.items():
+            blob = edit.blobs.get(blob_id)
+            if blob is None or replica not in blob.replicas or self._is_leaving(blob):
+                raise ConflictError("a copy that was to be kept is damaged or gone")
+        for stripe in job.replaced:
+            rest = map(edit.blobs.get, set(edit.stripes[stripe].stripe.blobs()) - kept.keys())
+            if any(blob and not self._members.can_do_without_parity(blob) for blob in rest):
+                raise ConflictError("a member of an old stripe still needs it")
+
+    def _is_leaving(self, blob: Blob) -> bool:
+        return blob.coding is not None and blob.coding.copies > 1
+
+    def _check_online(self, places: list[int]) -> None:
+        if not self._members.standing.keys() >= set(places):
+            raise ConflictError("a volume of their stripe is away")
+
+
+def _places(new: _New) -> list[int]:
+    return [copy.place for copy in new.parity]

@@ -1,0 +1,115 @@
+"""Asks the controller for stripes, and parts its answer into jobs that each commit as one."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from master.catalogue.records import Blob
+from master.membership.members import Members
+from monitor.control.controller import Controller
+from tiger.placement.parity.stripes import Due, Stripes
+from tiger.placement.problem import NOWHERE, Conditions, folder_numbers
+from tiger.wire.stripes import Member
+
+NEW = -1
+"""The old stripe of a blob that has none."""
+
+
+class Candidate(NamedTuple):
+    """A blob that is due, or a live range of a stripe that is to be rewritten."""
+
+    blob: Blob
+    member: Member
+    stripe: int = NEW
+
+    @classmethod
+    def whole(cls, blob: Blob) -> "Candidate":
+        return cls(blob, Member(blob.id, 0, blob.size_bytes, blob.size_bytes, blob.model_bytes))
+
+    def part(self, offset_model_bytes: int, model_bytes: int) -> Member:
+        """Stripes are formed in model bytes, of which a replay's files have more than real ones."""
+        member, whole_bytes = self.member, max(self.member.model_bytes, 1)
+        start, end = (
+            at * member.size_bytes // whole_bytes
+            for at in (offset_model_bytes, offset_model_bytes + model_bytes)
+        )
+        sizes = end - start, member.blob_bytes, member.blob_model_bytes
+        return Member(member.blob, member.offset_bytes + start, *sizes)
+
+
+class Planned(NamedTuple):
+    lanes: list[list[Member]]
+    parity_places: list[int]
+    lane_model_bytes: int
+
+
+@dataclass
+class Job:
+    stripes: list[Planned] = field(default_factory=list)
+    homes: dict[int, int] = field(default_factory=dict)
+    """By blob, the place of the copy that it keeps."""
+    replaced: set[int] = field(default_factory=set)
+    """Old stripes, all of whose live members are in the new ones."""
+
+
+def plan_jobs(
+    candidates: Sequence[Candidate], members: Members, controller: Controller, at: Conditions
+) -> list[Job]:
+    """An old stripe is rewritten whole or not at all. Blobs that no job has must wait."""
+    while candidates:
+        stripes = controller.code(_due(candidates, members), at)
+        homes = zip(candidates, stripes.homes(len(candidates)).tolist(), strict=True)
+        stuck = sorted({one.stripe for one, home in homes if home == NOWHERE} - {NEW})
+        if not stuck:
+            return list(_jobs(candidates, stripes, members))
+        # There was no room for all of their new parity, so half of them try again.
+        left_out = set(stuck[::2])
+        candidates = [one for one in candidates if one.stripe not in left_out]
+    return []
+
+
+def _due(candidates: Sequence[Candidate], members: Members) -> Due:
+    held = [members.safety(one.blob).staying for one in candidates]
+    volumes = np.full((len(held), max(map(len, held))), NOWHERE, np.int32)
+    for row, places in zip(volumes, held, strict=True):
+        row[: len(places)] = [members.volume_at[place] for place in places]
+    old = np.array([one.stripe for one in candidates])
+    return Due(
+        size_bytes=np.array([one.member.model_bytes for one in candidates], np.int64),
+        folder=folder_numbers([one.blob.name for one in candidates]),
+        volumes=volumes,
+        rewritten=old != NEW,
+        rate_per_s=np.zeros(len(held)),
+        stripe=np.where(old == NEW, NEW, np.unique(old, return_inverse=True)[1]),
+    )
+
+
+def _jobs(candidates: Sequence[Candidate], stripes: Stripes, members: Members) -> Iterator[Job]:
+    """New stripes are in one job if they share a blob, or the members of an old stripe."""
+    assert members.site.spec.lanes
+    laid, count = stripes.members, len(stripes)
+    if not count:
+        return
+    ties = [one.blob.id if one.stripe == NEW else one.stripe for one in candidates]
+    ties += [one.blob.id for one in candidates]
+    tie = count + np.unique(ties, return_inverse=True)[1].reshape(2, -1)[:, laid.blob].ravel()
+    graph = coo_array((np.ones(len(tie)), (np.tile(laid.stripe, 2), tie)), (count + len(ties),) * 2)
+    job_of = connected_components(graph, directed=False)[1].tolist()
+    jobs, planned = defaultdict[int, Job](Job), []
+    for stripe, (size_bytes, parity) in enumerate(
+        zip(stripes.lane_bytes.tolist(), stripes.parity.tolist(), strict=True)
+    ):
+        lanes: list[list[Member]] = [[] for _ in range(members.site.spec.lanes.data)]
+        planned.append(Planned(lanes, [members.places[volume] for volume in parity], size_bytes))
+        jobs[job_of[stripe]].stripes.append(planned[-1])
+    for row, offset, size, stripe, lane, volume in zip(*(c.tolist() for c in laid), strict=True):
+        one, job = candidates[row], jobs[job_of[stripe]]
+        planned[stripe].lanes[lane].append(one.part(offset, size))
+        job.homes[one.blob.id] = members.places[volume]
+        job.replaced |= {one.stripe} - {NEW}
+    yield from jobs.values()

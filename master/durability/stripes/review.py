@@ -1,0 +1,114 @@
+"""Looks at every stripe: removes those that nothing needs, and finds the stale and the unwanted."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from math import inf
+
+import numpy as np
+
+from master.catalogue.records import Blob
+from master.catalogue.store import Catalogue
+from master.durability.lanes import Lanes, StripeReader
+from master.durability.repair import Repair
+from master.durability.stripes.batches import Waiting
+from master.membership.members import Members
+from tiger.placement.parity.stripes import to_rewrite
+from tiger.placement.problem import Conditions
+from tiger.wire.stripes import labels_bytes
+
+
+@dataclass
+class Reviewed:
+    unwanted: list[Waiting] = field(default_factory=list)
+    """Of another width than the site's, or of any if it has no parity."""
+    stale: list[Waiting] = field(default_factory=list)
+    unsettled: bool = False
+    """Whether some stripe waits for its members to get their copies."""
+
+
+class Review:
+    def __init__(self, catalogue: Catalogue, members: Members, repair: Repair) -> None:
+        self._catalogue, self._members, self._repair = catalogue, members, repair
+
+    async def run(self, conditions: Conditions, last_s: float) -> Reviewed:
+        """`last_s` is when the last review began, at which a new death had not yet happened."""
+        found, worn, site = Reviewed(), [], self._members.site
+        with self._catalogue.reading() as view:
+            ids = view.stripe_ids()
+        for stripe in ids:
+            await asyncio.sleep(0.002)  # lookups come first
+            if (lanes := self._load(stripe)) is None or self._is_frozen(lanes):
+                continue
+            data, parity = len(lanes.row.stripe.lanes), len(lanes.row.stripe.parity)
+            await self._repair.leave_parity({blob.id: parity for blob in lanes.intruders()})
+            live = [blob for blob in lanes if blob.name and blob.is_coded]
+            waits = any(blob.name and not blob.is_coded for blob in lanes)
+            if not live:
+                found.unsettled |= await self.remove([stripe]) is None
+            elif (data, parity) != site.spec.lanes:
+                found.unwanted.append(_waiting(lanes, live))
+            elif waits and not all(map(self._has_left, lanes)):
+                found.unsettled = True
+            elif wear := await self._wear(lanes, live, last_s):
+                worn.append((_waiting(lanes, live), *wear))
+        if worn:
+            stripes, dead_bytes, dead_s = zip(*worn, strict=True)
+            live_bytes = np.array([one.model_bytes for one in stripes])
+            dead_for_s = conditions.now_s - np.array(dead_s)
+            stale = to_rewrite(site, conditions, live_bytes, np.array(dead_bytes), dead_for_s)
+            found.stale = [one for one, chosen in zip(stripes, stale, strict=True) if chosen]
+        return found
+
+    async def dissolve(self, stripes: Iterable[int]) -> None:
+        """Have their members get copies, after which `remove` can let them go."""
+        for lanes in filter(None, map(self._load, stripes)):
+            parity = len(lanes.row.stripe.parity)
+            await self._repair.leave_parity({blob.id: parity for blob in lanes if blob.name})
+
+    async def remove(self, stripes: Sequence[int]) -> list[Blob] | None:
+        """Gives the blobs that are then in no stripe. None if some member needs its parity yet."""
+        async with self._catalogue.editing() as edit:
+            edit.load_stripes(stripes)
+            if not all(map(self._members.can_do_without_parity, edit.blobs.values())):
+                return None
+            for stripe in list(edit.stripes):
+                edit.remove_stripe(stripe)
+        freed = [blob for blob in edit.blobs.values() if blob.coding is None]
+        self._repair.consider(freed)
+        return freed
+
+    def _load(self, stripe: int) -> Lanes | None:
+        with self._catalogue.reading() as view:
+            return StripeReader(view, self._members).get(stripe)
+
+    def _is_frozen(self, lanes: Lanes) -> bool:
+        """A damaged row, or a volume that a recovery missed, may hide a file that needs it."""
+        undecided = any(blob.coding and blob.coding.role == "undecided" for blob in lanes)
+        missed = undecided and self._catalogue.settings.get("unscanned")
+        return bool(missed or self._catalogue.damage)
+
+    def _has_left(self, blob: Blob) -> bool:
+        return blob.is_coded or self._members.can_do_without_parity(blob)
+
+    async def _wear(self, lanes: Lanes, live: list[Blob], last_s: float) -> tuple[int, float] | None:
+        """Its dead model bytes, and since when it has had some. None if it is as it was made."""
+        row, living = lanes.row, {blob.id for blob in live}
+        if any(not blob.name and not self._members.safety(blob).sound for blob in lanes) or any(
+            not blob.is_coded for blob in lanes
+        ):
+            return 0, -inf  # it has a lane that only a rewrite may be able to replace
+        if not (dead := [one for *_, one in row.stripe.members() if one.blob not in living]):
+            return None
+        if row.dead_s == inf:
+            async with self._catalogue.editing() as edit:
+                edit.load_stripes([row.stripe.id])
+                edit.stripes[row.stripe.id] = row = row._replace(dead_s=last_s)
+        return sum(one.model_bytes for one in dead), row.dead_s
+
+
+def _waiting(lanes: Lanes, live: list[Blob]) -> Waiting:
+    stripe, living = lanes.row.stripe, {blob.id for blob in live}
+    sizes = [one.model_bytes for *_, one in stripe.members() if one.blob in living]
+    place = next((place for blob in live for place in blob.places), 0)
+    return Waiting(stripe.id, place, sum(sizes), labels_bytes(stripe), len(sizes), True)

@@ -1,0 +1,250 @@
+"""Runs coding in rounds, which are far apart so that each wakes its volumes for much work."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from math import inf
+from typing import Any
+
+from master.catalogue.store import Catalogue
+from master.durability.courier import Courier
+from master.durability.lanes import StripeReader
+from master.durability.repair import Repair
+from master.durability.stripes import batches
+from master.durability.stripes.batches import Waiting
+from master.durability.stripes.coder import Coder
+from master.durability.stripes.jobs import Candidate, Job, plan_jobs
+from master.durability.stripes.review import Review
+from master.membership.authority import Authority
+from master.membership.capacity import Capacity
+from master.membership.members import Members
+from monitor.control.controller import Controller
+from tiger.clock import Clock, SteadyClock
+from tiger.placement.parity.groups import reserve_bytes
+from tiger.placement.problem import Conditions
+from tiger.progress import Progress, unwatched
+from tiger.units import DAY_S, format_bytes
+
+_JOBS_AT_ONCE = 4
+_POLL_S = 0.05
+_REPAIR_FIRST_S = 60.0
+"""Repair may never run out of work, and a round must still end."""
+_REST_FACTOR = 10
+"""A round reads the whole catalogue, so one that codes nothing is followed by a longer rest."""
+_FRUITLESS_MAX = 3
+_CONVERTING_SHARE = 0.25
+"""Of the free room, the most that the extra copies of a conversion take at a time."""
+
+
+class Rounds:
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        authority: Authority,
+        members: Members,
+        capacity: Capacity,
+        coder: Coder,
+        repair: Repair,
+        courier: Courier,
+        controller: Controller,
+        clock: Clock,
+        steady: SteadyClock,
+    ) -> None:
+        self._catalogue, self._authority, self._members = catalogue, authority, members
+        self._capacity, self._coder, self._repair = capacity, coder, repair
+        self._courier, self._controller = courier, controller
+        self._clock, self._steady = clock, steady
+        self._review, self._turn = Review(catalogue, members, repair), asyncio.Lock()
+        parity, ran_s = catalogue.settings.get("coded", (None, -inf))
+        self._ran_s: float = ran_s if parity == members.site.spec.service.parity else -inf
+        self._reviewed: object = None
+        self._again_s, self._rest_until_s, self._pause_s = inf, 0.0, 0.0
+        self._failed = False
+        self.warning = ""
+
+    async def run_if_due(self) -> None:
+        """Between rounds, stripes are only looked at, after a change that may have harmed one."""
+        spec, now_s = self._members.site.spec, asyncio.get_running_loop().time()
+        if not self._has_work or self._turn.locked() or now_s < self._rest_until_s:
+            return
+        period_s = min(spec.store.code_after_s, DAY_S)
+        if self._steady.model_s() - self._ran_s >= period_s or now_s >= self._again_s:
+            await self._round(unwatched)
+        elif self._reviewed != (situation := self._situation):
+            async with self._turn:
+                reviewed = await self._review.run(self._conditions(0), self._ran_s)
+                self._reviewed = situation
+                if reviewed.unwanted or reviewed.unsettled or self._repair.left_parity:
+                    self._again_s = now_s
+
+    async def finish(self, progress: Progress) -> dict[str, Any]:
+        """For `tiger migrate`: rounds until all that is due is coded, or nothing more can be."""
+        before_bytes, fruitless = self._coder.coded_bytes, 0
+        while self._has_work and fruitless < _FRUITLESS_MAX:
+            totals = self._catalogue.totals
+            await self._round(progress)
+            await self._until_dropped()
+            unchanged = self._catalogue.totals[2:] == totals[2:]
+            if self._again_s == inf and (unchanged or not self._is_short_of_room):
+                break
+            fruitless = fruitless + 1 if unchanged else 0
+        return {"coded_bytes": self._coder.coded_bytes - before_bytes}
+
+    @property
+    def _has_work(self) -> bool:
+        return bool(self._members.site.spec.lanes or self._catalogue.totals.stripes)
+
+    @property
+    def _situation(self) -> object:
+        return self._members.site.epoch, self._repair.left_parity
+
+    @property
+    def _is_short_of_room(self) -> bool:
+        """Then a round codes only a little, and the copies that it frees let the next code more."""
+        return bool((self._capacity.open_bytes[self._members.writable] == 0).any())
+
+    async def _round(self, progress: Progress) -> None:
+        now_s = asyncio.get_running_loop().time
+        async with self._turn:
+            await self._authority.ready()
+            site, began_s, began_model_s = self._members.site, now_s(), self._steady.model_s()
+            self._failed, totals, self.warning = False, self._catalogue.totals, ""
+            last_s = self._ran_s if self._ran_s > -inf else began_model_s
+            reviewed = await self._review.run(self._conditions(0), last_s)
+            waiting = await self._convert(reviewed.unwanted, progress)
+            if site.spec.lanes:
+                stale = reviewed.stale
+                async for due in batches.due_blobs(self._catalogue, site, self._clock):
+                    known = {item.id for item in due}
+                    rest = [item for item in waiting if item.id not in known]
+                    waiting, stale = await self._code([*stale, *rest, *due], progress), []
+                await self._code(stale, progress)
+            await self._catalogue.set(coded=[site.spec.service.parity, began_model_s])
+            self._ran_s, self._reviewed = began_model_s, self._situation
+            fruitful = self._catalogue.totals[2:] != totals[2:]
+            if self._failed or reviewed.unsettled:
+                heartbeat_s = site.spec.store.heartbeat_s
+                self._pause_s = heartbeat_s if fruitful else max(2 * self._pause_s, heartbeat_s)
+                self._again_s = now_s() + self._pause_s
+            else:
+                self._again_s, self._pause_s = inf, 0.0
+            self._rest_until_s = now_s() + (0 if fruitful else _REST_FACTOR * (now_s() - began_s))
+
+    async def _convert(self, unwanted: list[Waiting], progress: Progress) -> list[Waiting]:
+        """A few stripes at a time go back to copies, and their blobs are coded afresh if wanted."""
+        waiting, count = list[Waiting](), len(unwanted)
+        while unwanted and self._has_room_for_copies():
+            budget_bytes, some = _CONVERTING_SHARE * self._open_bytes, []
+            while unwanted and (not some or budget_bytes > 0):
+                some.append(unwanted[0].id)
+                budget_bytes -= unwanted.pop(0).model_bytes * self._members.site.spec.copies
+            await self._review.dissolve(some)
+            await self._until_repaired(inf)
+            freed = [await self._review.remove([stripe]) for stripe in some]
+            if self._members.site.spec.lanes:
+                with self._catalogue.reading() as view:
+                    blobs, files = view.sound_blobs(b.id for one in freed for b in one or ())
+                waiting += [
+                    batches.waiting(blob, batches.label_bytes(files[blob.name]))
+                    for blob in blobs.values()
+                    if batches.may_be_coded(blob) and blob.name in files
+                ]
+                waiting = await self._code(waiting, unwatched)
+            if None in freed:
+                self._failed = True
+                break
+            progress(1 - len(unwanted) / count)
+        return waiting
+
+    def _has_room_for_copies(self) -> bool:
+        """A conversion to copies that could only fill the cluster is not begun."""
+        spec, totals = self._members.site.spec, self._catalogue.totals
+        more_bytes = totals.coded_bytes * (spec.copies - 1) - totals.parity_bytes - totals.dead_bytes
+        if spec.lanes or more_bytes <= self._open_bytes:
+            return True
+        self.warning = (
+            f"files keep their parity, since {spec.copies} copies need {format_bytes(more_bytes)} "
+            f"more and {format_bytes(self._open_bytes)} is free: add disks, or set service.parity"
+        )
+        return False
+
+    async def _code(self, items: list[Waiting], progress: Progress) -> list[Waiting]:
+        """Gives the blobs that are too few to fill lanes."""
+        site = self._members.site
+        left = await self._code_batches(batches.by_group(site, items), progress)
+        return await self._code_batches(list(batches.in_order(site, sorted(left))), unwatched)
+
+    async def _code_batches(self, dealt: list[list[Waiting]], progress: Progress) -> list[Waiting]:
+        left, slots = list[Waiting](), asyncio.Semaphore(_JOBS_AT_ONCE)
+
+        async def run(job: Job) -> None:
+            try:
+                self._failed |= not await self._coder.run(job)
+            finally:
+                slots.release()
+                self._repair.reconsider(job.homes)
+
+        async with asyncio.TaskGroup() as running:
+            for done, batch in enumerate(dealt):
+                await self._until_repaired(_REPAIR_FIRST_S)
+                async with slots:
+                    jobs = self._plan(batch)
+                taken = {blob for job in jobs for blob in job.homes}
+                left += [item for item in batch if not item.is_stripe and item.id not in taken]
+                for job in jobs:
+                    await slots.acquire()
+                    running.create_task(run(job))
+                await asyncio.sleep(0)
+                progress(done / len(dealt))
+        return left[: batches.WAITING_MAX]
+
+    def _plan(self, batch: Sequence[Waiting]) -> list[Job]:
+        members = self._members
+        with self._catalogue.reading() as view:
+            stripes = StripeReader(view, members)
+            old = [stripes.get(item.id) for item in batch if item.is_stripe]
+            blobs, _ = view.apart(view.blobs, (item.id for item in batch if not item.is_stripe))
+        candidates: list[Candidate] = []
+        for lanes in filter(None, old):
+            ranges = [
+                Candidate(blob, member, lanes.row.stripe.id)
+                for *_, member in lanes.row.stripe.members()
+                if (blob := lanes.blobs.get(member.blob)) and blob.name and blob.is_coded
+            ]
+            candidates += ranges if self._are_at_hand(ranges) else []
+        fresh = (Candidate.whole(blob) for blob in blobs.values() if batches.may_be_coded(blob))
+        # Only a rewrite may use all of the reserve, so that there is always room for one.
+        conditions = self._conditions(0 if candidates else 0.5)
+        candidates += [one for one in fresh if self._are_at_hand([one])]
+        return plan_jobs(candidates, members, self._controller, conditions)
+
+    def _are_at_hand(self, candidates: Iterable[Candidate]) -> bool:
+        members = self._members
+        return all(
+            not members.standing.keys().isdisjoint(members.safety(one.blob).staying)
+            for one in candidates
+        )
+
+    def _conditions(self, reserve_share: float) -> Conditions:
+        site = self._members.site
+        room_bytes = self._capacity.room_bytes - reserve_share * reserve_bytes(site)
+        conditions = self._capacity.conditions(self._steady.model_s())
+        return replace(conditions, stored_bytes=site.volumes.capacity_bytes - room_bytes.clip(0))
+
+    @property
+    def _open_bytes(self) -> float:
+        return float(self._capacity.open_bytes[self._members.writable].sum())
+
+    async def _until_repaired(self, most_s: float) -> None:
+        end_s = asyncio.get_running_loop().time() + most_s
+        while self._repair.pending and asyncio.get_running_loop().time() < end_s:
+            await asyncio.sleep(_POLL_S)
+
+    async def _until_dropped(self) -> None:
+        """A download may keep its copies for as long as it runs, so this does not insist."""
+        store, now_s = self._members.site.spec.store, asyncio.get_running_loop().time
+        end_s = now_s() + store.drop_delay_s + 4 * store.heartbeat_s
+        while self._courier.is_owing and now_s() < end_s:
+            await asyncio.sleep(_POLL_S)
+        for _ in range(2):  # after which the room that they left is counted
+            await self._authority.tell_all("beat")
