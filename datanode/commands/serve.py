@@ -19,7 +19,6 @@ from tiger.cli import serving
 from tiger.cli.options import SetOption, SiteArgument, overrides
 from tiger.durable import exclusive
 from tiger.errors import InputError
-from tiger.site.description import check_live
 from tiger.site.model import Site
 from tiger.tables.site import load_site
 from tiger.wire.connection import Connection
@@ -59,7 +58,6 @@ def datanode(
     Example: tiger datanode site.toml --dir /srv/tiger --node 0 --create
     """
     loaded = load_site(site, overrides(settings), whole=False)
-    check_live(loaded.spec)
     nodes, volumes = list(map(_node, node)), list(map(_volume, replaced or []))
     listener = Listener(host, port, advertise, tls_cert, tls_key, no_tls)
     listener.tls()

@@ -18,7 +18,6 @@ from tiger.cli.output import print_result, progress
 from tiger.errors import ConflictError, InputError
 from tiger.launcher.folder import MACHINE_FILE
 from tiger.launcher.local import LocalCluster
-from tiger.site.description import check_live
 from tiger.tables.site import load_site
 from tiger.wire.auth import Gate
 from tiger.wire.connection import Connection
@@ -58,7 +57,6 @@ def recover(
         raise InputError(f"{folder} was made from a site file; give that as SITE")
     site = given_site or folder / MACHINE_FILE
     loaded = load_site(site, overrides(settings), whole=False)
-    check_live(loaded.spec)
     listener = Listener(host, master_port(folder, port), None, tls_cert, tls_key, no_tls)
 
     known = Connection.find(folder)

@@ -9,7 +9,6 @@ import typer
 from master.service.process import MasterProcess, catalogue_address
 from tiger.cli import serving
 from tiger.cli.options import SetOption, SiteArgument, overrides
-from tiger.site.description import check_live
 from tiger.tables.site import load_site, site_folder
 from tiger.wire.connection import Connection
 from tiger.wire.listener import Listener, run_until_stopped
@@ -49,6 +48,5 @@ def master(
     """
     listener = Listener(host, master_port(folder, port), advertise, tls_cert, tls_key, no_tls)
     loaded = load_site(site, overrides(settings), whole=False)
-    check_live(loaded.spec)
     process = MasterProcess(loaded, site_folder(site), folder, listener)
     run_until_stopped(process.run(catalogue_address(folder, catalogue), create))

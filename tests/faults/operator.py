@@ -4,7 +4,6 @@ import asyncio
 from contextlib import suppress
 
 from tests.datanode.rig import volume_path
-from tests.faults.world import NODES
 from tiger import TigerError
 from tiger.topology.places import index_of, node_of
 
@@ -16,7 +15,10 @@ class Operator:
 
     def __init__(self, world):
         self.world, self.rng, self.client = world, world.rng, world.client("operator", patience_s=1)
-        self.leaving = {"node": self.rng.randrange(NODES), "volume": self.rng.choice([None, 0])}
+        lanes = world.site.spec.lanes
+        volumes = [0] if lanes and lanes.total == world.first_nodes else [None, 0]
+        node = self.rng.randrange(world.first_nodes)
+        self.leaving = {"node": node, "volume": self.rng.choice(volumes)}
 
     async def work(self, commands):
         while True:
@@ -37,7 +39,7 @@ class Operator:
         await self.client.call("retire", **self.leaving)
 
     async def add_node(self):
-        await self.client.call("add_node", host="added", slot=NODES)
+        await self.client.call("add_node", host="added", slot=self.world.first_nodes)
         self.world.note("nodes added")
 
     async def add_volume(self):

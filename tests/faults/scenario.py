@@ -6,13 +6,14 @@ from tests.faults.history import History
 from tests.faults.machines import Process
 from tests.faults.operator import Operator
 from tests.faults.user import User
-from tests.faults.world import NODES
 from tiger.topology.places import node_of
 from tiger.wire.blocks import block_count
 from tiger.wire.messages import Source
 from tiger.wire.reading import read_frames
 
 NAMES = "abcdef"
+ARCHIVE = [f"old{number % 3}/{number}" for number in range(16)]
+"""Files that change seldom enough to be coded, where the site has parity."""
 
 
 class Scenario:
@@ -22,12 +23,18 @@ class Scenario:
         self.world, self.rng, self.history = world, world.rng, History()
         self.operator = Operator(world)
         self.users = [self._user(f"client{number}") for number in range(3)]
+        self.archive = ARCHIVE if world.site.spec.lanes else []
+
+    async def fill(self):
+        puts = [self.users[0].put(name, self.rng.randint(900, 1000)) for name in self.archive]
+        await asyncio.gather(*map(self.users[0].put, NAMES), *puts)
 
     async def work(self, most_s, *jobs):
         """Two users work beside the jobs, until one job ends or the time is up."""
         world = self.world
         working = [
-            world.processes[f"client{n}"].start(self.users[n].work(NAMES, 1.5)) for n in (0, 1)
+            world.processes["client0"].start(self.users[0].work(NAMES, 1.5)),
+            world.processes["client1"].start(self.users[1].work([*NAMES, *self.archive], 1.5)),
         ]
         working += map(asyncio.create_task, jobs)
         stopped, _ = await asyncio.wait(working, timeout=most_s, return_when="FIRST_COMPLETED")
@@ -43,24 +50,57 @@ class Scenario:
 
     async def restore_node(self, after_s):
         """A node goes back to a copy of its whole folder, or of its volumes only."""
-        node = self.rng.randrange(NODES)
+        node = self.rng.randrange(self.world.first_nodes)
         saved = self.world.disks[node].copy(volumes_only=self.rng.random() < 0.3)
         await asyncio.sleep(after_s)
         self.excuse_damage()
         self.world.restore_node(node, saved)
         self.world.note("restored nodes")
 
+    def destroy_nodes(self):
+        """Every disk of as many nodes as a stripe can lose is swapped for a blank one."""
+        world = self.world
+        nodes = self.rng.sample(range(world.first_nodes), world.site.spec.lanes.parity if world.site.spec.lanes else 1)
+        for node in nodes:
+            world.replace_disk(*(at for at in world.site.volumes.place.tolist() if node_of(at) == node))
+        world.note("destructions of m nodes")
+
     async def check(self):
         """Every name holds what it should, and every copy of it reads back."""
+        if self.archive:
+            await self._finish_coding()
+        shown = {*NAMES, *self.archive}
         user, names = self.users[2], list(self.history.changes)
         contents = dict(zip(names, await asyncio.gather(*map(user.read, names)), strict=True))
         live = {name for name, content in contents.items() if content is not None}
-        assert [entry.name async for entry in user.client.ls()] == sorted(live & set(NAMES))
+        assert [entry.name async for entry in user.client.ls()] == sorted(live & shown)
         blobs = self.world.blobs.values()
-        assert {blob.name for blob in blobs} == live
+        assert {blob.name for blob in blobs} - {""} == live
         usage = self.world.master.catalogue.settings["usage"][""]
-        assert usage[:2] == [len(live & set(NAMES)), sum(len(contents[name]) for name in live)]
+        assert usage[:2] == [len(live & shown), sum(len(contents[name]) for name in live)]
         await asyncio.gather(*(self._verify(blob, at) for blob in blobs for at in blob.places))
+        assert self.world.master.catalogue.totals.raw_bytes == sum(
+            blob.size_bytes * len(blob.replicas) for blob in blobs
+        )
+        if self.world.stripes:
+            await self._read_by_parity(contents)
+
+    async def _finish_coding(self):
+        world = self.world
+        await asyncio.sleep(2 * world.site.spec.store.code_after_s)
+        await world.processes["master"].start(world.master.rounds.finish(lambda _: None))
+        await world.settle()
+
+    async def _read_by_parity(self, contents):
+        """As many nodes as a stripe can lose are gone, which proves that the parity is right."""
+        world = self.world
+        names = {blob.name for blob in world.blobs.values() if blob.is_coded} - {""}
+        holders = {node_of(at) for b in world.blobs.values() if b.coding for at in b.places}
+        count = min(world.site.spec.lanes.parity, len(holders))
+        world.kill(*(f"node{node}" for node in self.rng.sample(sorted(holders), count)))
+        client = world.client("last", patience_s=30)
+        assert await client.get_many(sorted(names)) == [contents[name] for name in sorted(names)]
+        world.note("final reads with m nodes gone")
 
     def _user(self, url):
         client = self.world.client(url, patience_s=self.rng.choice(self.PATIENCES_S))

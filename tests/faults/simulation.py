@@ -1,6 +1,6 @@
 """A seeded run of clients and an operator against a cluster in which everything goes wrong.
 
-Run any range of seeds with: python -m tests.faults.simulation FIRST COUNT
+Run any range of seeds with: python -m tests.faults.simulation FIRST COUNT [parity]
 """
 
 import gc
@@ -18,25 +18,35 @@ from tests.faults.world import World
 SCENARIOS = [Storm] * 7 + [Maintenance] * 2 + [Catastrophe]
 
 
-def simulate(seed, scenario=None):
+WIDTHS = {"2+1": 4, "3+1": 4, "2+2": 5, "3+2": 5}
+"""Each with its number of nodes."""
+
+
+def simulate(seed, scenario=None, parity=False):
     rng, scenario = random.Random(seed), scenario or SCENARIOS[seed % len(SCENARIOS)]
-    world = World(
-        seed,
-        service__copies=rng.choice([2, 3]),
-        placement__policy=rng.choice(POLICIES),
-        store__drop_delay_s=rng.choice([1, 1, 10]),
-        store__snapshot_period_s=rng.choice([5, 3600]),
-    )
-    return world.run(lambda world: scenario(world).run())
+    settings = {
+        "service__copies": rng.choice([2, 3]),
+        "placement__policy": rng.choice(POLICIES),
+        "store__drop_delay_s": rng.choice([1, 1, 10]),
+        "store__snapshot_period_s": rng.choice([5, 3600]),
+    }
+    if parity:
+        width, nodes = rng.choice(list(WIDTHS.items()))
+        settings |= {"service__parity": width, "store__code_after_s": 1}
+        settings |= {"room__racks_per_row": nodes, "nodes__0__count": nodes}
+        settings |= {"store__reclaim_s": rng.choice([0, 86_400])}
+        if width.endswith("+2"):  # so that files outlast two losses before they are coded, too
+            settings |= {"service__copies": 3, "service__min_copies": 3}
+    return World(seed, **settings).run(lambda world: scenario(world).run())
 
 
-def main(first, count):
+def main(first, count, parity):
     totals, failed = Counter(), []
     gc.freeze()
     gc.set_threshold(50_000)
     for seed in range(first, first + count):
         try:
-            totals += simulate(seed).counts
+            totals += simulate(seed, parity=parity).counts
         except Exception:
             failed.append(seed)
             print(f"seed {seed} failed\n{traceback.format_exc(-2)}", flush=True)
@@ -48,4 +58,4 @@ def main(first, count):
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:] == ["parity"]))

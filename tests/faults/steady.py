@@ -2,10 +2,8 @@
 
 import asyncio
 
-from tests.faults.scenario import NAMES, Scenario
-from tests.faults.world import NODES, SETTINGS
+from tests.faults.scenario import Scenario
 from tiger import ConflictError, NotFoundError
-from tiger.tables.site import load_site
 
 
 class Maintenance(Scenario):
@@ -14,7 +12,7 @@ class Maintenance(Scenario):
     PATIENCES_S = (15,)
 
     async def run(self):
-        await asyncio.gather(*map(self.users[0].put, NAMES))
+        await self.fill()
         for user in self.users:
             user.excused, user.downloads_excused = (ConflictError, NotFoundError), ()
             user.limit_s = 10
@@ -30,7 +28,7 @@ class Maintenance(Scenario):
             await event()
 
     def _a_node(self):
-        return self.rng.choice([n for n in self.world.master.members.nodes if n < NODES])
+        return self.rng.choice([n for n in self.world.master.members.nodes if n < self.world.first_nodes])
 
     async def _freeze(self):
         await self.world.freeze(f"node{self._a_node()}", 20)
@@ -62,12 +60,12 @@ class Maintenance(Scenario):
 
 
 class Catastrophe(Scenario):
-    """The catalogue is lost, and a node is put back from an old copy, both at once."""
+    """The catalogue is lost, and at once a node is put back from an old copy, or m are destroyed."""
 
     PATIENCES_S = (15,)
 
     async def run(self):
-        await asyncio.gather(*map(self.users[0].put, NAMES))
+        await self.fill()
         await self.work(None, self._strike())
         await self.world.settle(leftovers=True)
         await self.operator.client.run("fsck", verify=False, collect=True)
@@ -76,9 +74,13 @@ class Catastrophe(Scenario):
 
     async def _strike(self):
         await asyncio.sleep(self.rng.uniform(0, 4))
-        await self.restore_node(after_s=self.rng.uniform(0, 12))
+        if self.archive and self.rng.random() < 0.5:
+            await asyncio.sleep(self.rng.uniform(0, 12))
+            self.destroy_nodes()
+        else:
+            await self.restore_node(after_s=self.rng.uniform(0, 12))
         self.world.lose_catalogue()
         self.world.note("lost catalogues")
-        fewer_disks = load_site("small", SETTINGS | {"nodes.0.disks_per_enclosure": 1})
+        fewer_disks = self.world.site_with(nodes__0__disks_per_enclosure=1)
         await self.operator.recover(self.rng.choice([None, fewer_disks]))
         await asyncio.sleep(3)

@@ -5,8 +5,7 @@ from contextlib import suppress
 
 from master.catalogue.copying import copy_catalogue
 from tests.faults.machines import Process
-from tests.faults.scenario import NAMES, Scenario
-from tests.faults.world import NODES
+from tests.faults.scenario import Scenario
 from tiger import TigerError
 from tiger.topology.places import node_of
 from tiger.wire.messages import Copy, Label, Ticket
@@ -20,7 +19,7 @@ class Storm(Scenario):
 
     async def run(self):
         world, rng, operator = self.world, self.rng, self.operator
-        await asyncio.gather(*map(self.users[0].put, NAMES))
+        await self.fill()
         world.network.trouble = rng.choice([0, 0.01, 0.04])
         commands = [operator.migrate, operator.migrate, operator.drain, operator.hold]
         disasters = [self._rot, self._replace_disk, self._swap_disk, self._nothing]
@@ -29,8 +28,10 @@ class Storm(Scenario):
         else:  # after these, a change of the topology may have to be made again
             disasters += [self._restore_node, self._lose_catalogue] * 2
             disasters += [self._restore_catalogue, self._flip_catalogue, self._flip_catalogue]
+            disasters += [self._destroy_nodes] * 6 * bool(self.archive)
+        commands += [self._change_parity] * bool(self.archive)
         disaster = getattr(self, self.disaster) if self.disaster else rng.choice(disasters)
-        self._recovering = asyncio.Lock()
+        self._recovering, self._first_lanes = asyncio.Lock(), world.site.spec.lanes
         self._lasting = [asyncio.create_task(self._in_time(disaster))]
         await self.work(STORM_S, operator.work(commands), self._break_things())
         await self._calm()
@@ -68,7 +69,7 @@ class Storm(Scenario):
         target = asyncio.get_running_loop().create_future()
 
         def watch(moment, url, method, message):
-            if method == "copy" and not target.done():
+            if method in ("copy", "code") and not target.done():
                 target.set_result(url)
 
         self.world.network.watch = watch
@@ -96,7 +97,7 @@ class Storm(Scenario):
         self.world.revive()
 
     async def _write_unasked(self):
-        node, blob = self.rng.randrange(NODES), 2**61
+        node, blob = self.rng.randrange(self.world.first_nodes), 2**61
         copy = Copy(node << 20, blob, blob, 0, 0, Label("stray", blob, 0, 0, "", 0.0, {}))
         message = {"copies": [copy], "frames": [b""], "tickets": [Ticket(blob, [copy.place], b"")]}
         with suppress(TigerError):
@@ -141,6 +142,21 @@ class Storm(Scenario):
             if copy := self._a_copy():
                 self.world.note("disks replaced live")
                 await self.operator.replace_volume(copy[0])
+
+    async def _destroy_nodes(self):
+        await asyncio.sleep(4)  # so that there are stripes
+        self.destroy_nodes()
+
+    async def _change_parity(self):
+        """To none, or to another width that can lose as much."""
+        world = self.world
+        if self.rng.random() < 0.5 and not self._recovering.locked():
+            lanes = self._first_lanes
+            data = self.rng.choice([None, lanes.data, max(lanes.data - 1, 1)])
+            world.edit_site(service__parity=data and f"{data}+{lanes.parity}")
+            world.note("changes of parity")
+            world.kill("master")
+            world.start_master()
 
     async def _restore_node(self):
         await self.restore_node(after_s=self.rng.uniform(0, 6))

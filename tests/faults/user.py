@@ -37,8 +37,8 @@ class User:
                 self.note("requests that met damage")
             await asyncio.sleep(self.rng.expovariate(rate_per_s))
 
-    async def put(self, name, **options):
-        content = self.rng.randbytes(self.rng.choice([0, 20, 500, 20_000]))
+    async def put(self, name, size_bytes=None, **options):
+        content = self.rng.randbytes(size_bytes or self.rng.choice([0, 20, 500, 20_000]))
         with self.history.changing(name, content):
             return await self._timed(self.client.put(name, content, **options)), content
 

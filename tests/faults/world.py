@@ -18,7 +18,7 @@ from unittest import mock
 from xxhash import xxh3_64
 
 from datanode.service.server import Datanode
-from master.catalogue.records import Blob
+from master.catalogue.records import Blob, StripeRow
 from master.catalogue.store import Catalogue
 from master.durability.recovery.rebuild import Recovery
 from master.membership.roster import open_site
@@ -26,6 +26,7 @@ from master.service.server import Master
 from monitor.sensors.poller import InletPoller
 from tests.datanode.memory import Disk
 from tests.datanode.rig import IDENTITY, ROOT, volume_path
+from tests.faults.lanes import has_left, protection_fault, stripe_fault
 from tests.faults.machines import Alarms, Loop, Network, Port, Process
 from tiger import AsyncClient, TigerError, UnavailableError
 from tiger.clock import Clock
@@ -89,19 +90,22 @@ class SlowWorker:
 
 
 class World:
-    """Four nodes in four racks. Settings are site keys, with `__` for the dot."""
+    """Four nodes in four racks, unless the settings differ. They are site keys, with `__` for the dot."""
 
     def __init__(self, seed=0, **settings):
         self.rng, self.alarms = random.Random(seed), Alarms()
-        self.site = _site(tuple((key.replace("__", "."), one) for key, one in settings.items()))
+        self._settings = {}
+        self.edit_site(**settings)
         self.counts, self.trace = Counter(), xxh3_64()
         self.network = Network(self.rng, self.note, self.alarms.bugs)
         self.processes = self.network.processes
-        self.disks = [Disk(self.rng.random()) for _ in range(NODES)]
+        self.first_nodes = len(self.site.topology.nodes)
+        self.disks = [Disk(self.rng.random()) for _ in range(self.first_nodes)]
         self.master, self.nodes = None, {}
         """The latest to have started, dead or alive."""
-        self.blobs = {}
+        self.blobs, self.stripes = {}, {}
         """As the catalogue last committed them."""
+        self._rows = {}
         self.wiped, self.rotted = set(), set()
         """Places, and places with blobs, whose copies a test has destroyed."""
         self.restored = set()
@@ -128,6 +132,14 @@ class World:
             self.clock = Clock(wall_s=runner.get_loop().time)
             runner.run(self._tell(story))
         return self
+
+    def edit_site(self, **settings):
+        """For the next master to start."""
+        self.site, self._settings = self.site_with(**settings), self._settings | settings
+
+    def site_with(self, **settings):
+        given = (self._settings | settings).items()
+        return _site(tuple((key.replace("__", "."), one) for key, one in given if one is not None))
 
     def note(self, event):
         self.counts[event] += 1
@@ -222,8 +234,12 @@ class World:
         for blob in self.blobs.values():
             racks = {node_of(place) for place, _, damaged in blob.replicas if not damaged}
             drained = members.draining_places.intersection(blob.places)
-            if not len(racks) == len(blob.replicas) == copies or drained:
+            wanted = blob.coding.copies if blob.coding else copies
+            if not len(racks) == len(blob.replicas) == wanted or drained or has_left(blob):
                 return f"the copies of {blob} are wrong"
+        for stripe in self.stripes.values():
+            if fault := stripe_fault(stripe, self.blobs, members.site.spec.lanes):
+                return fault
         if strays := self.lacking() if leftovers else self._listed() ^ self.stored():
             return f"the catalogue and the volumes differ on {sorted(strays)}"
         return "errands are owed" if self.query("SELECT 1 FROM errands") else None
@@ -264,13 +280,15 @@ class World:
     def pull_disk(self, place):
         self.wiped.add(place)
         path = volume_path(index_of(place), node_of(place))
-        self.disks[node_of(place)].move_folder(path, ROOT / "scrap")
+        self.disks[node_of(place)].move_folder(path, ROOT / f"scrap{index_of(place)}")
 
-    def replace_disk(self, place):
-        self.kill(f"node{node_of(place)}")
-        self.pull_disk(place)
-        self._blank.add(place)
-        self.start_node(node_of(place))
+    def replace_disk(self, *places):
+        """All in one node."""
+        self.kill(f"node{node_of(places[0])}")
+        for place in places:
+            self.pull_disk(place)
+        self._blank.update(places)
+        self.start_node(node_of(places[0]))
 
     def restore_node(self, node, copied):
         self.kill(f"node{node}")
@@ -303,7 +321,7 @@ class World:
     async def _tell(self, story):
         operator = Process("operator")
         self.start_master()
-        for node in range(NODES):
+        for node in range(self.first_nodes):
             self.start_node(node, create=True)
         try:
             await self.until(lambda: self.master and self.master.members.online.all())
@@ -353,7 +371,7 @@ class World:
         node = Datanode(self.site, IDENTITY, [number], *parts, "model")
 
         async def serve():
-            await node.open(create or (number >= NODES and number not in self.nodes), replaced)
+            await node.open(create or (number >= self.first_nodes and number not in self.nodes), replaced)
             self.nodes[number], process.service = node, node.service
             await node.run(process.url)
 
@@ -372,26 +390,46 @@ class World:
     def _read_blobs(self):
         if not self.judging:
             return self.blobs
-        return {row[0]: Blob.from_row(row) for row in self.query("SELECT * FROM blobs")}
+        self.stripes = {row.stripe.id: row.stripe for row in self._read("stripes", StripeRow)}
+        return {blob.id: blob for blob in self._read("blobs", Blob)}
+
+    def _read(self, table, kind):
+        for row in self.query(f"SELECT * FROM {table}"):
+            if row not in self._rows:
+                self._rows[row] = kind.from_row(row)
+            yield self._rows[row]
 
     def record(self, verb, *_):
         if verb != "placed":
             self.note(f"copies {verb}")
 
+    def _note_changes(self, blobs, stripes):
+        made, gone = self.stripes.keys() - stripes.keys(), stripes.keys() - self.stripes.keys()
+        self.counts["stripes coded"] += len(made)
+        self.counts["stripes rewritten" if made else "stripes removed"] += len(gone)
+        for old in blobs.values():
+            if old.is_coded and (new := self.blobs.get(old.id)) and new.replicas != old.replicas:
+                had = [r for r in old.replicas if r.place in self.master.members.standing]
+                lacked = all(replica.damaged for replica in had)
+                self.counts["blobs rebuilt"] += lacked and not new.replicas[0].damaged
+
     def _judge_commit(self):
-        """No change lowers a blob's count of copies, and each listed copy is on its volume."""
+        """No change leaves a blob with less protection, and each listed copy is on its volume."""
         if not self.judging or self.processes["master"].service is None:
             return
-        before, self.blobs = self.blobs, self._read_blobs()
+        before, stripes = self.blobs, self.stripes
+        self.blobs = self._read_blobs()
         if halted := self.master.authority.halted:
             self.alarms.bugs.extend([AssertionError(halted)] * (not self.may_halt))
         if self.may_halt:  # the catalogue may be one that is out of date
             return
+        self._note_changes(before, stripes)
         for blob in self.blobs.values():
             old = before.get(blob.id)
-            least = self.site.spec.min_copies if old is None else len(old.replicas)
-            if len(blob.replicas) < min(least, self.site.spec.copies):
-                self.alarms.bugs.append(AssertionError(f"{old} was left as {blob}"))
+            if (blob != old or stripes != self.stripes) and (
+                fault := protection_fault(old, blob, self.blobs, self.stripes, self.site.spec)
+            ):
+                self.alarms.bugs.append(AssertionError(fault))
             for place, generation, _ in blob.replicas:
                 if place not in self.nodes[node_of(place)].places:  # it is being opened
                     continue

@@ -15,7 +15,6 @@ from tiger.client.blocking import Client
 from tiger.errors import TigerError, UnavailableError
 from tiger.launcher.folder import create_folder, holding, holds_data, nodes_with_data, withdraw
 from tiger.launcher.server import Server, free_port
-from tiger.site.description import check_live
 from tiger.tables.site import load_site, site_path
 from tiger.tables.toml import toml_value
 from tiger.topology.model import Topology
@@ -58,7 +57,6 @@ class LocalCluster:
     ) -> None:
         self.folder, self.say = Path(folder).absolute(), say
         self.site = load_site(site, overrides, whole=not holds_data(self.folder))
-        check_live(self.site.spec)
         self.servers: list[Server] = []
         self.alerts: list[str] = []
         """Those of the status when it became ready."""

@@ -41,15 +41,6 @@ def check_whole(spec: SiteSpec, topology: Topology) -> None:
     spec.power.check_against(topology.by_host)
 
 
-def check_live(spec: SiteSpec) -> None:
-    """A cluster must not run as if it gave a protection that it does not."""
-    if spec.lanes:
-        raise InputError(
-            "service.parity is modelled only, by tiger simulate and tiger plan; "
-            "remove it to run a cluster, which keeps whole copies"
-        )
-
-
 def _level(spec: SiteSpec, by_rack: Topology) -> DomainLevel:
     if len(by_rack.domains("active")) >= max(spec.copies, spec.lanes.total if spec.lanes else 0):
         return "rack"

@@ -13,9 +13,12 @@ from tiger.site.model import Site
 from tiger.topology.model import Topology, TopologyNode
 from tiger.topology.places import node_of
 from tiger.topology.records import node_from_record, node_record
+from tiger.wire import blocks
 from tiger.wire.auth import Gate
-from tiger.wire.messages import Copy, Heartbeat, NodeReport, Position, describe
+from tiger.wire.messages import Copy, Heartbeat, NodeReport, Position, Source, describe
+from tiger.wire.reading import read_frames
 from tiger.wire.service import Service
+from tiger.wire.stripes import header_bytes
 from tiger.wire.transport import Transport
 
 _POLL_S = 0.1
@@ -95,6 +98,19 @@ class Gathering:
         message = {"place": place, "after_blob": after_blob}
         page: list[Copy] = await self._transport.call(self._urls[node_of(place)], "labels", message)
         return page
+
+    async def header(self, parity: Copy) -> bytes:
+        """That of the stripe which this is a lane of."""
+        start = await self._start_of(parity, 1)
+        if (size_bytes := header_bytes(start)) > len(start):
+            start = await self._start_of(parity, size_bytes)
+        return start[:size_bytes]
+
+    async def _start_of(self, copy: Copy, size_bytes: int) -> bytes:
+        place, wanted = copy.place, range(blocks.block_count(size_bytes))
+        source = Source(self._urls[node_of(place)], place)
+        frames = read_frames(self._transport, [source], copy.blob, copy.size_bytes, wanted, "repair")
+        return b"".join([frame[: -blocks.CHECKSUM_BYTES] async for frame in frames])
 
     async def _heartbeat(self, beat: Heartbeat) -> None:
         for report in beat.nodes:

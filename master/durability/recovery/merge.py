@@ -14,12 +14,14 @@ from master.catalogue.records import (
     File,
     Refused,
     Replica,
+    StripeRow,
     decode_change,
 )
 from master.catalogue.store import ID_MAX
 from master.catalogue.view import PAST_EVERY_NAME, View
 from tiger.wire.limits import BATCH_MAX
 from tiger.wire.messages import Copy, Label
+from tiger.wire.stripes import DEAD, PARITY, UNDECIDED, unpack_labels
 
 Piece = tuple[Label, Blob]
 
@@ -47,6 +49,13 @@ class Evidence:
     """The blobs that some volume has."""
     oldest_labels: dict[int, int] = field(default_factory=dict)
     """By blob, the lowest version that a copy's label has; 0 if one lacks its ETag."""
+    stripes: dict[int, StripeRow] = field(default_factory=dict)
+    replicas: dict[int, list[Replica]] = field(default_factory=dict)
+    """Of blobs that no file may have, but that a stripe may need."""
+    unread_parity: dict[int, Copy] = field(default_factory=dict)
+    """By blob, the parity of stripes that are not known yet."""
+    dead: set[int] = field(default_factory=set)
+    """Members whose files are known to be gone."""
     _dropped: dict[tuple[int, int], int] = field(default_factory=dict)
 
     def add_catalogue(self, view: View) -> None:
@@ -62,33 +71,76 @@ class Evidence:
                 for blob in file.parts(blobs):
                     unseen = [r for r in blob.replicas if r.place not in self.scanned]
                     labels = {file.version: file.label(blob.offset_bytes)}
-                    self.known[blob.id] = Known(blob._replace(replicas=unseen), labels)
+                    self.known[blob.id] = Known(blob._replace(replicas=unseen, coding=None), labels)
             start = files[-1].name.encode() + b"\0"
+        self.stripes = view.stripes(view.stripe_ids())
+        for row in self.stripes.values():
+            for blob in view.blobs(set(row.stripe.blobs()) - self.known.keys()).values():
+                self.replicas[blob.id] = [r for r in blob.replicas if r.place not in self.scanned]
+                if blob.label({}) == DEAD:
+                    self.dead.add(blob.id)
+                elif blob.label({}) == UNDECIDED:
+                    label = unpack_labels(row.stripe)[blob.id]
+                    self._learn(blob.id, blob.size_bytes, blob.model_bytes, label)
 
     def add_copies(self, copies: Iterable[Copy]) -> None:
-        for place, blob_id, generation, size_bytes, model_bytes, label in copies:
+        for copy in copies:
+            place, blob_id, generation, size_bytes, model_bytes, label = copy
             if generation <= self._dropped.get((place, blob_id), 0):
                 continue
             self.leftovers.add(blob_id)
-            if blob_id not in self.known:
-                dead = any(low <= blob_id < high for low, high in self.decided)
-                if dead or max(generation, label.version) >= ID_MAX:
-                    continue
-                new = Blob(blob_id, "", 0, size_bytes, model_bytes, NEVER_MOVED_S, [])
-                self.known[blob_id] = Known(new, {})
-            blob, labels = self.known[blob_id]
-            blob.replicas.append(Replica(place, generation))
+            if generation >= ID_MAX:
+                continue
             oldest = self.oldest_labels.get(blob_id, label.version)
             self.oldest_labels[blob_id] = min(oldest, label.version) if label.etag else 0
-            if label.etag or label.version not in labels:  # a stream's first label has no ETag
-                labels[label.version] = label
+            if label == DEAD:
+                self.dead.add(blob_id)
+            if label == PARITY and blob_id not in self.replicas and not self._is_decided(blob_id):
+                self.unread_parity[blob_id] = copy
+            known = self._learn(blob_id, size_bytes, model_bytes, label)
+            held = known.blob.replicas if known else self.replicas.setdefault(blob_id, [])
+            held.append(Replica(place, generation))
+
+    def add_stripe(self, row: StripeRow) -> None:
+        """Its header names the members that are on no volume. Call this after the last copies."""
+        self.stripes[row.stripe.id], labels = row, unpack_labels(row.stripe)
+        for blob in row.stripe.parity:
+            self.unread_parity.pop(blob, None)
+        for *_, member in row.stripe.members():
+            self._learn(member.blob, member.blob_bytes, member.blob_model_bytes, labels[member.blob])
+
+    def usable_stripes(self) -> dict[int, StripeRow]:
+        """Those with some parity left. A current catalogue's may yet have theirs rebuilt."""
+        return {
+            stripe: row
+            for stripe, row in sorted(self.stripes.items())
+            if self.trusts_listed or any(map(self.replicas.get, row.stripe.parity))
+        }
+
+    def all_replicas(self) -> dict[int, list[Replica]]:
+        return self.replicas | {blob: known.blob.replicas for blob, known in self.known.items()}
+
+    def _is_decided(self, blob: int) -> bool:
+        return any(low <= blob < high for low, high in self.decided)
+
+    def _learn(self, blob: int, size_bytes: int, model_bytes: int, label: Label) -> Known | None:
+        if blob not in self.known:
+            if not label.name or label.version >= ID_MAX or self._is_decided(blob):
+                return None
+            held = self.replicas.pop(blob, [])
+            self.known[blob] = Known(Blob(blob, "", 0, size_bytes, model_bytes, NEVER_MOVED_S, held), {})
+        labels = self.known[blob].labels
+        if label.name and (label.etag or label.version not in labels):  # a stream's has none at first
+            labels[label.version] = label
+        return self.known[blob]
 
     def files(self, changes: dict[int, bytes]) -> Iterator[tuple[File, list[Blob]]]:
         """The newest whole version of each name. Other blobs stay on their volumes as leftovers."""
         names: set[str] = set()
         taken: set[int] = set()  # by a newer version, as the parts of a composed file are
+        coded = {blob for row in self.usable_stripes().values() for blob in row.stripe.blobs()}
         for _, pieces in sorted(self._living_versions(changes).items(), reverse=True):
-            if (whole := self._whole(pieces)) and taken.isdisjoint(whole[0].blobs):
+            if (whole := self._whole(pieces, coded)) and taken.isdisjoint(whole[0].blobs):
                 taken.update(whole[0].blobs)
                 if whole[0].name not in names:
                     names.add(whole[0].name)
@@ -112,14 +164,14 @@ class Evidence:
                         known.labels[change.version] = label
         versions = defaultdict(list)
         for blob, labels in self.known.values():
-            for version, label in labels.items():
+            for version, label in labels.items() if blob.id not in self.dead else ():
                 name = label.name
                 if version > deleted.get(name, 0) and blob.id > refused.get((name, version), 0):
                     versions[version, name].append((label, blob))
         return versions
 
-    def _whole(self, pieces: list[Piece]) -> tuple[File, list[Blob]] | None:
-        if not (self.trusts_listed or any(blob.replicas for _, blob in pieces)):
+    def _whole(self, pieces: list[Piece], coded: set[int]) -> tuple[File, list[Blob]] | None:
+        if not (self.trusts_listed or any(b.replicas or b.id in coded for _, b in pieces)):
             return None  # on no volume, so deleted since the old catalogue
         # A write that was tried twice has left its bytes twice, perhaps cut in other places.
         pieces.sort(key=lambda piece: piece[1].id)

@@ -16,17 +16,20 @@ from sqlalchemy import Connection, delete
 from master.catalogue import engine
 from master.catalogue.copying import copy_catalogue
 from master.catalogue.edit import Edit
-from master.catalogue.records import SCHEMA, decode_change
+from master.catalogue.records import SCHEMA, StripeRow, decode_change
 from master.catalogue.store import TERM_BITS, add_term, term_after
 from master.catalogue.topology import store_topology
 from master.catalogue.view import View
 from master.durability.recovery.candidates import Candidate, best_first, readable
 from master.durability.recovery.gathering import Gathering
 from master.durability.recovery.merge import Evidence
+from master.durability.recovery.stripes import with_codings
 from tiger.durable import sync_folder
-from tiger.errors import ConflictError, TigerError
+from tiger.errors import ConflictError, CorruptError, TigerError
 from tiger.site.model import Site
 from tiger.wire.auth import Gate
+from tiger.wire.reading import MissingError
+from tiger.wire.stripes import read_header
 from tiger.wire.transport import Transport
 
 log = logging.getLogger(__name__)
@@ -75,6 +78,7 @@ class Recovery:
         self._topology, self._absent = nodes.topology, nodes.absent
         base, evidence = self._read_best(nodes.online)
         await asyncio.gather(*(self._scan(at, evidence) for at in sorted(evidence.scanned)))
+        await self._read_stripes(evidence)
         write = partial(self._write, evidence, await nodes.changes(), now_s, rng)
         names = (self._folder / f"before-recovery-{now_s:.0f}-{n}.db" for n in count(1))
         kept = next(path for path in names if not path.exists())
@@ -128,6 +132,13 @@ class Recovery:
             evidence.add_copies(copies)
             after = copies[-1].blob
 
+    async def _read_stripes(self, evidence: Evidence) -> None:
+        """Each parity lane has the header, so a damaged one is passed over for the next."""
+        while evidence.unread_parity:
+            with suppress(CorruptError, MissingError):
+                header = await self._nodes.header(evidence.unread_parity.popitem()[1])
+                evidence.add_stripe(StripeRow(read_header(header), header))
+
     def _write(
         self,
         evidence: Evidence,
@@ -143,10 +154,15 @@ class Recovery:
         edit = Edit(View(connection), {}, count(term).__next__)
         for file, blobs in evidence.files(changes):
             edit.add_file(file)
-            for blob in blobs:
-                edit.blobs[blob.id] = blob
-                if evidence.oldest_labels.get(blob.id, 0) < file.version:
-                    edit.relabel(blob)
+            edit.blobs |= {blob.id: blob for blob in blobs}
+        edit.stripes = evidence.usable_stripes()
+        undecided = evidence.known.keys() - evidence.dead if self._absent else set()
+        edit.blobs |= with_codings(edit.stripes, edit.blobs, evidence.all_replicas(), undecided)
+        evidence.leftovers -= edit.blobs.keys()
+        for blob in edit.blobs.values():
+            label = blob.label(edit.files)
+            if label and evidence.oldest_labels.get(blob.id, 0) < label.version:
+                edit.relabel(blob)
         for errand in evidence.errands:
             edit.drop(*errand[2:])
         edit.changes = {number: decode_change(packed) for number, packed in changes.items()}
@@ -165,7 +181,7 @@ class Recovery:
         nodes = self._nodes
         terms = [one.position.term for one in nodes.candidates]
         terms += [report.seen.term for report in nodes.reports.values()]
-        newest = max([0, *terms, *evidence.known, *changes])
+        newest = max([0, *terms, *evidence.known, *evidence.replicas, *changes])
         return term_after(newest + (_UNSEEN_TERMS << TERM_BITS), rng)
 
     def _write_settings(self, edit: Edit, evidence: Evidence, term: int) -> None:

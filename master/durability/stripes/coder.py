@@ -88,13 +88,14 @@ class Coder:
         catalogue, busy, stamp = self._catalogue, self._mover.busy, self._catalogue.next_id()
         with catalogue.reading() as view:
             blobs, files = view.sound_blobs(job.homes)
-        labels = {blob.id: label for blob in blobs.values() if (label := blob.label(files))}
-        if len(labels) < len(job.homes) or not busy.isdisjoint(labels):
-            raise ConflictError("some were deleted or moved meanwhile")
-        kept = {blob.id: self._home_copy(blob, job.homes[blob.id]) for blob in blobs.values()}
-        new = [self._new_stripe(planned, labels) for planned in job.stripes]
+        labels = {b.id: label for b in blobs.values() if b.name and (label := b.label(files))}
+        if not busy.isdisjoint(labels):
+            raise ConflictError("some are being moved")
+        kept = {blob: self._home_copy(blobs[blob], job.homes[blob]) for blob in labels}
+        living = (planned.of_only(labels) for planned in job.stripes)
+        new = [self._new_stripe(planned, labels) for planned in living if any(planned.lanes)]
         parity = [copy for one in new for copy in one.parity]
-        held = {*blobs, *(copy.blob for copy in parity)}
+        held = {*kept, *(copy.blob for copy in parity)}
         claims = [copy.place for copy in parity], [copy.model_bytes for copy in parity]
         self._capacity.reserve(claims)
         self.stamps.add(stamp)
@@ -169,7 +170,8 @@ class Coder:
 
     def _check(self, edit: Edit, job: Job, new: list[_New], kept: Mapping[int, Replica]) -> None:
         """What was planned from rows of a while ago is held against the rows as they are."""
-        self._check_online([*job.homes.values(), *(place for one in new for place in _places(one))])
+        places = [replica.place for replica in kept.values()]
+        self._check_online(places + [place for one in new for place in _places(one)])
         if job.replaced != edit.stripes.keys():
             raise ConflictError("a stripe that they were to leave has gone")
         for blob_id, replica in kept.items():

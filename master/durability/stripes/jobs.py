@@ -1,7 +1,7 @@
 """Asks the controller for stripes, and parts its answer into jobs that each commit as one."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -46,6 +46,9 @@ class Planned(NamedTuple):
     lanes: list[list[Member]]
     parity_places: list[int]
     lane_model_bytes: int
+
+    def of_only(self, blobs: Container[int]) -> "Planned":
+        return self._replace(lanes=[[m for m in lane if m.blob in blobs] for lane in self.lanes])
 
 
 @dataclass

@@ -74,7 +74,7 @@ class Rounds:
             async with self._turn:
                 reviewed = await self._review.run(self._conditions(0), self._ran_s)
                 self._reviewed = situation
-                if reviewed.unwanted or reviewed.unsettled or self._repair.left_parity:
+                if reviewed.unwanted or reviewed.unsettled:
                     self._again_s = now_s
 
     async def finish(self, progress: Progress) -> dict[str, Any]:

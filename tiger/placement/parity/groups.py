@@ -40,12 +40,16 @@ def reserve_bytes(site: Site) -> int:
     return 2 * lane_bytes_max(site) if site.spec.lanes else 0
 
 
+def whole_bytes_max(site: Site) -> float:
+    return _WHOLE_SHARE_MAX * int(site.volumes.capacity_bytes.min())
+
+
 def blob_counts(site: Site, size_bytes: Ints) -> Ints:
     """A file is one blob, unless it would take much of a volume. Then each blob is a lane long."""
     capacity_bytes = site.volumes.capacity_bytes
     if (largest := size_bytes.max(initial=0)) > capacity_bytes.sum(dtype=float):
         raise FullError(f"a file of {format_bytes(largest)} is larger than the cluster")
-    whole = size_bytes <= _WHOLE_SHARE_MAX * capacity_bytes.min()
+    whole = size_bytes <= whole_bytes_max(site)
     return np.where(whole, 1, -(-size_bytes // lane_bytes_max(site)))
 
 
