@@ -170,7 +170,7 @@ class Audit:
             self._repair.consider(blobs, stripes)
             for blob in blobs:
                 copies, spare = members.safety(blob).readable, stripes.spare(blob, online=True)
-                whole = spare >= max(len(lanes.row.stripe.parity) for lanes in stripes.of(blob))
+                whole = spare >= max(lanes.width.parity for lanes in stripes.of(blob))
                 enough = not blob.is_coded and copies >= members.site.topology.copies
                 findings.add(blob, copies > 0 or spare >= 0, whole or enough)
 

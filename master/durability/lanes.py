@@ -8,17 +8,19 @@ from master.catalogue.records import Blob, StripeRow
 from master.catalogue.view import View
 from master.membership.members import Members
 from tiger.redundancy import LaneGaps
+from tiger.site.spec import Lanes
 from tiger.wire.stripes import Extent, Window, extents
 
 Range = tuple[int, int, int]
 """Of a blob: its id, an offset and a size."""
 
 
-class Lanes:
+class StripeLayout:
     """One stripe. A blob that `blobs` lacks counts as having no copy."""
 
     def __init__(self, row: StripeRow, blobs: Mapping[int, Blob], members: Members) -> None:
         self.row, self.blobs, self._members = row, blobs, members
+        self.width = Lanes(len(row.stripe.lanes), len(row.stripe.parity))
         self.extents: dict[int, list[tuple[int, Extent]]] = defaultdict(list)
         """By blob, each with its lane."""
         for lane, extent in extents(row.stripe, row.header):
@@ -68,7 +70,7 @@ class Lanes:
             )
         for _, extent in self.extents[blob]:
             lacking = self._gaps[online].most(extent.at_bytes, extent.at_bytes + extent.size_bytes)
-            yield len(self.row.stripe.parity) - lacking, extent.size_bytes
+            yield self.width.parity - lacking, extent.size_bytes
 
     def _has_copy(self, blob: int, online: bool) -> bool:
         if blob not in self.blobs:
@@ -83,21 +85,21 @@ class StripeReader:
     def __init__(self, view: View, members: Members, bound: Mapping[int, int] = {}) -> None:
         """`bound` has the place that each blob is being copied to."""
         self._view, self._members, self._bound = view, members, bound
-        self._loaded: dict[int, Lanes | None] = {}
+        self._loaded: dict[int, StripeLayout | None] = {}
 
-    def get(self, stripe: int) -> Lanes | None:
+    def get(self, stripe: int) -> StripeLayout | None:
         """None if it has gone, or its row is damaged."""
         if stripe not in self._loaded:
             view, self._loaded[stripe] = self._view, None
             for row in view.apart(view.stripes, [stripe])[0].values():
                 blobs, _ = view.apart(view.blobs, row.stripe.blobs())
-                self._loaded[stripe] = lanes = Lanes(row, blobs, self._members)
+                self._loaded[stripe] = lanes = StripeLayout(row, blobs, self._members)
                 for blob in self._bound.keys() & blobs.keys():
                     if blobs[blob].is_coded:
                         lanes.places[lanes.lane_of(blob)].add(self._bound[blob])
         return self._loaded[stripe]
 
-    def of(self, blob: Blob) -> list[Lanes]:
+    def of(self, blob: Blob) -> list[StripeLayout]:
         return list(filter(None, map(self.get, blob.coding.stripes if blob.coding else ())))
 
     def spare(self, blob: Blob, online: bool = False) -> int:
@@ -138,7 +140,7 @@ def windows(view: View, members: Members, ranges: Iterable[Range]) -> list[Windo
 def _window(
     view: View, members: Members, row: StripeRow, wanted: Mapping[int, list[tuple[int, int]]]
 ) -> Window | None:
-    stripe, laid, edges = row.stripe, list(extents(row.stripe, row.header)), []
+    stripe, laid, edges = row.stripe, list(extents(row.stripe, row.header)), list[int]()
     for _, (at_bytes, blob, offset_bytes, size_bytes, _, _) in laid:
         for start, end in wanted.get(blob, ()):
             start, end = max(start - offset_bytes, 0), min(end - offset_bytes, size_bytes)

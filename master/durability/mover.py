@@ -116,7 +116,9 @@ class Mover:
             return False
         staying, outlooks = self._members.safety(blob).staying, self._members.outlooks
         domain = outlooks[target].domain
-        if target in staying or any(outlooks[at].domain == domain for at in staying if at != source):
+        if target in staying or any(
+            outlooks[at].domain == domain for at in staying if at != source
+        ):
             return False
         if blob.is_coded and not (source in outlooks and outlooks[source].domain == domain):
             if domain in stripes.closed_domains(blob):
@@ -143,7 +145,9 @@ class Mover:
         self.copied_bytes[cause] += sum(order.copy.model_bytes for order in made)
         for source, copy, _, _ in made:
             verb = "moved" if cause == "move" else "repaired"
-            self._record(verb, copy.label.name or f"({copy.label.etag})", [copy.place], reason, source)
+            self._record(
+                verb, copy.label.name or f"({copy.label.etag})", [copy.place], reason, source
+            )
         return [order.copy for order in made]
 
     async def _copy(self, url: str, orders: list[_Order], cause: Cause) -> list[TigerError | None]:

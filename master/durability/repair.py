@@ -73,7 +73,7 @@ class Repair:
                 self._consider(blob, stripes)
 
     def _consider(self, blob: Blob, stripes: StripeReader) -> None:
-        """Its urgency is the number of failures that would lose it. A stripe's blobs go together."""
+        """Its urgency is how many failures would lose it. A stripe's blobs go together."""
         if old := self._turns.pop(blob.id, None):
             self._queue.remove(old)
         if not (safety := self._members.safety(blob)).needs_work:
@@ -156,7 +156,7 @@ class Repair:
         self.consider(blobs.values())
 
     async def leave_parity(self, parity_lanes: Mapping[int, int]) -> None:
-        """Give these coded blobs copies again. Each comes with the most that its stripes can lose."""
+        """Give these coded blobs copies again. Each comes with its stripes' parity lanes."""
         if parity_lanes:
             async with self._catalogue.editing() as edit:
                 edit.load_blobs(parity_lanes)
@@ -210,7 +210,9 @@ class Repair:
             stripes = StripeReader(view, members, self._mover.bound)
             for blob in blobs:
                 closed = stripes.closed_domains(blob)
-                own = np.array([volume_at[at] for at in stripes.lane_places(blob) & volume_at.keys()], int)
+                own = np.array(
+                    [volume_at[at] for at in stripes.lane_places(blob) & volume_at.keys()], int
+                )
                 merit = np.bincount(own, minlength=len(domain)) + np.isin(domain, domain[own])
                 fits = writable & (room_bytes >= blob.model_bytes) & ~np.isin(domain, list(closed))
                 if fits.any():
@@ -218,9 +220,10 @@ class Repair:
                     room_bytes[volume] -= blob.model_bytes
                     stripes.take(blob, target := members.places[volume])
                     transfers.append(Transfer(blob.id, next(iter(blob.places), None), target))
-                elif usable <= closed and (rows := [one.row.stripe for one in stripes.of(blob)]):
-                    if all(len(usable) >= len(one.lanes) + len(one.parity) for one in rows):
-                        cramped[blob.id] = max(len(one.parity) for one in rows)
+                elif usable and usable <= closed:
+                    widths = [lanes.width for lanes in stripes.of(blob)]
+                    if len(usable) >= max(width.total for width in widths):
+                        cramped[blob.id] = max(width.parity for width in widths)
         return transfers, cramped
 
     def _transfers(self, blobs: list[Blob]) -> Iterator[Transfer]:

@@ -52,6 +52,7 @@ class Members:
         self._hot: set[int] = set()
         self._crowded: set[int] = set()
         self._away_since_s: dict[int, float] = {}
+        self._servers: list[int] | None = None
         self._fit(site)
 
     def carry_over(self, reindex: Reindex) -> None:
@@ -195,7 +196,7 @@ class Members:
 
     def _refresh(self, places: Iterable[int]) -> None:
         now_s = asyncio.get_running_loop().time()
-        self._servers: list[int] | None = None
+        self._servers = None
         for place in places:
             if (volume := self.volume_at.get(place)) is None:
                 continue

@@ -45,7 +45,9 @@ class Allocator:
             return [fault] * len(files)
         results: dict[int, Lease | TigerError] = {}
         whole_bytes = self._whole_bytes_max
-        plain = [at for at, f in enumerate(files) if f.near is None and f.model_bytes <= whole_bytes]
+        plain = [
+            at for at, f in enumerate(files) if f.near is None and f.model_bytes <= whole_bytes
+        ]
         try:
             placed = self._place([files[at] for at in plain], writable, copies) if plain else []
             leases = [Lease(files[at], [one], now_s) for at, one in zip(plain, placed, strict=True)]
@@ -68,7 +70,7 @@ class Allocator:
 
     @property
     def _whole_bytes_max(self) -> float:
-        """Under parity a larger file is cut into lanes, since it would have no equals to share one."""
+        """Under parity a larger file is cut up, or it might wait for ever for its equals."""
         site = self._members.site
         return whole_bytes_max(site) if site.spec.lanes else inf
 

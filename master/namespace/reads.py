@@ -93,6 +93,8 @@ class Reading:
             used.update(places)
         if any(blob.coding for blob in blobs):
             rebuilders = self._members.some_nodes(_REBUILDERS, blobs[0].id >> _NEIGHBOUR_BITS)
+            own = self._members.urls(parts[0][-1]).values()  # asked only once it has failed
+            rebuilders.sort(key=lambda node: self._members.nodes[node].url in own)
             used.update(place_of(node, 0) for node in rebuilders)
             return file[:6], parts, cold, rebuilders
         return file[:6], parts, cold

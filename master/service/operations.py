@@ -63,9 +63,13 @@ class Operations:
 
     async def migrate(self, policy: str | None, dry_run: bool) -> int:
         async def move_and_code(progress: Progress) -> Result:
-            return await self._steering.migrate(policy, progress) | await self._rounds.finish(progress)
+            return await self._steering.migrate(policy, progress) | await self._rounds.finish(
+                progress
+            )
 
-        return await self._start(partial(self._steering.preview, policy) if dry_run else move_and_code)
+        return await self._start(
+            partial(self._steering.preview, policy) if dry_run else move_and_code
+        )
 
     async def drain(self, node: int | str, volume: int | None, undo: bool) -> int:
         drain = self._drain

@@ -100,7 +100,9 @@ class Master:
         self.audit = audit = Audit(*core, Leftovers(*core, mover, self.leases.blobs, clock), repair)
         self.snapshots = Snapshots(*core, witnesses, self._open_stamps, worker, folder)
         self.coder = coder = Coder(*core, capacity, mover, tickets := Tickets(gate))
-        self.rounds = Rounds(*core, capacity, coder, repair, self.courier, controller, clock, steady)
+        self.rounds = Rounds(
+            *core, capacity, coder, repair, self.courier, controller, clock, steady
+        )
         drain = Drain(catalogue, roster, members, capacity, audit, repair, self.courier)
 
         rates = FileRates(site.spec.migration.half_life_s, now_s)
@@ -123,7 +125,14 @@ class Master:
             catalogue, authority, roster, members, capacity, access, self.leases, repair, steering
         )
         self.operations = Operations(
-            catalogue, authority, background, steering, self.rounds, drain, Fsck(*core, audit), self.snapshots
+            catalogue,
+            authority,
+            background,
+            steering,
+            self.rounds,
+            drain,
+            Fsck(*core, audit),
+            self.snapshots,
         )
         self.describe = Status(
             *core, capacity, self.climate, steering, mover, repair, self._warnings, steady

@@ -9,7 +9,7 @@ def has_left(blob):
 
 
 def stripe_fault(stripe, blobs, width=None):
-    """Each lane has racks of its own. A blob with a copy more than the stripe can lose needs none."""
+    """Each lane has racks of its own, apart from blobs that have left parity."""
     lanes = [[member.blob for member in lane] for lane in stripe.lanes]
     owners, parity = {}, len(stripe.parity)
     for lane, ids in enumerate(lanes + [[blob] for blob in stripe.parity]):
@@ -25,7 +25,7 @@ def stripe_fault(stripe, blobs, width=None):
 
 
 def protection_fault(old, blob, blobs, stripes, spec):
-    """A blob keeps the copies that it had or that the site asks for, or else is whole in stripes."""
+    """A blob keeps the copies that it had or that the site asks for, or is whole in stripes."""
     had = spec.min_copies if old is None else len(old.replicas)
     if blob.coding is None:
         had = spec.copies if old and old.coding else had

@@ -60,9 +60,13 @@ class Scenario:
     def destroy_nodes(self):
         """Every disk of as many nodes as a stripe can lose is swapped for a blank one."""
         world = self.world
-        nodes = self.rng.sample(range(world.first_nodes), world.site.spec.lanes.parity if world.site.spec.lanes else 1)
+        nodes = self.rng.sample(
+            range(world.first_nodes), world.site.spec.lanes.parity if world.site.spec.lanes else 1
+        )
         for node in nodes:
-            world.replace_disk(*(at for at in world.site.volumes.place.tolist() if node_of(at) == node))
+            world.replace_disk(
+                *(at for at in world.site.volumes.place.tolist() if node_of(at) == node)
+            )
         world.note("destructions of m nodes")
 
     async def check(self):

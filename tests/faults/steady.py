@@ -28,23 +28,26 @@ class Maintenance(Scenario):
             await event()
 
     def _a_node(self):
-        return self.rng.choice([n for n in self.world.master.members.nodes if n < self.world.first_nodes])
+        return self.rng.choice(
+            [n for n in self.world.master.members.nodes if n < self.world.first_nodes]
+        )
 
     async def _freeze(self):
         await self.world.freeze(f"node{self._a_node()}", 20)
         await asyncio.sleep(3)
 
     async def _reboot(self):
-        """Under a hold, the node keeps every copy that it had."""
+        """Under a hold, the node keeps every copy that it had, unless coding makes one needless."""
         world, node = self.world, self._a_node()
         await self.operator.client.call("hold", node=node, for_s=60)
         await world.until(lambda: not world.master.mover.busy)
         world.kill(f"node{node}")
-        before = world.copies_on(node)
+        before, blobs = world.copies_on(node), world.blobs
         await asyncio.sleep(14)
         world.revive()
         await asyncio.sleep(2)
-        assert {one for one in before if one[1] in world.blobs} <= world.copies_on(node)
+        alike = {b.id for b in world.blobs.values() if b.coding == blobs.get(b.id, b).coding}
+        assert {one for one in before if one[1] in alike} <= world.copies_on(node)
         await self.operator.client.call("hold", node=node, for_s=0)
         world.note("reboots under a hold")
 
@@ -60,7 +63,7 @@ class Maintenance(Scenario):
 
 
 class Catastrophe(Scenario):
-    """The catalogue is lost, and at once a node is put back from an old copy, or m are destroyed."""
+    """The catalogue is lost, just as a node is put back from an old copy or m are destroyed."""
 
     PATIENCES_S = (15,)
 

@@ -90,7 +90,7 @@ class SlowWorker:
 
 
 class World:
-    """Four nodes in four racks, unless the settings differ. They are site keys, with `__` for the dot."""
+    """By default, four nodes in four racks. Settings are site keys, with `__` for the dot."""
 
     def __init__(self, seed=0, **settings):
         self.rng, self.alarms = random.Random(seed), Alarms()
@@ -371,7 +371,9 @@ class World:
         node = Datanode(self.site, IDENTITY, [number], *parts, "model")
 
         async def serve():
-            await node.open(create or (number >= self.first_nodes and number not in self.nodes), replaced)
+            await node.open(
+                create or (number >= self.first_nodes and number not in self.nodes), replaced
+            )
             self.nodes[number], process.service = node, node.service
             await node.run(process.url)
 

@@ -186,10 +186,10 @@ def _with_enough_domains(before: Topology, after: Topology, name: str, lanes: in
     left = after.domains("active")
     retired = set(after.places("retired")).difference(before.places("retired"))
     touched = {before.domain(before.node(node_of(p)), before.volume(p)) for p in retired}
-    for count, what, key in (after.copies, "copies", "copies"), (lanes, "lanes", "parity"):
-        if len(left) < count and not touched <= left:
+    for needed, what, key in (after.copies, "copies", "copies"), (lanes, "lanes", "parity"):
+        if len(left) < needed and not touched <= left:
             raise ConflictError(
-                f"{count} {what} need as many {after.domain_level}s, and without {name} "
+                f"{needed} {what} need as many {after.domain_level}s, and without {name} "
                 f"{len(left)} would take writes; add one first, or lower service.{key}"
             )
     return after

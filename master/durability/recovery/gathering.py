@@ -109,7 +109,9 @@ class Gathering:
     async def _start_of(self, copy: Copy, size_bytes: int) -> bytes:
         place, wanted = copy.place, range(blocks.block_count(size_bytes))
         source = Source(self._urls[node_of(place)], place)
-        frames = read_frames(self._transport, [source], copy.blob, copy.size_bytes, wanted, "repair")
+        frames = read_frames(
+            self._transport, [source], copy.blob, copy.size_bytes, wanted, "repair"
+        )
         return b"".join([frame[: -blocks.CHECKSUM_BYTES] async for frame in frames])
 
     async def _heartbeat(self, beat: Heartbeat) -> None:

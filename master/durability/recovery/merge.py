@@ -107,7 +107,9 @@ class Evidence:
         for blob in row.stripe.parity:
             self.unread_parity.pop(blob, None)
         for *_, member in row.stripe.members():
-            self._learn(member.blob, member.blob_bytes, member.blob_model_bytes, labels[member.blob])
+            self._learn(
+                member.blob, member.blob_bytes, member.blob_model_bytes, labels[member.blob]
+            )
 
     def usable_stripes(self) -> dict[int, StripeRow]:
         """Those with some parity left. A current catalogue's may yet have theirs rebuilt."""
@@ -128,9 +130,13 @@ class Evidence:
             if not label.name or label.version >= ID_MAX or self._is_decided(blob):
                 return None
             held = self.replicas.pop(blob, [])
-            self.known[blob] = Known(Blob(blob, "", 0, size_bytes, model_bytes, NEVER_MOVED_S, held), {})
+            self.known[blob] = Known(
+                Blob(blob, "", 0, size_bytes, model_bytes, NEVER_MOVED_S, held), {}
+            )
         labels = self.known[blob].labels
-        if label.name and (label.etag or label.version not in labels):  # a stream's has none at first
+        if label.name and (
+            label.etag or label.version not in labels
+        ):  # a stream's has none at first
             labels[label.version] = label
         return self.known[blob]
 

@@ -32,7 +32,10 @@ def with_codings(
                 coding = Coding((stripe.id,), 1 + len(stripe.parity) * (len(held) > 1), "parity")
                 blobs[extent.blob] = Blob(extent.blob, "", 0, *sizes, NEVER_MOVED_S, held, coding)
     for blob_id, members in ranges.items():
-        sizes, held = (members[0].blob_bytes, members[0].blob_model_bytes), replicas.get(blob_id, [])
+        sizes, held = (
+            (members[0].blob_bytes, members[0].blob_model_bytes),
+            replicas.get(blob_id, []),
+        )
         blob = named.get(blob_id) or Blob(blob_id, "", 0, *sizes, NEVER_MOVED_S, held)
         coded = len(blob.replicas) <= 1 and (not blob.name or _cover_once(members))
         copies = 1 if coded else max(stripes[blob_id].values()) + 1

@@ -33,7 +33,7 @@ class Waiting(NamedTuple):
     place: int
     model_bytes: int
     label_bytes: int
-    count: int = 1
+    members: int = 1
     is_stripe: bool = False
 
 
@@ -98,11 +98,11 @@ def in_order(site: Site, items: Sequence[Waiting]) -> Iterator[list[Waiting]]:
     bytes_max = _STRIPES_A_BATCH * lanes.data * lane_bytes_max(site)
     start = count = size_bytes = labels_bytes = 0
     for at, item in enumerate(items):
-        count, labels_bytes = count + item.count, labels_bytes + item.label_bytes
+        count, labels_bytes = count + item.members, labels_bytes + item.label_bytes
         large = size_bytes >= bytes_max and count > _BLOBS_A_LANE_MIN * lanes.data
         if at and (large or count > MEMBERS_MAX or labels_bytes > _LABEL_BYTES_MAX):
             yield list(items[start:at])
-            start, count, size_bytes, labels_bytes = at, item.count, 0, item.label_bytes
+            start, count, size_bytes, labels_bytes = at, item.members, 0, item.label_bytes
         size_bytes += item.model_bytes
     if items:
         yield list(items[start:])

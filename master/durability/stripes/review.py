@@ -9,7 +9,7 @@ import numpy as np
 
 from master.catalogue.records import Blob
 from master.catalogue.store import Catalogue
-from master.durability.lanes import Lanes, StripeReader
+from master.durability.lanes import StripeLayout, StripeReader
 from master.durability.repair import Repair
 from master.durability.stripes.batches import Waiting
 from master.membership.members import Members
@@ -40,13 +40,13 @@ class Review:
             await asyncio.sleep(0.002)  # lookups come first
             if (lanes := self._load(stripe)) is None or self._is_frozen(lanes):
                 continue
-            data, parity = len(lanes.row.stripe.lanes), len(lanes.row.stripe.parity)
+            parity = lanes.width.parity
             await self._repair.leave_parity({blob.id: parity for blob in lanes.intruders()})
             live = [blob for blob in lanes if blob.name and blob.is_coded]
             waits = any(blob.name and not blob.is_coded for blob in lanes)
             if not live:
                 found.unsettled |= await self.remove([stripe]) is None
-            elif (data, parity) != site.spec.lanes:
+            elif lanes.width != site.spec.lanes:
                 found.unwanted.append(_waiting(lanes, live))
             elif waits and not all(map(self._has_left, lanes)):
                 found.unsettled = True
@@ -63,7 +63,7 @@ class Review:
     async def dissolve(self, stripes: Iterable[int]) -> None:
         """Have their members get copies, after which `remove` can let them go."""
         for lanes in filter(None, map(self._load, stripes)):
-            parity = len(lanes.row.stripe.parity)
+            parity = lanes.width.parity
             await self._repair.leave_parity({blob.id: parity for blob in lanes if blob.name})
 
     async def remove(self, stripes: Sequence[int]) -> list[Blob] | None:
@@ -78,11 +78,11 @@ class Review:
         self._repair.consider(freed)
         return freed
 
-    def _load(self, stripe: int) -> Lanes | None:
+    def _load(self, stripe: int) -> StripeLayout | None:
         with self._catalogue.reading() as view:
             return StripeReader(view, self._members).get(stripe)
 
-    def _is_frozen(self, lanes: Lanes) -> bool:
+    def _is_frozen(self, lanes: StripeLayout) -> bool:
         """A damaged row, or a volume that a recovery missed, may hide a file that needs it."""
         undecided = any(blob.coding and blob.coding.role == "undecided" for blob in lanes)
         missed = undecided and self._catalogue.settings.get("unscanned")
@@ -91,7 +91,9 @@ class Review:
     def _has_left(self, blob: Blob) -> bool:
         return blob.is_coded or self._members.can_do_without_parity(blob)
 
-    async def _wear(self, lanes: Lanes, live: list[Blob], last_s: float) -> tuple[int, float] | None:
+    async def _wear(
+        self, lanes: StripeLayout, live: list[Blob], last_s: float
+    ) -> tuple[int, float] | None:
         """Its dead model bytes, and since when it has had some. None if it is as it was made."""
         row, living = lanes.row, {blob.id for blob in live}
         if any(not blob.name and not self._members.safety(blob).sound for blob in lanes) or any(
@@ -107,7 +109,7 @@ class Review:
         return sum(one.model_bytes for one in dead), row.dead_s
 
 
-def _waiting(lanes: Lanes, live: list[Blob]) -> Waiting:
+def _waiting(lanes: StripeLayout, live: list[Blob]) -> Waiting:
     stripe, living = lanes.row.stripe, {blob.id for blob in live}
     sizes = [one.model_bytes for *_, one in stripe.members() if one.blob in living]
     place = next((place for blob in live for place in blob.places), 0)

@@ -134,7 +134,7 @@ class Rounds:
         """A few stripes at a time go back to copies, and their blobs are coded afresh if wanted."""
         waiting, count = list[Waiting](), len(unwanted)
         while unwanted and self._has_room_for_copies():
-            budget_bytes, some = _CONVERTING_SHARE * self._open_bytes, []
+            budget_bytes, some = _CONVERTING_SHARE * self._open_bytes, list[int]()
             while unwanted and (not some or budget_bytes > 0):
                 some.append(unwanted[0].id)
                 budget_bytes -= unwanted.pop(0).model_bytes * self._members.site.spec.copies
@@ -159,7 +159,9 @@ class Rounds:
     def _has_room_for_copies(self) -> bool:
         """A conversion to copies that could only fill the cluster is not begun."""
         spec, totals = self._members.site.spec, self._catalogue.totals
-        more_bytes = totals.coded_bytes * (spec.copies - 1) - totals.parity_bytes - totals.dead_bytes
+        more_bytes = (
+            totals.coded_bytes * (spec.copies - 1) - totals.parity_bytes - totals.dead_bytes
+        )
         if spec.lanes or more_bytes <= self._open_bytes:
             return True
         self.warning = (
