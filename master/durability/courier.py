@@ -42,7 +42,7 @@ class Courier:
         self._pinned = pinned
         self._due = IdsAgo(catalogue, members.site.spec.store.drop_delay_s, 0)
         self._visiting: set[int] = set()
-        self.owed = {node.id for node in members.site.topology.live_nodes}
+        self.owed = {node.id for node in members.site.topology.nodes}
         """Nodes that have been given errands since they were last found with none."""
         catalogue.on_errands = self.owed.update
 
@@ -54,7 +54,8 @@ class Courier:
     def due_nodes(self) -> list[int]:
         """Errands wait for `drop_delay_s`, so that a reader has time to pin what it looked up."""
         self._due.update()
-        return sorted(self.owed & self._members.online_nodes())
+        retired = (node.id for node in self._members.site.topology.nodes if node.retired)
+        return sorted(self.owed & self._members.online_nodes().union(retired))
 
     async def visit(self, node: int) -> None:
         """Deliver all that is due. What fails stays in the catalogue for the next visit."""

@@ -29,11 +29,12 @@ set = { site = "small", zipf = { files = 100, duration_s = "2h", rate_per_s = 0.
 vary.power.idle_timeout_s = [30, "10m"]
 """
 POLICY = """
-import os, signal
+import contextlib, os, signal
 from tiger.placement.paper import sortpart
 
 def policy(problem):
-    if "DOOMED" in os.environ:
+    with contextlib.suppress(KeyError, FileExistsError):
+        os.mkdir(os.environ["FIRST_TO_MAKE_THIS_DIES"])
         os.kill(os.getpid(), signal.SIGKILL)
     return sortpart(problem)
 """
@@ -77,10 +78,10 @@ def test_dask_gives_the_same_bytes_and_survives_the_loss_of_a_worker(folder, alo
     with ExitStack() as stack:
         loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
         cluster = stack.enter_context(LocalCluster(n_workers=0, **loopback))
-        doomed, survivor = start_worker(DOOMED="1"), start_worker()
+        workers = [start_worker(FIRST_TO_MAKE_THIS_DIES=str(tmp_path / "doom")) for _ in range(2)]
         stack.enter_context(Client(cluster)).wait_for_workers(2, timeout=120)
         assert written(folder, "--scheduler", cluster.scheduler_address) == alone
-        assert (doomed.wait(10), survivor.poll()) == (-signal.SIGKILL, None)
+        assert {worker.poll() for worker in workers} == {-signal.SIGKILL, None}
 
 
 def test_a_malformed_scheduler_address_is_refused():

@@ -46,12 +46,12 @@ def test_a_postgresql_catalogue_is_recovered(tmp_path, database, monkeypatch):
     with quick_cluster(tmp_path) as cluster, cluster.client() as client:
         client.put_many(files)
         client.call("set_quota", prefix="q", limit_bytes=5)
-        assert "cannot listen" in tiger_error(*recover)
+        assert "a master is running" in tiger_error(*recover)
     with psycopg.connect(database) as connection:
         connection.execute("DELETE FROM files")
     result = tiger_json(*recover)
     assert result["newer_files"] == len(files)
-    assert result["old_catalogue"] == result["based_on"]
+    assert result["old_catalogue"] not in (None, result["based_on"]), "it has lost rows"
     with quick_cluster(tmp_path) as cluster, cluster.client() as client:
         assert client.get_many(files) == list(files.values())
         assert [quota["prefix"] for quota in client.call("quotas")] == ["q"]
