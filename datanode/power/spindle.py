@@ -28,6 +28,8 @@ class EnclosurePower:
         self.clock, self.on_w, self.off_w, self.slots = clock, on_w, off_w, slots
         self.spindles: list[Spindle] = []
         self.joules = 0.0
+        self.saved_joules = 0.0
+        """What it and its volumes have saved by sleeping, in this run."""
         self.settled_s = clock.model_s()
 
     def off_since_s(self) -> float:
@@ -42,6 +44,7 @@ class EnclosurePower:
             spindle.settle(off_s)
             spindle.settle(now_s, powered=False)
         self.joules += self.on_w * (off_s - self.settled_s) + (self.off_w or 0) * (now_s - off_s)
+        self.saved_joules += (self.on_w - (self.off_w or 0)) * (now_s - off_s)
         self.settled_s = now_s
 
     def watts(self) -> float:
@@ -214,7 +217,12 @@ class Spindle(ABC):
         seconds = disk.seconds(self.spec, schedule, from_s, to_s)
         self.seconds = [total + more for total, more in zip(self.seconds, seconds, strict=True)]
         joules = disk.joules(self.spec, schedule, from_s, to_s)
-        self.joules += sum(joules) - (0 if powered else joules[disk.ASLEEP])
+        used_joules = sum(joules) - (0 if powered else joules[disk.ASLEEP])
+        self.joules += used_joules
+        spinning_joules = joules[disk.ACTIVE] + self.spec.idle_w * (
+            sum(seconds) - seconds[disk.ACTIVE]
+        )
+        self.enclosure.saved_joules += spinning_joules - used_joules
         weight = 1 - decay(to_s - from_s, _UTILIZATION_HALF_LIFE_S)
         self.utilization += weight * (seconds[disk.ACTIVE] / (to_s - from_s) - self.utilization)
         self.settled_s = to_s

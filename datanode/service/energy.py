@@ -12,6 +12,7 @@ from tiger.clock import SteadyClock
 from tiger.site.spec import SiteSpec
 from tiger.topology.hardware import Chassis, VolumeHardware
 from tiger.topology.model import TopologyVolume
+from tiger.wire.messages import EnergyTally
 
 Backend = Literal["real", "model"]
 
@@ -36,6 +37,7 @@ class NodePower:
         self._enclosures: dict[int, EnclosurePower] = {}
         self._stopped_joules = {at: v.power.joules for at, v in saved.volumes.items() if v.power}
         """Of the volumes that are not running. One that runs again has its counters back."""
+        self._began_s, self._began_joules, self._past_saved_joules = clock.model_s(), 0.0, 0.0
 
     def add(self, name: str, volume: TopologyVolume, folder: Path) -> Spindle:
         drive = self._drives and self._drives.add_volume(volume.index, volume.enclosure, folder)
@@ -62,6 +64,11 @@ class NodePower:
             if at not in self._enclosures
         )
         self._saved_enclosures.clear()
+        # The machine may have been off meanwhile, so the tally leaves that time out.
+        self._began_s = self._clock.model_s()
+        before = self.tally(self._began_s)
+        self._began_joules += before.used_joules
+        self._past_saved_joules -= before.saved_joules
 
     def remove(self, index: int, spindle: Spindle) -> None:
         enclosure = spindle.enclosure
@@ -70,6 +77,7 @@ class NodePower:
         self._stopped_joules[index] = spindle.joules
         if not enclosure.spindles:
             self._past_joules += enclosure.joules
+            self._past_saved_joules += enclosure.saved_joules
             self._enclosures = {at: e for at, e in self._enclosures.items() if e is not enclosure}
         if self._drives:
             self._drives.remove_volume(index)
@@ -97,6 +105,12 @@ class NodePower:
             enclosure.settle(now_s)
             joules += enclosure.joules + sum(spindle.joules for spindle in enclosure.spindles)
         return float(joules)
+
+    def tally(self, now_s: float) -> EnergyTally:
+        used_joules = self.joules(now_s) - self._began_joules
+        saved_joules = sum(enclosure.saved_joules for enclosure in self._enclosures.values())
+        saved_joules += self._past_saved_joules
+        return EnergyTally(self._began_s, used_joules, saved_joules, self._drives is None)
 
     def watts(self) -> float:
         return float(self._chassis.base_w + sum(one.watts() for one in self._enclosures.values()))

@@ -145,7 +145,8 @@ class RunningNode:
         """`shared` are files that the process keeps in its nodes' state folders."""
         joules, serial = self.power.joules(model_s), self.folder.state.serial
         volumes = [self.volumes[index].report() for index in sorted(self.volumes)]
-        return NodeReport(self.number, serial, joules, self.seen, volumes, self._faults(shared))
+        faults, energy = self._faults(shared), self.power.tally(model_s)
+        return NodeReport(self.number, serial, joules, self.seen, volumes, faults, energy)
 
     def _faults(self, shared: Iterable[StateJournal]) -> tuple[str, ...]:
         path, (total_bytes, free_bytes) = self.folder.state_path, self._state_space

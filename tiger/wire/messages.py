@@ -187,6 +187,17 @@ class VolumeReport(NamedTuple):
     """The model time that it needs for the work that it has accepted."""
 
 
+class EnergyTally(NamedTuple):
+    """A node's modelled energy since its process began."""
+
+    began_s: float
+    used_joules: float
+    saved_joules: float
+    """Against the same disks and enclosures doing the same work, and never sleeping."""
+    simulated: bool
+    """Whether its disks sleep only in the model."""
+
+
 class NodeReport(NamedTuple):
     node: int
     node_id: str
@@ -198,6 +209,7 @@ class NodeReport(NamedTuple):
     volumes: list[VolumeReport]
     faults: tuple[str, ...] = ()
     """Alerts about the node itself."""
+    energy: EnergyTally | None = None
 
 
 class Activity(NamedTuple):
