@@ -8,11 +8,11 @@ from typing import Annotated, Any, get_args
 import typer
 
 from monitor.sensors import local, smartctl, sources
-from monitor.sensors.readout import AIR_MAX_C, PART_MAX_C, Readout, SensorError
+from monitor.sensors.readout import AIR_MAX_C, PART_MAX_C, Readout, SensorError, check_age
 from tiger.cli.options import JsonFlag, duration_option
 from tiger.cli.output import print_result
 from tiger.errors import InputError, unknown
-from tiger.site.sensors import Sensor, SensorKind
+from tiger.site.sensors import METER_KINDS, Sensor, SensorKind
 from tiger.tables.toml import checked
 
 KINDS = ("smartctl", *get_args(SensorKind))
@@ -44,6 +44,9 @@ def sensor(
     fingerprint: Annotated[str, _text("Trust the certificate with this SHA-256.")] = "",
     timeout: Annotated[float, duration_option(help="Wait this long.")] = 30,
     stale: Annotated[float, duration_option(help="Refuse a reading older than this.")] = 300,
+    meter: Annotated[
+        bool, typer.Option("--meter", help="Read watts, as [[sensors.meters]] does.")
+    ] = False,
     json: JsonFlag = False,
 ) -> None:
     """Read one sensor, or its saved output. The options are the keys of [[sensors.inlets]].
@@ -56,7 +59,18 @@ def sensor(
     keys = {"query": query, "user": user, "ca_file": ca_file, "fingerprint": fingerprint}
     keys |= {"password_file": password_file, "password_env": password_env}
     try:
-        if kind == "smartctl":
+        if meter and kind not in METER_KINDS:
+            raise InputError(unknown("kind of meter", kind, METER_KINDS))
+        if meter and not file:
+            declared = _declared(kind, source, keys)
+            watts, age_s = asyncio.run(sources.fetch_watts(declared, Path(), timeout))
+            check_age(age_s, stale)
+            result: Result = {"power_w": watts, "age_s": round(age_s, 1)}
+        elif meter and file:
+            result = {
+                "power_w": sources.watts_of(kind, sources.PARSERS[kind](local.read_file(file)))
+            }
+        elif kind == "smartctl":
             result = _disk(source, device_type, file, timeout)
         elif file and kind in sources.PARSERS:
             result = _air(sources.PARSERS[kind](local.read_file(file)), name, stale)
@@ -82,7 +96,7 @@ def _air(readout: Readout, name: str, stale_s: float) -> Result:
     if power and not readout.channels:
         return {"temperature_c": None, **power}
     channel = readout.choose(name, PART_MAX_C if name else AIR_MAX_C)
-    channel.check_age(stale_s)
+    check_age(channel.age_s, stale_s)
     age_s = round(channel.age_s, 1)
     return {"temperature_c": channel.temperature_c, "name": channel.name, "age_s": age_s, **power}
 

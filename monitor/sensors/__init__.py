@@ -1,1 +1,1 @@
-"""Temperatures from real hardware. A stale, absent or absurd reading is unknown, never cool."""
+"""Readings from real hardware. A stale, absent or absurd one is unknown, never cool."""

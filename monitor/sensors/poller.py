@@ -1,4 +1,4 @@
-"""Polls every inlet sensor of a site, and keeps the latest readings in memory."""
+"""Polls every inlet sensor and power meter of a site, and keeps the latest readings in memory."""
 
 import asyncio
 import logging
@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from monitor.sensors import sources
-from monitor.sensors.readout import SensorError
+from monitor.sensors.readout import SensorError, check_age
 from tiger.arrays import Bools, Floats
 from tiger.errors import InputError, unknown
 from tiger.site.model import Site
@@ -27,7 +27,9 @@ class _PolledSensor:
     """One sensor, the nodes that it stands for, and its last good reading."""
 
     nodes: list[int]
-    temperature_c: float = nan
+    is_meter: bool
+    value: float = nan
+    """In watts for a meter, and otherwise in °C."""
     taken_s: float = nan
     fault: str = ""
 
@@ -36,37 +38,33 @@ class InletPoller:
     def __init__(self, site: Site, folder: Path, clock: Callable[[], float] = time.time) -> None:
         self._settings, self._hosts = site.spec.sensors, site.hosts
         self._folder, self._clock = folder, clock
-        self._feeds: dict[Sensor, _PolledSensor] = {}
+        self._inlets = _feeds(site, "inlets")
+        self._meters = _feeds(site, "meters")
         self.declared: Bools = np.zeros(len(self._hosts), bool)
-        nodes = {host: node for node, host in enumerate(self._hosts)}
-        for sensor in self._settings.inlets:
-            for host in sensor.hosts or nodes:
-                if host not in site.topology.by_host:
-                    raise InputError(f"sensors.inlets: {unknown('host', host, nodes)}")
-                if host in nodes:  # or else it is retired
-                    self._feeds.setdefault(sensor.on(host), _PolledSensor([])).nodes.append(
-                        nodes[host]
-                    )
-                    self.declared[nodes[host]] = True
+        for feed in self._inlets.values():
+            self.declared[feed.nodes] = True
 
     @property
     def faults(self) -> dict[str, str]:
         """Why the last poll failed, by host."""
-        feeds = [feed for feed in self._feeds.values() if feed.fault]
+        feeds = [feed for feed in (*self._meters.values(), *self._inlets.values()) if feed.fault]
         return {self._hosts[node]: feed.fault for feed in feeds for node in feed.nodes}
 
     def measured_c(self) -> Floats:
         """For each node, the hottest of its fresh readings; NaN if it has none."""
-        measured_c, now_s = np.full(len(self._hosts), nan), self._clock()
-        for feed in self._feeds.values():
-            if now_s - feed.taken_s <= self._settings.stale_s:
-                measured_c[feed.nodes] = np.fmax(measured_c[feed.nodes], feed.temperature_c)
+        measured_c = np.full(len(self._hosts), nan)
+        for feed in filter(self._is_fresh, self._inlets.values()):
+            measured_c[feed.nodes] = np.fmax(measured_c[feed.nodes], feed.value)
         return measured_c
+
+    def measured_w(self) -> list[tuple[list[int], float]]:
+        """For each meter with a fresh reading, its nodes and their watts together."""
+        return [(feed.nodes, feed.value) for feed in self._meters.values() if self._is_fresh(feed)]
 
     def age_s(self) -> Floats:
         """For each node, the age of its latest reading, stale or not; NaN before the first."""
         age_s, now_s = np.full(len(self._hosts), nan), self._clock()
-        for feed in self._feeds.values():
+        for feed in self._inlets.values():
             age_s[feed.nodes] = np.fmin(age_s[feed.nodes], now_s - feed.taken_s)
         return age_s
 
@@ -81,18 +79,38 @@ class InletPoller:
             async with turn:
                 await self._read(sensor, feed)
 
-        await asyncio.gather(*(read_in_turn(*item) for item in self._feeds.items()))
+        feeds = [*self._inlets.items(), *self._meters.items()]
+        await asyncio.gather(*(read_in_turn(*item) for item in feeds))
+
+    def _is_fresh(self, feed: _PolledSensor) -> bool:
+        return self._clock() - feed.taken_s <= self._settings.stale_s
 
     async def _read(self, sensor: Sensor, feed: _PolledSensor) -> None:
+        request = sensor, self._folder, self._settings.timeout_s
         try:
-            readout = await sources.fetch(sensor, self._folder, self._settings.timeout_s)
-            channel = readout.choose(sensor.name)
-            feed.temperature_c = channel.temperature_c or nan
-            feed.taken_s = self._clock() - channel.age_s
-            channel.check_age(self._settings.stale_s)
+            if feed.is_meter:
+                feed.value, age_s = await sources.fetch_watts(*request)
+            else:
+                channel = (await sources.fetch(*request)).choose(sensor.name)
+                feed.value, age_s = channel.temperature_c or nan, channel.age_s
+            feed.taken_s = self._clock() - age_s
+            check_age(age_s, self._settings.stale_s)
             feed.fault = ""
         except SensorError as error:
-            fault = f"{sensor.kind} sensor: {error}"
+            fault = f"{sensor.kind} {'meter' if feed.is_meter else 'sensor'}: {error}"
             if fault != feed.fault:
                 log.warning("%s: %s", self._hosts[feed.nodes[0]], fault)
             feed.fault = fault
+
+
+def _feeds(site: Site, key: str) -> dict[Sensor, _PolledSensor]:
+    feeds: dict[Sensor, _PolledSensor] = {}
+    nodes = {host: node for node, host in enumerate(site.hosts)}
+    for sensor in getattr(site.spec.sensors, key):
+        for host in sensor.hosts or nodes:
+            if host not in site.topology.by_host:
+                raise InputError(f"sensors.{key}: {unknown('host', host, nodes)}")
+            if host in nodes:  # or else it is retired
+                feed = feeds.setdefault(sensor.on(host), _PolledSensor([], key == "meters"))
+                feed.nodes += {nodes[host]}.difference(feed.nodes)
+    return feeds

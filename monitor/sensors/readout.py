@@ -35,10 +35,6 @@ class Channel:
     """Where the source itself says that it is: at the air inlet, or on a part inside."""
     age_s: float = 0.0
 
-    def check_age(self, stale_s: float) -> None:
-        if self.age_s > stale_s:
-            raise SensorError(f"the reading is stale: more than {stale_s:g} s old")
-
 
 @dataclass(frozen=True)
 class Readout:
@@ -85,6 +81,11 @@ class Readout:
         if not self.channels:
             raise SensorError("it reports no temperature")
         raise SensorError(f"{reason}; name one of {_listed(self.channels)}")
+
+
+def check_age(age_s: float, stale_s: float) -> None:
+    if age_s > stale_s:
+        raise SensorError(f"the reading is stale: more than {stale_s:g} s old")
 
 
 def place_named(name: str) -> Place:

@@ -5,10 +5,11 @@ import os
 import ssl
 import time
 from base64 import b64encode
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from math import inf, nan
 from pathlib import Path
 
 import aiohttp
@@ -20,6 +21,9 @@ from tiger import programs
 from tiger.errors import UnavailableError
 from tiger.site.sensors import Sensor
 
+_Reader = Callable[[Sensor, Path, float], Awaitable[Readout]]
+
+_DCMI_POWER = "dcmi power reading"
 PARSERS: dict[str, Callable[[str], Readout]] = {
     "ipmi": ipmi.parse,
     "redfish": redfish.parse,
@@ -30,15 +34,34 @@ PARSERS: dict[str, Callable[[str], Readout]] = {
 _THREADS = ThreadPoolExecutor(16, "sensor")
 
 
-async def fetch(sensor: Sensor, folder: Path, timeout_s: float) -> Readout:
+async def fetch(
+    sensor: Sensor, folder: Path, timeout_s: float, read: _Reader | None = None
+) -> Readout:
     """Paths in `sensor` count from `folder`. Every failure is a `SensorError`."""
     try:
         async with asyncio.timeout(timeout_s):
-            return await _READERS[sensor.kind](sensor, folder, timeout_s)
+            return await (read or _READERS[sensor.kind])(sensor, folder, timeout_s)
     except TimeoutError:
         raise SensorError(f"no answer in {timeout_s:g} s") from None
     except (OSError, ValueError, UnavailableError) as error:
         raise SensorError(str(error)) from None
+
+
+async def fetch_watts(sensor: Sensor, folder: Path, timeout_s: float) -> tuple[float, float]:
+    """A meter's reading, and its age in seconds."""
+    read = partial(_ipmi, request=_DCMI_POWER) if sensor.kind == "ipmi" else None
+    readout = await fetch(sensor, folder, timeout_s, read)
+    return watts_of(sensor.kind, readout), max((c.age_s for c in readout.channels), default=0.0)
+
+
+def watts_of(kind: str, readout: Readout) -> float:
+    """The series of a query, such as a PDU's outlets, are added up."""
+    watts = readout.power_w
+    if kind == "prometheus" and readout.channels:
+        watts = sum(nan if c.temperature_c is None else c.temperature_c for c in readout.channels)
+    if watts is None or not 0 < watts < inf:
+        raise SensorError("it reports no power" if watts is None else f"it reads {watts:g} W")
+    return watts
 
 
 async def _hwmon(sensor: Sensor, folder: Path, timeout_s: float) -> Readout:
@@ -62,13 +85,15 @@ async def _command(sensor: Sensor, folder: Path, timeout_s: float) -> Readout:
     return local.parse_number(finished.check())
 
 
-async def _ipmi(sensor: Sensor, folder: Path, timeout_s: float) -> Readout:
+async def _ipmi(
+    sensor: Sensor, folder: Path, timeout_s: float, request: str = "sdr type Temperature"
+) -> Readout:
     remote, secret = [], {}
     if sensor.source:
         # -E takes the password from the environment, which other users cannot list.
         remote = ["-I", "lanplus", "-H", sensor.source, "-U", sensor.user, "-L", "USER", "-E"]
         secret = {"IPMITOOL_PASSWORD": _password(sensor, folder)}
-    command = ["ipmitool", *remote, "sdr", "type", "Temperature"]
+    command = ["ipmitool", *remote, *request.split()]
     finished = await programs.run(command, timeout_s, secret)
     return ipmi.parse(finished.output or finished.check())
 
@@ -131,7 +156,7 @@ def _password(sensor: Sensor, folder: Path) -> str:
     return os.environ.get(sensor.password_env, "")
 
 
-_READERS = {
+_READERS: dict[str, _Reader] = {
     "hwmon": _hwmon,
     "file": _file,
     "command": _command,

@@ -67,6 +67,7 @@ class Plant(Section):
 
 
 class Tariff(Section):
+    currency: Annotated[str, Field(min_length=1, max_length=8)] = "USD"
     price_per_kwh: NonNegative = 0.12
     demand_per_kw: NonNegative = 0.0
     co2_kg_per_kwh: NonNegative = 0.37

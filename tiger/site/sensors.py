@@ -7,6 +7,7 @@ from pydantic import model_validator
 from tiger.section import Count, NonNegative, Period, Section
 
 SensorKind = Literal["hwmon", "ipmi", "redfish", "prometheus", "command", "file"]
+METER_KINDS = "ipmi", "redfish", "prometheus"
 
 _NEEDS = {
     "redfish": ("source",),
@@ -21,7 +22,7 @@ class Sensor(Section):
 
     kind: SensorKind
     hosts: tuple[str, ...] = ()
-    """The nodes whose inlets it measures; every node if empty."""
+    """The nodes that it measures; every node if empty."""
     source: str = ""
     """A folder, BMC, URL or file, as `kind` needs."""
     name: str = ""
@@ -59,11 +60,15 @@ class Sensors(Section):
     timeout_s: Period = 30.0
     stale_s: Period = 300.0
     inlets: tuple[Sensor, ...] = ()
+    meters: tuple[Sensor, ...] = ()
+    """Of power. One that several nodes share gives their sum."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.stale_s < self.period_s:
             raise ValueError("stale_s is below period_s, so readings would expire between polls")
+        if any(meter.kind not in METER_KINDS for meter in self.meters):
+            raise ValueError(f"the kind of a meter is one of {', '.join(METER_KINDS)}")
         return self
 
 
