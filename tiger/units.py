@@ -1,6 +1,7 @@
 """Durations and sizes as people write them."""
 
 import re
+from math import floor, isfinite, log10
 
 from tiger.errors import InputError
 
@@ -32,6 +33,30 @@ def parse_duration_s(text: str) -> float:
 
 def parse_bytes(text: str) -> int:
     return round(_quantity(text, _BYTES, "a size such as 4096, 64KiB or 2TB"))
+
+
+def number(value: float, unit: str = "") -> str:
+    """Three significant digits, or all of the whole ones. NaN is an unknown."""
+    if not isfinite(value):
+        return "n/a"
+    digits = 0 if value == round(value) else min(max(2 - floor(log10(abs(value))), 0), 6)
+    return f"{value:z,.{digits}f}{' ' * (unit not in ('', '%'))}{unit}"
+
+
+def format_money(amount: float, currency: str) -> str:
+    """With hundredths below 100, unless they would show nothing."""
+    return f"{amount:.2f} {currency}" if 0.01 <= abs(amount) < 100 else number(amount, currency)
+
+
+def format_duration(span_s: float) -> str:
+    unit, unit_s = time_unit(span_s)
+    return f"{float(f'{span_s / unit_s:.3g}'):,g} {unit}"
+
+
+def time_unit(span_s: float) -> tuple[str, float]:
+    """The largest of which the span holds a few."""
+    units = {"days": DAY_S, "hours": HOUR_S, "minutes": 60.0}
+    return next((unit for unit in units.items() if span_s >= 2 * unit[1]), ("seconds", 1.0))
 
 
 def format_bytes(size_bytes: float) -> str:

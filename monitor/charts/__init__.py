@@ -9,10 +9,10 @@ from monitor.charts.page import (
     PageSection,
     Table,
     Tile,
-    number,
     provenance,
 )
 from monitor.charts.plots import bars, lines, points, stacked, starts_against_budget
+from tiger.units import number
 
 __all__ = [
     "Block",

@@ -34,6 +34,10 @@ _COLOURS = STATE_COLOURS | {
     "IT": "#7d8b99",
     "cooling": "#9cc9d4",
     "min-energy": PALETTE[0],
+    "saved": PALETTE[0],
+    "used": "#c3ccd5",
+    "unreadable": "#b42318",
+    "short of redundancy": "#e8a33a",
 }
 
 
@@ -61,7 +65,9 @@ def json_values(values: ArrayLike) -> list[Any]:
     return list(array.tolist()) if array.dtype.kind in "iu" else list(map(escaped, array))
 
 
-def colours_for(names: Sequence[str]) -> list[str]:
-    taken = [_COLOURS.get(name) for name in names]
-    spare = cycle(colour for colour in PALETTE if colour not in taken)
-    return [colour or next(spare) for colour in taken]
+def colours_for(names: Sequence[str], among: Sequence[str] = ()) -> list[str]:
+    """A name has the same colour in all figures with the same `among`."""
+    fixed = {name: _COLOURS.get(name) for name in (*among, *names)}
+    spare = cycle(colour for colour in PALETTE if colour not in fixed.values())
+    colours = {name: colour or next(spare) for name, colour in fixed.items()}
+    return [colours[name] for name in names]

@@ -11,6 +11,7 @@ from tiger.site.model import Site
 
 _HEAT = ("#3b7ea1", "#9cc9d4", "#f6efd9", "#f0ad66", "#c8442b")
 _LABELLED_CELLS_MAX = 120
+_RACK_LABELS_MAX = 12
 
 
 def room_map(
@@ -34,13 +35,11 @@ def room_map(
         "texttemplate": _cell_format(cells) if cells.size <= _LABELLED_CELLS_MAX else "",
         "colorbar": {"title": {"text": escaped(unit)}, "thickness": 10, "outlinewidth": 0},
     }
-    rows = np.arange(nodes.rack.max() // room.racks_per_row + 1)
-    row_ticks = {
-        "tickvals": rows * (room.racks_per_row + 1) + (room.racks_per_row - 1) / 2,
-        "ticktext": [f"racks of row {row}" for row in rows],
-    }
+    racks = np.arange(0, nodes.rack.max() + 1, nodes.rack.max() // _RACK_LABELS_MAX + 1)
+    ticks = {"tickvals": racks + racks // room.racks_per_row, "ticktext": racks.astype(str)}
+    rows = ", with a gap between rows" * bool(nodes.rack.max() >= room.racks_per_row)
     layout = {
-        "xaxis": {"showline": False} | row_ticks,
+        "xaxis": {"showline": False, "title": {"text": f"rack{rows}"}, "tickangle": 0} | ticks,
         "yaxis": _bare_axis("slot, from the floor", len(cells)),
     }
     return Figure(title, [trace], layout, note)
@@ -54,19 +53,23 @@ def grid(
     columns: ArrayLike,
     rows: ArrayLike,
     labels: Sequence[str],
+    mark: tuple[str, ArrayLike] = ("", False),
     x_title: str = "",
     y_title: str = "",
     note: str = "",
 ) -> Figure:
-    """A cell for each thing, at its column and row, coloured by its index into `names`."""
+    """A cell for each thing, at its column and row, coloured by its index into `names`.
+
+    `mark` names a cross, and says which things get it.
+    """
     at = np.asarray(rows), np.asarray(columns)
     cells = np.full([axis.max() + 1 for axis in at], np.nan)
     text = np.full(cells.shape, "", object)
-    cells[at], text[at] = states, list(map(escaped, labels))
+    cells[at], text[at] = states, [escaped(label).replace("\n", "<br>") for label in labels]
     colours = colours_for(names)
     trace = _heatmap(cells, text, colours, (0, len(names) - 1))
     trace |= {"showscale": False, "hovertemplate": "%{text}<extra></extra>"}
-    legend = [
+    legend: list[Json] = [
         {
             "type": "bar",
             "x": [None],
@@ -77,6 +80,11 @@ def grid(
         for index, (name, colour) in enumerate(zip(names, colours, strict=True))
         if index in cells
     ]
+    if np.any(marked := np.asarray(mark[1])):
+        cross = {"symbol": "x-thin", "line": {"width": 1.5, "color": "#17212b"}}
+        where = {"x": json_values(at[1][marked]), "y": json_values(at[0][marked])}
+        style = {"type": "scatter", "mode": "markers", "marker": cross, "hoverinfo": "skip"}
+        legend.append({"name": escaped(mark[0])} | style | where)
     layout = {
         "xaxis": _bare_axis(x_title, cells.shape[1]),
         "yaxis": _bare_axis(y_title, len(cells)),
@@ -105,7 +113,9 @@ def _heatmap(
 
 
 def _cell_format(cells: Floats) -> str:
-    return "%{z:.0f}" if np.any(cells >= 100) else "%{z:.1f}"
+    """With decimals enough to tell the cells apart."""
+    largest = np.fmax.reduce(abs(cells), axis=None, initial=0)
+    return "%{z:.0f}" if largest >= 100 else "%{z:.1f}" if largest >= 1 else "%{z:.2~r}"
 
 
 def _bare_axis(title: str, cells: int) -> Json:

@@ -9,13 +9,14 @@ from functools import cache
 from html import escape
 from importlib.metadata import version
 from importlib.resources import files
-from math import floor, isfinite, log10
 from pathlib import Path
 from typing import Any, Literal
 
 from monitor.charts.figures import Figure
 from tiger.durable import output_file
 from tiger.site.model import Site
+
+_ALERTS_UNFOLDED = 5
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Table:
     note: str = ""
     wide: bool = True
     text_columns: int = 1
+    if_empty: str = "None yet"
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ Block = Figure | Table | Details
 class PageSection:
     title: str
     blocks: Sequence[Block]
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,10 @@ class HtmlPage:
     sections: Sequence[PageSection]
     alerts: Sequence[str] = ()
     links: Mapping[str, str] = field(default_factory=dict)
-    """Other views of a live page: the address for each label."""
+    """The views of a live page: the address for each label."""
+    chosen_link: str = ""
+    notes: Sequence[str] = ()
+    """What a reader must know to take the figures rightly."""
 
     def save(self, path: str | Path) -> None:
         with output_file(Path(path)) as file:
@@ -92,22 +98,16 @@ class HtmlPage:
     def body(self) -> str:
         """What changes between two pages; a live page fetches only this."""
         contents = {section.title: f"#s{at}" for at, section in enumerate(self.sections)}
-        alerts = "".join(_tag("p", alert) for alert in self.alerts)
+        views = _nav("Span", self.links, self.chosen_link)
         return (
-            f"<header><div><b>TIGER</b>{_nav(contents)}{_nav(self.links)}</div></header><main>"
+            f"<header><div><b>TIGER</b>{_nav('Sections', contents)}{views}</div></header><main>"
             f'<div class="lead" data-part>{_tag("h1", self.title)}{_tag("p", self.subtitle)}</div>'
-            f'<div class="alerts" role="alert" data-part>{alerts}</div>'
+            f"{_alerts(self.alerts)}"
+            f'<div class="notes" data-part>{_paragraphs(self.notes)}</div>'
             f'<div class="tiles" data-part>{"".join(map(_tile, self.tiles))}</div>'
             f"{''.join(_section(at, section) for at, section in enumerate(self.sections))}</main>"
+            '<p class="stale" role="alert"></p>'
         )
-
-
-def number(value: float, unit: str = "") -> str:
-    """Three significant digits, or all of the whole ones. NaN is an unknown."""
-    if not isfinite(value):
-        return "n/a"
-    digits = 0 if value == round(value) else min(max(2 - floor(log10(abs(value))), 0), 6)
-    return f"{value:,.{digits}f}{' ' * (unit not in ('', '%'))}{unit}"
 
 
 def provenance(site: Site | None, settings: Mapping[str, Any]) -> PageSection:
@@ -133,9 +133,26 @@ def _tag(name: str, text: object, attributes: str = "") -> str:
     return f"<{name}{attributes}>{escape(str(text))}</{name}>"
 
 
-def _nav(links: Mapping[str, str]) -> str:
-    anchors = (_tag("a", label, f' href="{escape(url)}"') for label, url in links.items())
-    return f"<nav data-part>{''.join(anchors)}</nav>"
+def _paragraphs(texts: Sequence[str]) -> str:
+    return "".join(_tag("p", text) for text in texts)
+
+
+def _nav(name: str, links: Mapping[str, str], chosen: str = "") -> str:
+    anchors = (
+        _tag("a", label, f' href="{escape(url)}"' + ' aria-current="page"' * (label == chosen))
+        for label, url in links.items()
+    )
+    return f'<nav aria-label="{name}" data-part>{"".join(anchors)}</nav>' if links else ""
+
+
+def _alerts(alerts: Sequence[str]) -> str:
+    """The fold is no part, so it stays open when a live page changes."""
+    first, more = alerts[:_ALERTS_UNFOLDED], alerts[_ALERTS_UNFOLDED:]
+    return (
+        f'<div class="alerts"><div role="alert" data-part>{_paragraphs(first)}</div><details>'
+        f"<summary data-part>{len(more):,} more</summary><div data-part>{_paragraphs(more)}</div>"
+        "</details></div>"
+    )
 
 
 def _tile(tile: Tile) -> str:
@@ -144,36 +161,39 @@ def _tile(tile: Tile) -> str:
 
 
 def _section(at: int, section: PageSection) -> str:
-    cards = "\n".join(map(_card, section.blocks))
-    heading = _tag("h2", section.title, " data-part")
-    return f'\n<section id="s{at}">{heading}<div>{cards}</div></section>'
+    cards = "\n".join(_card(block, section.title) for block in section.blocks)
+    heading = f"<div data-part>{_tag('h2', section.title)}{_tag('p', section.note)}</div>"
+    return f'\n<section id="s{at}">{heading}<div class="cards">{cards}</div></section>'
 
 
-def _card(block: Block) -> str:
+def _card(block: Block, section: str) -> str:
     if isinstance(block, Details):
         folded = _tag("summary", block.title) + _tag("pre", block.text)
         return f'<details class="card wide">{folded}</details>'
-    content = _figure(block) if isinstance(block, Figure) else _table(block)
+    name = escape(f"{block.title} ({section})")
+    content = _figure(block, name) if isinstance(block, Figure) else _table(block, name)
     return (
         f'<article class="card{" wide" * block.wide}">'
         f"<div data-part>{_tag('h3', block.title)}{_tag('p', block.note)}</div>{content}</article>"
     )
 
 
-def _figure(figure: Figure) -> str:
+def _figure(figure: Figure, name: str) -> str:
     spec = {"data": figure.data, "layout": figure.layout}
     text = json.dumps(spec, separators=(",", ":"), allow_nan=False, default=lambda a: a.tolist())
     text = text.replace("<", "\\u003c")  # so that no label can end the script element
     return (
-        f'<button type="button">Save SVG</button><div class="plot"></div>'
+        f'<button type="button" aria-label="Save SVG: {name}">Save SVG</button>'
+        f'<div class="plot" role="figure" aria-label="{name}"></div>'
         f'<script type="application/json" data-part>{text}</script>'
     )
 
 
-def _table(table: Table) -> str:
+def _table(table: Table, name: str) -> str:
     def row(tag: str, cells: Sequence[object]) -> str:
         kinds = [' class="text"' * (at < table.text_columns) for at in range(len(cells))]
         return f"<tr>{''.join(map(_tag, [tag] * len(cells), cells, kinds))}</tr>"
 
     head, body = row("th", table.header), "".join(row("td", cells) for cells in table.rows)
-    return f'<div class="scroll" data-part><table><thead>{head}</thead>{body}</table></div>'
+    content = f"<table><thead>{head}</thead>{body}</table>" if body else _tag("p", table.if_empty)
+    return f'<div class="scroll" role="group" aria-label="{name}" data-part>{content}</div>'

@@ -54,7 +54,7 @@ async def test_the_page_works_offline_keeps_text_as_text_and_saves_svg(tmp_path)
     async with open_page((tmp_path / "p.html").as_uri(), offline=True) as page:
         assert await page.locator(".plot:has(svg)").count() == 7
         assert await page.locator("img, main a").count() == 0
-        for selector in ("h1", "td", ".tile strong", ".legendtext", ".xtitle"):
+        for selector in ("h1", "td", ".tile strong", ".legendtext", ".card:nth-child(3) .xtitle"):
             assert await page.locator(selector).first.text_content() == text
         async with page.expect_download() as download:
             await page.get_by_text("Save SVG").nth(2).click()
