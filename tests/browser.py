@@ -68,7 +68,8 @@ async def _assert_swipe_scrolls(page, plot):
 async def assert_prints_whole(page):
     """Chromium prints the charts as `beforeprint` leaves them, and gives them no time to resize."""
     await page.evaluate("""addEventListener("beforeprint", () => window.printed =
-        [...document.querySelectorAll(".plot")].map(one => one.querySelector("svg").width.baseVal.value))""")
+        [...document.querySelectorAll(".plot")].map(plot =>
+            plot.querySelector("svg").width.baseVal.value))""")
     assert (await page.pdf(format="A4")).startswith(b"%PDF")
     assert max(await page.evaluate("printed")) <= _A4_WIDTH - 34  # a card's border and padding
     await page.emulate_media(media="print")
