@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from datanode.machine import folders
+from datanode.machine.parity import stored_parity
 from datanode.machine.settings import write_settings
 from tiger.errors import ConflictError, InputError
 from tiger.launcher.folder import MACHINE_FILE, check_unused, write_identity
@@ -33,7 +34,8 @@ def remake_folder(folder: Path, paths: Sequence[Path]) -> None:
         count = max(count, found.node_volumes, found.volume + 1)
     # An absent volume keeps its number, and is taken to be like the first.
     folder.mkdir(parents=True, exist_ok=True)
-    write_settings(folder / MACHINE_FILE, [by_index.get(at, paths[0]) for at in range(count)])
+    volumes = [by_index.get(at, paths[0]) for at in range(count)]
+    write_settings(folder / MACHINE_FILE, volumes, stored_parity(paths))
     local = Listener()
     connection = Connection(local.url(free_port(local.host)))
     write_identity(folder, Identity.create(stores.pop()), connection, Connection.KEPT_FILE)

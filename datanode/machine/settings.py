@@ -8,6 +8,7 @@ from typing import Any
 
 from tiger.blockdevices import backing
 from tiger.durable import replacing
+from tiger.site.spec import Lanes
 from tiger.tables.site import set_key
 from tiger.tables.toml import editable_toml, toml_text
 from tiger.units import format_bytes
@@ -52,14 +53,15 @@ def describe_disk(path: Path, siblings: Collection[Path]) -> tuple[str, dict[str
     return f"{kind}-{size}", {"capacity_bytes": capacity_bytes} | figures
 
 
-def write_settings(file: Path, paths: Sequence[Path]) -> None:
+def write_settings(file: Path, paths: Sequence[Path], lanes: Lanes | None) -> None:
     """For volumes 0, 1 and so on. With one, `copies` is left to be set when a second comes."""
     disks = [describe_disk(path, paths) for path in paths]
     smallest_last = sorted(disks, key=lambda disk: -disk[1]["capacity_bytes"])
     node = {"count": 1, "hosts": [socket.gethostname()], "base_w": 40}
+    service = {"copies": COPIES if paths[1:] else None, "parity": lanes and str(lanes)}
     tables = {
         "power": {"control": "off"},
-        "service": {"failure_domain": "volume"} | ({"copies": COPIES} if paths[1:] else {}),
+        "service": {"failure_domain": "volume"} | {key: one for key, one in service.items() if one},
         "room": {"rows": 1, "racks_per_row": 1, "nodes_per_rack": 1},
         "nodes": [node | {"disk": [name for name, _ in disks]}],
         "disks": dict(smallest_last),

@@ -1,6 +1,7 @@
 """A local cluster whose one node has the operator's own folders for volumes."""
 
 import threading
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -8,11 +9,13 @@ from typing import Any
 
 from datanode.machine import folders
 from datanode.machine.folders import NODE
+from datanode.machine.parity import choose_parity, disk_sizes, explain_choice
 from datanode.machine.settings import COPIES, change_settings, describe_disk, write_settings
 from tiger.client.blocking import Client
 from tiger.errors import ConflictError, InputError, TigerError
 from tiger.launcher.folder import MACHINE_FILE, holds_data
 from tiger.launcher.local import LocalCluster
+from tiger.tables.site import load_site
 from tiger.tables.toml import read_toml
 from tiger.topology.model import Topology
 from tiger.topology.records import topology_from_record
@@ -31,8 +34,9 @@ class MachineStore(LocalCluster):
         folder, self._overrides = folder.absolute(), overrides
         self._paths, self._file = [path.absolute() for path in paths], folder / MACHINE_FILE
         folders.check_apart(folder, self._paths)
+        self._choice = ""
         if not (folder / Identity.FILE).exists():
-            _create(folder, self._paths)
+            self._choice = _create(folder, self._paths, overrides)
         elif not self._file.exists():
             raise InputError(f"{folder} was made from a site file; name that, and give no --disk")
         super().__init__(self._file, folder, overrides=overrides, **options)
@@ -90,6 +94,8 @@ class MachineStore(LocalCluster):
         return self._is_new
 
     def _finish_starting(self, client: Client) -> None:
+        if self._choice:
+            self.say(self._choice)
         for path in self._disk_names:
             if not folders.marker_in(path):  # those of a new store are volumes by now
                 try:
@@ -104,8 +110,21 @@ class MachineStore(LocalCluster):
                 self.say(f"{path} is not used: it was retired. Empty it to add it again")
         if len(topology.domains("active", "draining")) < topology.copies:
             raise InputError(f"service.copies is {topology.copies}, but there are fewer disks")
+        if self._disk_names and not self._is_new:
+            self._suggest_parity(topology)
         if self._overrides:
             change_settings(self._file, self._overrides)
+
+    def _suggest_parity(self, topology: Topology) -> None:
+        """A change rewrites every stripe, so it is the operator's to make."""
+        sizes: Counter[int] = Counter()
+        for volume in topology.node(NODE).live_volumes:
+            sizes[volume.disk_number] += volume.hardware.capacity_bytes
+        lanes = choose_parity(list(sizes.values()), max(topology.copies, COPIES))
+        if lanes and lanes != self.site.spec.lanes:
+            self.say(
+                f"these disks suit parity {lanes}; to convert, give --set service.parity={lanes}"
+            )
 
     def _take(self, client: Client, path: Path) -> None:
         """A blank folder in the place of a volume replaces it. Any other is a new volume."""
@@ -139,7 +158,8 @@ class MachineStore(LocalCluster):
             self.say(f"each file now gets {COPIES} copies")
 
 
-def _create(folder: Path, paths: list[Path]) -> None:
+def _create(folder: Path, paths: list[Path], overrides: Mapping[str, Any]) -> str:
+    """Returns what it chose by itself, and why."""
     if not paths:
         raise InputError(
             f"{folder} holds no store; give a SITE, or this machine's disks with --disk"
@@ -155,7 +175,13 @@ def _create(folder: Path, paths: list[Path]) -> None:
         folders.check_new(folder, path, paths)
     for index, path in enumerate(paths):
         folders.link(folder, index, path)
-    write_settings(folder / MACHINE_FILE, paths)
+    write_settings(file := folder / MACHINE_FILE, paths, None)
+    copies = load_site(file, overrides).spec.copies
+    if "service.parity" in overrides or copies == 1:
+        return ""
+    lanes = choose_parity(sizes := disk_sizes(paths), copies)
+    write_settings(file, paths, lanes)
+    return explain_choice(lanes, len(sizes), copies)
 
 
 def _topology(client: Client) -> Topology:

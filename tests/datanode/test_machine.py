@@ -12,6 +12,7 @@ import pytest
 
 from datanode.format.local import LocalFilesystem
 from datanode.machine import folders
+from datanode.machine.parity import choose_parity
 from datanode.machine.store import MachineStore
 from datanode.service.folder import NodeFolder
 from tests.cluster import QUICK, eventually, fsck, sample_files
@@ -104,6 +105,66 @@ def test_one_disk_gains_copies_with_a_second_and_its_folders_never_hold_both(tmp
         assert_whole(client)
         assert not lacks_redundancy(client)
     assert "no redundancy" not in launcher.said
+
+
+@pytest.mark.parametrize(
+    ("sizes", "copies", "chosen"),
+    [
+        ([4, 4], 2, "None"),
+        ([4] * 3, 2, "2+1"),
+        ([4] * 5, 2, "4+1"),
+        ([4] * 6, 2, "4+2"),
+        ([4] * 24, 2, "8+2"),
+        ([4] * 3, 3, "None"),
+        ([4] * 4, 3, "2+2"),
+        ([4] * 12, 4, "8+3"),
+        ([8, 8, 8, 1], 2, "2+1"),
+        ([16, 4, 4, 4], 2, "None"),
+        ([12, 12, *[4] * 6], 2, "3+1"),
+    ],
+)
+def test_the_parity_suits_the_disks(sizes, copies, chosen):
+    assert str(choose_parity(sizes, copies)) == chosen
+
+
+def test_parity_is_chosen_rebuilt_in_place_and_found_again(tmp_path, mount):
+    store, disks = tmp_path / "store", [mount(name) for name in "abc"]
+
+    def parity():
+        return tomllib.loads((store / "machine.toml").read_text())["service"].get("parity")
+
+    options = "--disk", *disks, *SETTINGS, "--set=store.code_after_s=0"
+    with cluster_up(store, *options) as launcher, Client(store) as client:
+        client.put_many(FILES)
+        client.migrate()
+        assert client.status()["coded_bytes"] > 0
+    assert "chose parity 2+1 for 3 separate disks" in launcher.said and parity() == "2+1"
+    for file in disks[1].iterdir():
+        file.unlink()
+    with cluster_up(store, "--disk", disks[1]), Client(store) as client:
+        assert_whole(client)
+        assert "parity" in tiger_error("volume", "retire", 0, 2, "--cluster", store)
+    with cluster_up(store, "--disk", fourth := mount("d")) as launcher:
+        pass
+    assert "service.parity=3+1" in launcher.said and parity() == "2+1"
+    shutil.rmtree(store)
+    tiger("cluster", "init", "--dir", store, "--disk", *disks, fourth)
+    assert parity() == "2+1" and tiger_json("recover", "--dir", store)["files"] == len(FILES)
+    with cluster_up(store, *SETTINGS, "--set=service.parity=none"), Client(store) as client:
+        eventually(lambda: all(len(held) == 2 for held in volumes_holding(client)))
+        assert_whole(client)
+
+
+def test_an_explicit_setting_wins(tmp_path, mount):
+    disks = [mount(name) for name in "abcd"]
+    for at, (setting, parity) in enumerate(
+        [
+            ({"service.parity": "none"}, None),
+            ({"service.copies": 1}, None),
+            ({"service.copies": 3}, "2+2"),
+        ]
+    ):
+        assert MachineStore(tmp_path / str(at), disks, setting).site.spec.service.parity == parity
 
 
 def test_a_missing_mount_stays_empty_and_a_moved_one_is_followed(tmp_path, mount):

@@ -30,6 +30,9 @@ class Lanes(NamedTuple):
     data: int
     parity: int
 
+    def __str__(self) -> str:
+        return f"{self.data}+{self.parity}"
+
     @property
     def total(self) -> int:
         return self.data + self.parity
@@ -93,7 +96,7 @@ class ServiceLimits(Section):
     @field_validator("parity", mode="before")
     @classmethod
     def _check_parity(cls, value: Any) -> str | None:
-        if value is None:
+        if value in (None, "none"):
             return None
         found = re.fullmatch(r"\s*([1-9][0-9]?)\s*\+\s*([1-9][0-9]?)\s*", str(value))
         if not found or int(found[1]) + int(found[2]) > LANES_MAX:
