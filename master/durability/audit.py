@@ -169,10 +169,7 @@ class Audit:
             ]
             self._repair.consider(blobs, stripes)
             for blob in blobs:
-                copies, spare = members.safety(blob).readable, stripes.spare(blob, online=True)
-                whole = spare >= max(lanes.width.parity for lanes in stripes.of(blob))
-                enough = not blob.is_coded and copies >= members.site.topology.copies
-                findings.add(blob, copies > 0 or spare >= 0, whole or enough)
+                findings.add(blob, *stripes.protection(blob))
 
     async def _compare(
         self, blobs: list[Blob], after: int, until: int, findings: Findings

@@ -114,6 +114,16 @@ class StripeReader:
                 return max(spare, -1 if blob.size_bytes else 0)
         return -1
 
+    def protection(self, blob: Blob) -> tuple[bool, bool]:
+        """Whether it can be read now, and whether it has all of its redundancy."""
+        copies = self._members.safety(blob).readable
+        enough = not blob.is_coded and copies >= self._members.site.topology.copies
+        if not (stripes := self.of(blob)):
+            return copies > 0, enough
+        spare = self.spare(blob, online=True)
+        whole = spare >= max(lanes.width.parity for lanes in stripes)
+        return copies > 0 or spare >= 0, whole or enough
+
     def closed_domains(self, blob: Blob) -> set[int]:
         return {domain for lanes in self.of(blob) for domain in lanes.closed_domains(blob.id)}
 

@@ -144,10 +144,10 @@ class Mover:
         self.copies[cause] += len(made)
         self.copied_bytes[cause] += sum(order.copy.model_bytes for order in made)
         for source, copy, _, _ in made:
-            verb = "moved" if cause == "move" else "repaired"
-            self._record(
-                verb, copy.label.name or f"({copy.label.etag})", [copy.place], reason, source
-            )
+            verb, why = "moved" if cause == "move" else "repaired", reason
+            if cause == "repair" and source in self._members.draining_places:
+                verb, why = "drained", "its volume is being drained"
+            self._record(verb, copy.label.name or f"({copy.label.etag})", [copy.place], why, source)
         return [order.copy for order in made]
 
     async def _copy(self, url: str, orders: list[_Order], cause: Cause) -> list[TigerError | None]:

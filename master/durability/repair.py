@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -48,6 +48,7 @@ class Repair:
         self.overflowed = False
         """Whether blobs were left out of the queue, for the next survey to find again."""
         self.working = self.left_parity = 0
+        self.on_doubt: Callable[[int], None] = lambda blob: None
 
     @property
     def pending(self) -> int:
@@ -74,6 +75,7 @@ class Repair:
 
     def _consider(self, blob: Blob, stripes: StripeReader) -> None:
         """Its urgency is how many failures would lose it. A stripe's blobs go together."""
+        self.on_doubt(blob.id)
         if old := self._turns.pop(blob.id, None):
             self._queue.remove(old)
         if not (safety := self._members.safety(blob)).needs_work:
@@ -126,7 +128,7 @@ class Repair:
             await self._trim([blob for blob in blobs if self._members.safety(blob).surplus])
             transfers, cramped = self._lane_transfers([blob for blob in blobs if blob.is_coded])
             transfers += self._transfers([blob for blob in blobs if not blob.is_coded])
-            reason = "a copy was lost, damaged or drained"
+            reason = "a copy was lost or damaged"
             helped = {copy.blob for copy in await self._mover.carry(transfers, "repair", reason)}
             await self.leave_parity(cramped)
             helped |= cramped.keys()

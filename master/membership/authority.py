@@ -66,6 +66,11 @@ class Authority:
                 log.error(self.halted)
 
     @property
+    def starting(self) -> bool:
+        """Whether the nodes have yet to have their chance to report."""
+        return not self._warm.is_set()
+
+    @property
     def everyone_heard(self) -> bool:
         """Whether each node that has ever reported, and is not retired, has in this term."""
         silent = set(self._catalogue.settings.get("nodes", ())) - self._members.nodes.keys()

@@ -18,8 +18,6 @@ from tiger.clock import SteadyClock
 from tiger.placement.problem import Files, folder_numbers
 from tiger.wire.messages import Wanted, file_key
 
-_LOGGED_MAX = 10
-
 
 class Placing:
     def __init__(
@@ -63,7 +61,7 @@ class Placing:
             self._rates.overwritten([file_key(file.name) for file, _ in old], busy_s, now_s)
         self._writes += len(files)
         reason = "; ".join([controller.policy, *controller.reasons[:1]])
-        for file, blobs in files[-_LOGGED_MAX:]:
+        for file, blobs in files:
             self._record("placed", file.name, blobs[0].places, reason, None)
 
     def gone(self, names: Iterable[str]) -> None:

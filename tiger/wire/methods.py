@@ -48,6 +48,8 @@ def _batch(item: Any, most: int = BATCH_MAX) -> Any:
 
 _READ, _WRITE, _ADMIN, _SERVER = Role.READ, Role.WRITE, Role.ADMIN, Role.SERVER
 _SPAN_S = Annotated[float, Meta(ge=0, le=1e15)]
+_MOMENT_S = Annotated[float, Meta(ge=-1e15, le=1e15)] | None, None
+"""A model time, or if it is not above 0, so long before now."""
 _BYTES_PER_S = Annotated[float, Meta(gt=0)]
 _TEXT = Annotated[str, Meta(max_length=NAME_BYTES_MAX)]
 _PATH = Annotated[str, Meta(max_length=4096, pattern="^[^\0]*$")]
@@ -107,6 +109,7 @@ _FILES = {
 
 _OPERATING = {
     "status": Method(_READ, {"fresh": (bool, False)}),
+    "savings": Method(_READ, {"since_s": _MOMENT_S, "until_s": _MOMENT_S}),
     "outcome": Method(_ADMIN, {"job": Id}),
     "migrate": Method(_ADMIN, {"policy": str | None, "dry_run": bool}),
     "policy": Method(_ADMIN, {"name": (str | None, None)}),

@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 
 _UNSEEN_TERMS = 256
 """Terms left out, in case only an absent node saw them."""
-_CARRIED = "keys", "policy", "plan", "rates", "described", "changes_from"
+_CARRIED = "keys", "policy", "plan", "rates", "described", "changes_from", "savings"
 """The settings that pass from the old catalogue as they are."""
 
 
