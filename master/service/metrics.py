@@ -7,12 +7,21 @@ from typing import Any
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from master.service.savings import BASELINE
 from monitor.control.triggers import Trigger
+from tiger.units import KWH_J
 
 # name: (path in the status, help). A name that ends in _total is a counter.
 _CLUSTER = {
     "files": ("files", "Files stored."),
     "stored_bytes": ("stored_bytes", "Bytes in files, each counted once."),
+    "raw_bytes": ("raw_bytes", "Bytes on disks: copies, parity and dead members."),
+    "coded_bytes": ("coded_bytes", "Bytes of files that rely on parity."),
+    "waiting_bytes": ("waiting_bytes", "Bytes of files that keep their copies until coded."),
+    "parity_bytes": ("parity_bytes", "Bytes of parity."),
+    "dead_bytes": ("dead_bytes", "Bytes of deleted files that stripes still hold."),
+    "files_unreadable": ("risk.unreadable_files", "Files that cannot be read now."),
+    "files_short_of_redundancy": ("risk.short_files", "Other files that lack copies or parity."),
     "free_bytes": ("free_bytes", "Room left on online volumes."),
     "it_power_watts": ("it_w", "Modelled power of all nodes."),
     "cooling_power_watts": ("cooling_w", "Modelled power of the cooling."),
@@ -46,7 +55,17 @@ _NODE = {
     "node_sensor_declared": ("sensor_declared", "Whether the site gives the node a sensor."),
     "node_sensor_age_seconds": ("sensor_age_s", "The age of the last inlet reading."),
 }
-
+_SAVINGS = {
+    "used_energy_joules_total": ("used_kwh", KWH_J, "Modelled energy of nodes and cooling."),
+    "baseline_energy_joules_total": ("baseline_kwh", KWH_J, f"That of {BASELINE}."),
+    "saved_energy_joules": ("saved_kwh", KWH_J, f"Modelled, against {BASELINE}."),
+    "saved_co2_grams": ("saved_co2_kg", 1e3, "The CO2 of that energy."),
+}
+_METER = {
+    "meter_measured_watts": ("measured_w", "What a meter reads."),
+    "meter_modelled_watts": ("modelled_w", "The model's power for the same nodes."),
+    "meter_model_error_ratio": ("model_error", "How far the model is above the meter."),
+}
 _PLANT = {
     "plant_recommended_inlet_celsius": ("inlet_c", "The inlet that a cooler should hold."),
     "plant_recommended_fan_ratio": ("fan_speed", "The speed that its fans should run at."),
@@ -73,6 +92,7 @@ class MasterCollector(Collector):
                 yield _family(name, text, {(str(k),): v for k, v in enumerate(value)}, "cooler")
             else:
                 yield _family(name, text, {(): value})
+        yield from _savings(status["savings"])
         states = Counter((volume["state"],) for volume in status["volumes"])
         replans = {(str(t),): status["migration"]["replans"].get(t, 0) for t in Trigger}
         yield _family("volumes", "Volumes in each state.", states, "state")
@@ -85,6 +105,17 @@ class MasterCollector(Collector):
         yield _family(
             "halted", "Whether the catalogue is out of date.", {(): bool(status["halted"])}
         )
+
+
+def _savings(savings: dict[str, Any]) -> Iterator[Metric]:
+    """A spin-up takes back some of the saving, so that is a gauge."""
+    for name, (key, scale, text) in _SAVINGS.items():
+        yield _family(name, text, {(): savings[key] * scale})
+    cost = {(savings["currency"],): savings["saved_cost"]}
+    yield _family("saved_cost", "The price of the energy saved.", cost, "currency")
+    for name, (key, text) in _METER.items():
+        values = {(",".join(meter["hosts"]),): meter[key] for meter in savings["meters"]}
+        yield _family(name, text, values, "hosts")
 
 
 def _family(name: str, text: str, values: dict[Any, Any], *labels: str) -> Metric:

@@ -15,7 +15,7 @@ from master.catalogue import engine
 from master.catalogue.reserve import Reserve
 from master.catalogue.store import Catalogue, StandbyError
 from master.membership.roster import open_site
-from master.service.dashboard import Dashboard, EventLog
+from master.service.dashboard import Dashboard, EventLog, standby_routes
 from master.service.metrics import MasterCollector
 from master.service.server import Master
 from master.worker import ProcessWorker
@@ -75,7 +75,10 @@ class MasterProcess:
     async def _stand_by(self, address: str) -> Catalogue:
         """Another master leads, or the database has failed. Wait until this one can write."""
         service = Service(self._gate, refusal="this master is a standby")
-        async with listening(application(service, _registry(leading=False)), self._listener) as url:
+        app, known = application(service, _registry(leading=False)), self._connection
+        masters = [known.master_url, *known.standby_urls]
+        app.add_routes(standby_routes(lambda: [one for one in masters if one != url]))
+        async with listening(app, self._listener) as url:
             self._ready(url)
             while True:
                 await asyncio.sleep(_STANDBY_S)

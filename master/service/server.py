@@ -35,7 +35,10 @@ from master.namespace.reads import Reading
 from master.namespace.uploads import Uploads
 from master.namespace.writes import Writes
 from master.service.heartbeats import Heartbeats
+from master.service.ledger import Ledger
 from master.service.operations import Operations
+from master.service.risk import Risk
+from master.service.savings import Savings
 from master.service.status import Status
 from master.steering.driver import Steering, chosen_policy
 from master.steering.migration import MigrationRun
@@ -134,9 +137,11 @@ class Master:
             Fsck(*core, audit),
             self.snapshots,
         )
-        self.describe = Status(
-            *core, capacity, self.climate, steering, mover, repair, self._warnings, steady
-        )
+        self.savings = savings = Savings(*core, self.climate, steady)
+        self.risk = Risk(catalogue, members, audit, steady)
+        repair.on_doubt = self.risk.doubt
+        shown = (*core, capacity, self.climate, steering, mover, repair, self.risk, savings)
+        self.describe = Status(*shown, self._warnings, steady)
         self.service = self._service(gate)
         roster.followers.append(self._carry_over)
 
@@ -151,6 +156,7 @@ class Master:
         finally:
             with suppress(TigerError, TimeoutError):
                 await self.steering.save()
+                await self.savings.save()
                 async with asyncio.timeout(_STOP_S):  # no later master can commit these
                     await self.uploads.abandon(list(self.leases.held))
             await self.background.stop()
@@ -162,9 +168,10 @@ class Master:
             self.climate.update()
         return self.describe()
 
-    def watch(self) -> tuple[Site, dict[str, Any]]:
-        """The status, with the site whose arrays it matches."""
-        return self.members.site, self.describe()
+    def watch(self) -> tuple[Site, dict[str, Any], Ledger]:
+        """The status, with the site whose arrays it matches, and the energy up to now."""
+        self.savings.update()
+        return self.members.site, self.describe(), self.savings.ledger
 
     async def tick(self) -> None:
         """The work of one heartbeat period."""
@@ -245,6 +252,7 @@ class Master:
             "add_key": access.add_key,
             "revoke_key": access.revoke_key,
             "set_quota": access.set_quota,
+            "savings": self.savings.report,
             "heartbeat": self.heartbeats.hear,
         }
         service.bind({name: self.background.to_the_end(one) for name, one in editing.items()})
@@ -262,6 +270,8 @@ class Master:
             (store.heartbeat_s, self.audit.run_if_changed, 0.0),
             (store.heartbeat_s / 2, self.repair.work, 0.0),
             (store.heartbeat_s, self.rounds.run_if_due, store.heartbeat_s),
+            (store.heartbeat_s / 2, self.risk.review, 0.0),
+            (5 * store.heartbeat_s, self.savings.keep, store.heartbeat_s),
             (store.audit_period_s, self.audit.run, store.audit_period_s),
             (store.snapshot_period_s, self.snapshots.spread, first_snapshot_s),
         ]

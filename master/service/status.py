@@ -11,6 +11,8 @@ from master.membership.authority import Authority
 from master.membership.capacity import Capacity
 from master.membership.climate import RoomClimate
 from master.membership.members import Members
+from master.service.risk import Risk
+from master.service.savings import Savings
 from master.steering.driver import Steering
 from tiger import disk
 from tiger.clock import SteadyClock
@@ -31,12 +33,15 @@ class Status:
         steering: Steering,
         mover: Mover,
         repair: Repair,
+        risk: Risk,
+        savings: Savings,
         warnings: Callable[[], list[str]],
         clock: SteadyClock,
     ) -> None:
         self._catalogue, self._authority, self._members = catalogue, authority, members
         self._capacity, self._room, self._steering = capacity, room, steering
         self._mover, self._repair, self._warnings, self._clock = mover, repair, warnings, clock
+        self._risk, self._savings = risk, savings
 
     def __call__(self) -> dict[str, Any]:
         """Watts and joules are modelled. An inlet is measured where its node says so."""
@@ -48,6 +53,7 @@ class Status:
             "speed": self._clock.speed,
             "policy": self._steering.controller.policy,
             "halted": self._authority.halted,
+            "starting": self._authority.starting,
             "epoch": site.epoch,
             "failure_domain": site.topology.domain_level,
             "files": files,
@@ -70,6 +76,7 @@ class Status:
             "disk_energy_j": sum(volume["energy_j"] for volume in volumes),
             "it_energy_j": sum(node["energy_j"] for node in nodes),
             "cooling_energy_j": room.cooling_j,
+            "savings": self._savings.summary(),
             "plant": self._plant(),
             "migration": self._migration(),
             "repair": {
@@ -78,6 +85,7 @@ class Status:
                 "copies": self._mover.copies["repair"],
                 "bytes": self._mover.copied_bytes["repair"],
             },
+            "risk": self._risk.summary(),
             "alerts": self._alerts(nodes, volumes),
             "nodes": nodes,
             "volumes": volumes,
@@ -107,7 +115,7 @@ class Status:
     def _nodes(self) -> list[dict[str, Any]]:
         site, room, members = self._members.site, self._room, self._members
         age_s, reliability = room.poller.age_s().tolist(), room.watch.nodes.reliability.tolist()
-        nodes = []
+        nodes, joined = [], set(self._catalogue.settings.get("nodes", ()))
         for at, node in enumerate(site.topology.live_nodes):
             member, volumes = members.nodes.get(node.id), node.live_volumes
             nodes.append(
@@ -118,6 +126,7 @@ class Status:
                     "slot": node.slot,
                     "storage": bool(volumes),
                     "online": member.online if member and volumes else not volumes,
+                    "joined": node.id in joined or not volumes,
                     "url": member and member.url,
                     "held_until_s": node.held_until_s * (node.id in members.held),
                     "draining": bool(volumes) and all(v.state == "draining" for v in volumes),
@@ -176,7 +185,8 @@ class Status:
         alerts = list(
             filter(None, [self._authority.halted, catalogue.damage, catalogue.lacks_room])
         )
-        alerts += self._warnings() + _lack_of_redundancy(members.site.topology)
+        alerts += self._files_at_risk() + self._warnings()
+        alerts += _lack_of_redundancy(members.site.topology)
         alerts += [
             f"node {node} reports, but the catalogue does not know it: run `tiger recover`"
             for node in sorted(members.strangers)
@@ -191,23 +201,54 @@ class Status:
             for node in sorted(members.online_nodes())
             for fault in members.nodes[node].report.faults
         ]
-        available = {node["node"] for node in nodes if node["available"]}
         alerts += [
-            f"{volume['host']} volume {volume['index']}: {volume['fault'] or 'too hot for work'}"
+            f"{volume['host']} volume {volume['index']}: {volume['fault']}"
             for volume in volumes
-            if volume["fault"] or (volume["hot"] and volume["node"] in available)
+            if volume["fault"]
         ]
-        alerts += [f"{node['host']} is too hot for work" for node in nodes if not node["available"]]
+        alerts += _heat(nodes, volumes, members.site.spec.room.redline_c)
         alerts += [f"{host}: {fault}" for host, fault in self._room.poller.faults.items()]
         if self._repair.stuck:
             alerts.append(
                 f"{self._repair.stuck} parts of files lack copies, and cannot be repaired now"
             )
-        if self._room.inlet_c.max() > members.site.spec.room.redline_c + _SPIN_UP_MARGIN_C:
-            alerts.append("an inlet is over the redline")
         if fallback := (self._steering.last_plan or {}).get("fallback"):
             alerts.append(f"min-energy stood in for the external policy: {fallback}")
         return alerts
+
+    def _files_at_risk(self) -> list[str]:
+        risk, files = self._risk.summary(), self._catalogue.settings["usage"][""][0]
+        counts = {
+            "unreadable": risk["unreadable_files"],
+            "short of redundancy": risk["short_files"],
+        }
+        return [
+            f"{count:,} of {max(files, count):,} files {'is' if count == 1 else 'are'} {state}"
+            for state, count in counts.items()
+            if count
+        ]
+
+
+def _heat(
+    nodes: list[dict[str, Any]], volumes: list[dict[str, Any]], redline_c: float
+) -> list[str]:
+    """A node that is hot as a whole gets one alert, and none for its volumes or its inlet."""
+    working = {volume["node"] for volume in volumes if not volume["hot"]}
+    hot = {
+        node["node"]: f"{node['host']} is too hot for work"
+        for node in nodes
+        if not node["available"] or (node["storage"] and node["node"] not in working)
+    }
+    alerts = list(hot.values()) + [
+        f"{volume['host']} volume {volume['index']}: too hot for work"
+        for volume in volumes
+        if volume["hot"] and volume["node"] not in hot
+    ]
+    limit_c = redline_c + _SPIN_UP_MARGIN_C
+    if over := [n["host"] for n in nodes if n["inlet_c"] > limit_c and n["node"] not in hot]:
+        more = f" and {len(over) - 1:,} more" * (len(over) > 1)
+        alerts.append(f"an inlet is over the redline, at {over[0]}{more}")
+    return alerts
 
 
 def _lack_of_redundancy(topology: Topology) -> list[str]:

@@ -42,6 +42,7 @@ Store files
 
 Operate
   status     Show nodes, disks, power and temperatures
+  savings    Show the energy, money and CO2 saved
   migrate    Replan, and wait for the moves
   policy     Show or switch the placement policy
   drain      Empty a node or a volume

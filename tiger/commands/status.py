@@ -6,7 +6,7 @@ from typing import Any
 from tiger.cli.options import ClusterOption, JsonFlag
 from tiger.cli.output import print_json, print_table, printable
 from tiger.client.blocking import Client
-from tiger.commands.states import node_state, volume_state
+from tiger.commands import states
 from tiger.units import format_bytes
 
 
@@ -31,32 +31,35 @@ def status(cluster: ClusterOption = None, json: JsonFlag = False) -> None:
 
 
 def _summary(now: dict[str, Any]) -> str:
-    moving, repair = now["migration"], now["repair"]
+    moving, repair, risk = now["migration"], now["repair"], now["risk"]
     away = sum(volume["health"] != "ok" for volume in now["volumes"])
-    return "\n".join(
-        [
-            f"Files      {now['files']:,} ({format_bytes(now['stored_bytes'])}) x {now['copies']} "
-            f"copies; {format_bytes(now['free_bytes'])} free",
-            f"Power      {now['it_w']:,.0f} W and {now['cooling_w']:,.0f} W of cooling (modelled)",
-            f"Supply     {now['supply_c']:.1f} °C; this load allows {now['allowed_supply_c']:.1f}, "
-            f"and {now['safe_supply_c']:.1f} is safe with every disk awake",
-            f"Policy     {now['policy']}; {format_bytes(moving['moved_bytes'])} moved, "
-            f"{format_bytes(moving['pending_bytes'])} to go",
-            f"Repair     {repair['pending']:,} waiting, {repair['stuck']:,} stuck"
-            + f"; {away} volumes are away, and are repaired after store.repair_after_s"
-            * (away > 0),
-        ]
-    )
+    space = ", ".join(f"{size} {label}" for label, size in states.space(now).items())
+    at_risk = f"{risk['unreadable_files']:,} unreadable, {risk['short_files']:,} short; "
+    lines = [
+        f"Files      {now['files']:,}, kept as {states.redundancy(now)}",
+        f"Safety     {at_risk * bool(risk['unreadable_files'] or risk['short_files'])}"
+        + states.safety(now),
+        f"Space      {space}; {format_bytes(now['free_bytes'])} free",
+        f"Power      {now['it_w']:,.0f} W and {now['cooling_w']:,.0f} W of cooling (modelled)",
+        f"Saved      {states.saving(now['savings'])}, against {now['savings']['baseline']}",
+        f"Supply     {now['supply_c']:.1f} °C; this load allows {now['allowed_supply_c']:.1f}, "
+        f"and {now['safe_supply_c']:.1f} is safe with every disk awake",
+        f"Policy     {now['policy']}; {format_bytes(moving['moved_bytes'])} moved, "
+        f"{format_bytes(moving['pending_bytes'])} to go",
+        f"Repair     {repair['pending']:,} waiting, {repair['stuck']:,} stuck"
+        + f"; {away} volumes are away, and are repaired after store.repair_after_s" * (away > 0),
+    ]
+    return "\n".join(map(printable, lines))
 
 
 def _row(node: dict[str, Any], volumes: list[dict[str, Any]]) -> list[object]:
-    states = Counter(map(volume_state, volumes))
+    counts = Counter(map(states.volume_state, volumes))
     return [
         node["host"],
         node["rack"],
-        node_state(node),
+        states.node_state(node),
         f"{node['power_w']:,.0f}",
         f"{node['inlet_c']:.1f} {'measured' if node['measured'] else 'modelled'}",
         format_bytes(sum(volume["used_bytes"] for volume in volumes)),
-        ", ".join(f"{count} {state}" for state, count in sorted(states.items())),
+        ", ".join(f"{count} {state}" for state, count in sorted(counts.items())),
     ]

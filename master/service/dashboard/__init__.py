@@ -1,5 +1,5 @@
 """The master's web page: the cluster now, and its history."""
 
-from master.service.dashboard.server import Dashboard, EventLog
+from master.service.dashboard.server import Dashboard, EventLog, standby_routes
 
-__all__ = ["Dashboard", "EventLog"]
+__all__ = ["Dashboard", "EventLog", "standby_routes"]

@@ -102,11 +102,11 @@ class History:
                 db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
                 db.execute(_FORGET_EVENTS, (log, EVENTS_KEPT))
 
-    def buckets(self, step_s: float, from_s: float, to_s: float) -> Buckets:
-        """The buckets that start in a span, its ends included."""
+    def buckets(self, step_s: float, from_s: float, to_s: float, period_s: float = 0) -> Buckets:
+        """The buckets that start in a span, its ends included. Readings come each `period_s`."""
         query = "SELECT * FROM buckets WHERE step_s = ? AND start_s BETWEEN ? AND ?"
         rows = self._db.execute(query, (step_s, from_s, to_s)).fetchall()
-        starts_s = _with_outages(np.unique([row[1] for row in rows]), step_s)
+        starts_s = _with_outages(np.unique([row[1] for row in rows]), step_s, period_s)
         position = {start_s: at for at, start_s in enumerate(starts_s.tolist())}
         folded = {metric: np.full((len(starts_s), 4), np.nan) for metric in {r[2] for r in rows}}
         for _, start_s, metric, *values in rows:
@@ -133,11 +133,8 @@ def _open(path: Path) -> sqlite3.Connection:
     return db
 
 
-def _with_outages(starts_s: Floats, step_s: float) -> Floats:
+def _with_outages(starts_s: Floats, step_s: float, period_s: float) -> Floats:
     """Add empty buckets where the master was down, so that no line is drawn across."""
-    gaps_s = np.diff(starts_s)
-    if not gaps_s.size:
-        return starts_s
-    outage = gaps_s > 3 * np.median(gaps_s)
+    outage = np.diff(starts_s) > step_s + 3 * period_s
     edges_s = [starts_s[:-1][outage] + step_s, starts_s[1:][outage] - step_s]
     return np.union1d(starts_s, np.concatenate(edges_s))

@@ -18,15 +18,14 @@ async function refresh() {
   await drawAll(plots);
 }
 
-function warn(error) {
-  const line = document.createElement("p");
-  line.textContent = `These figures are out of date. The master gave no update: ${error.message}`;
-  document.querySelector(".alerts").replaceChildren(line);
-}
-
 firstDrawn.then(async () => {
+  const warning = document.querySelector(".stale");
   for (;;) {
     await new Promise((resume) => setTimeout(resume, REFRESH_MS));
-    if (!document.hidden) await refresh().catch(warn);
+    if (document.hidden) continue;
+    warning.textContent = await refresh().then(
+      () => "",
+      (error) => `These figures are out of date. The master gave no update: ${error.message}`,
+    );
   }
 });

@@ -6,6 +6,7 @@ import logging
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,17 +15,21 @@ from aiohttp import web
 
 from master.service.dashboard import view
 from master.service.dashboard.history import EVENTS_KEPT, Event, History
-from master.service.dashboard.snapshot import Snapshot
+from master.service.dashboard.snapshot import Snapshot, period_s
+from master.service.ledger import Ledger
 from monitor.charts import HtmlPage
 from tiger.cli.output import printable
-from tiger.errors import unknown
+from tiger.errors import TigerError, unknown
 from tiger.site.model import Site
 from tiger.topology.places import index_of, node_of
+from tiger.wire.limits import HIDDEN
 
 T = TypeVar("T")
 _Logged = tuple[str, str, Sequence[int], str, int | None]
 
+_PATHS = "/", "/dashboard/body"
 _TEXT_CHARS_MAX = 1_024
+_NO_ACTIONS = dict.fromkeys(("placed", *view.COPY_ACTIONS), 0)
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="TIGER", charset="UTF-8"'}
 _HEADERS = {"Cache-Control": "no-store", "X-Frame-Options": "DENY"}
 
@@ -40,12 +45,16 @@ class EventLog:
         self, action: str, name: str, places: Sequence[int], reason: str, source: int | None = None
     ) -> None:
         """Note that a file was `placed`, or that a copy was `moved`, `repaired` and so on."""
+        if name.startswith(HIDDEN):  # part of an upload, whose first part stands for its file
+            _, name, *_, part = name.split(HIDDEN)
+            if not name or (action == "placed" and part.lstrip("0") != "1"):
+                return
         log = "placements" if action == "placed" else "moves"
         self._logs[log].append((action, name, places, reason, source))
-        self._counts[log] += 1
+        self._counts[action] += 1
 
     def take(self) -> tuple[dict[str, int], dict[str, list[_Logged]]]:
-        counts = {log: self._counts.pop(log, 0) for log in self._logs}
+        counts, self._counts = self._counts, Counter()
         return counts, {log: [q.popleft() for _ in list(q)] for log, q in self._logs.items()}
 
 
@@ -53,11 +62,11 @@ class Dashboard:
     def __init__(
         self,
         folder: Path,
-        watch: Callable[[], tuple[Site, Mapping[str, Any]]],
+        watch: Callable[[], tuple[Site, Mapping[str, Any], Ledger]],
         events: EventLog,
         authorise: Callable[[str, str], bool],
     ) -> None:
-        self.routes = [web.get("/", self._whole), web.get("/dashboard/body", self._body)]
+        self.routes = list(map(web.get, _PATHS, (self._whole, self._body)))
         self._watch, self._events, self._authorise = watch, events, authorise
         self._history = History(folder / "dashboard.sqlite")
         # One thread owns the history, and keeps its work off the master's event loop.
@@ -66,7 +75,7 @@ class Dashboard:
         self._pages: dict[str, HtmlPage] = {}
 
     async def run(self, speed: float = 1.0) -> None:
-        """Sample until cancelled: every 5 s of model time, but at most once a real second."""
+        """Sample until cancelled, and once more, so that the last events are kept."""
         try:
             while True:
                 try:
@@ -74,8 +83,10 @@ class Dashboard:
                 except Exception:
                     self._now = None  # an old picture must not pass for the present
                     logging.getLogger(__name__).exception("the dashboard missed a sample")
-                await asyncio.sleep(max(5 / speed, 1))
+                await asyncio.sleep(period_s(speed) / speed)
         finally:
+            with suppress(TigerError):
+                await self.sample()
             await self.close()
 
     async def close(self) -> None:
@@ -84,7 +95,6 @@ class Dashboard:
 
     async def sample(self) -> Snapshot:
         now = Snapshot(*self._watch())
-        elapsed_s = max(now.time_s - self._now.time_s, 0) if self._now else 0
         counts, entries = self._events.take()
         self._now = now
 
@@ -92,7 +102,8 @@ class Dashboard:
             events = {
                 log: [_event(now, entry) for entry in batch] for log, batch in entries.items()
             }
-            self._history.record(now.time_s, now.readings(elapsed_s) | counts, events)
+            readings = {} if now.status["starting"] else now.readings() | _NO_ACTIONS
+            self._history.record(now.time_s, readings | counts, events)
             self._pages.clear()
 
         await self._in_thread(record)
@@ -135,6 +146,18 @@ class Dashboard:
 
     async def _in_thread(self, work: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+
+
+def standby_routes(other_urls: Callable[[], list[str]]) -> list[web.RouteDef]:
+    """An open page then says why it is out of date, and a new one loads when this master leads."""
+
+    async def refuse(_: web.Request) -> web.Response:
+        others = " or ".join(other_urls())
+        text = "This master is a standby, and the dashboard is on the one that leads."
+        text += f" Try {others}" * bool(others)
+        return web.Response(status=503, text=text, headers=_HEADERS | {"Refresh": "5"})
+
+    return [web.get(path, refuse) for path in _PATHS]
 
 
 def _event(now: Snapshot, entry: _Logged) -> Event:

@@ -6,22 +6,34 @@ from typing import Any
 
 import numpy as np
 
+from master.service.ledger import Ledger
 from monitor.charts.figures import STATE_COLOURS
 from tiger.arrays import Floats, Ints
 from tiger.site.model import Site
 
 STATES = tuple(STATE_COLOURS)
+RESTING = "asleep", "off"
 _STATE_INDEX = {state.replace(" ", "_"): at for at, state in enumerate(STATES)}
+
+
+def period_s(speed: float) -> float:
+    """The model time between snapshots: 5 s, but at least a real second."""
+    return max(5.0, speed)
 
 
 @dataclass(frozen=True)
 class Snapshot:
     site: Site
     status: Mapping[str, Any]
+    ledger: Ledger
 
     @property
     def time_s(self) -> float:
         return float(self.status["time_s"])
+
+    @property
+    def period_s(self) -> float:
+        return period_s(self.status["speed"])
 
     def nodes(self, key: str) -> Floats:
         """NaN where the value is unknown."""
@@ -39,17 +51,18 @@ class Snapshot:
         counts = np.bincount(self.states(), self.site.volumes.members, len(STATES))
         return dict(zip(STATES, counts.tolist(), strict=True))
 
-    def readings(self, elapsed_s: float) -> dict[str, float]:
-        """What the history keeps. `elapsed_s` is the time since the last snapshot."""
-        it_w, cooling_w = self.status["it_w"], self.status["cooling_w"]
-        inlet_c = self.nodes("inlet_c")
+    def readings(self) -> dict[str, float]:
+        """What the history keeps. A node that has never reported is not yet missed."""
+        inlet_c, joined, risk = self.nodes("inlet_c"), self.nodes("joined"), self.status["risk"]
+        available = self.nodes("available") * self.nodes("online") * joined
         return self.disks_by_state() | {
-            "it_w": it_w,
-            "cooling_w": cooling_w,
-            "energy_j": (it_w + cooling_w) * elapsed_s,
+            "it_w": self.status["it_w"],
+            "cooling_w": self.status["cooling_w"],
+            "unreadable_files": risk["unreadable_files"],
+            "short_files": risk["short_files"],
             "supply_c": self.status["supply_c"],
             "hottest_c": np.fmax.reduce(inlet_c),
             "coolest_c": np.fmin.reduce(inlet_c),
-            "available_share": (self.nodes("available") * self.nodes("online")).mean(),
+            "available_share": available.sum() / (joined.sum() or np.nan),
             "most_starts": np.fmax.reduce(self.volumes("starts_today")),
         }

@@ -1,21 +1,22 @@
-"""Lays out the dashboard."""
+"""Lays out the dashboard, and draws its history."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from master.service.dashboard import present
 from master.service.dashboard.history import KEPT_S_BY_STEP_S, Buckets, History
-from master.service.dashboard.snapshot import STATES, Snapshot
+from master.service.dashboard.snapshot import RESTING, STATES, Snapshot
+from master.service.savings import saved
 from monitor.charts import (
     Block,
     Figure,
     HtmlPage,
     PageSection,
     Table,
-    Tile,
     bars,
-    grid,
     lines,
     number,
     room_map,
@@ -23,112 +24,100 @@ from monitor.charts import (
     starts_against_budget,
 )
 from tiger.arrays import Floats
-from tiger.units import DAY_S, HOUR_S, KWH_J, YEAR_S, format_bytes
+from tiger.commands.states import in_utc, safety, saving, simulated
+from tiger.units import DAY_S, HOUR_S, KWH_J, YEAR_S, format_money
 
 SPANS = {"hour": (10.0, HOUR_S), "day": (300.0, DAY_S), "month": (HOUR_S, 30 * DAY_S)}
 SPANS["year"] = DAY_S, YEAR_S
-_ALERTS_MAX = 5
-_HEAT_REACH_MIN_C = 2.0
-_RESTING = ("asleep", "off")
+COPY_ACTIONS = "moved", "repaired", "drained"
+_SAVING_STEPS_S = {"hour": 300.0, "day": HOUR_S, "month": DAY_S, "year": DAY_S}
+
+_Reader = Callable[[float, float, float], Buckets]
 
 
 def page(now: Snapshot, history: History, span: str) -> HtmlPage:
     """With no `span`, show the last day, or the last hour of a cluster that is younger."""
+    read = partial(history.buckets, period_s=now.period_s)
     if not span:
-        earlier = history.buckets(HOUR_S, now.time_s - DAY_S, now.time_s - 2 * HOUR_S)
+        earlier = read(HOUR_S, now.time_s - DAY_S, now.time_s - 2 * HOUR_S)
         span = "day" if earlier.start_s.size else "hour"
     step_s, length_s = SPANS[span]
-    recent = history.buckets(step_s, now.time_s - length_s, now.time_s)
-    days = history.buckets(DAY_S, now.time_s - KEPT_S_BY_STEP_S[DAY_S], now.time_s)
-    measured = int(now.nodes("measured").sum())
+    recent = read(step_s, now.time_s - length_s, now.time_s)
+    days = read(DAY_S, now.time_s - KEPT_S_BY_STEP_S[DAY_S], now.time_s)
+    x = _dates(recent.start_s, step_s)
+    savings = saved(now.ledger, now.site.spec.tariff, now.time_s - length_s, now.time_s)
+    measured, state = int(now.nodes("measured").sum()), safety(now.status)
     return HtmlPage(
         "Cluster dashboard",
-        f"{_clock(now.time_s)} UTC · policy {now.status['policy']} · power is modelled · "
+        f"{in_utc(now.time_s)} UTC · policy {now.status['policy']} · power is modelled · "
         f"{measured} of {len(now.site.nodes)} inlets are measured, and the rest modelled",
-        _tiles(now),
+        present.tiles(now, savings, span),
         [
-            PageSection("Now", [_inlets(now), _disks(now)]),
-            PageSection(f"Last {span}", _over_time(now, recent)),
-            PageSection("Day by day", [*_against_yesterday(now, history), *_daily(days)]),
-            PageSection("Availability", _availability(now, recent)),
+            PageSection(
+                "Safety",
+                [present.files_at_risk(now), _risk(x, recent), present.space(now)],
+                f"{state[0].upper()}{state[1:]}.",
+            ),
+            _saving(now, span, savings),
+            PageSection("Now", present.room(now)),
+            PageSection(f"Last {span}", _over_time(now, x, recent)),
+            PageSection("Day by day", [*_against_yesterday(now, read), *_daily(now, days)]),
+            PageSection("Availability", _availability(now, x, recent)),
             PageSection("Wear", _wear(now, days)),
             PageSection("Log", _log(history)),
         ],
-        _alerts(now),
+        now.status["alerts"],
         links={f"Last {name}": f"?span={name}" for name in SPANS},
+        chosen_link=f"Last {span}",
+        notes=present.notes(now),
     )
 
 
-def _clock(time_s: float) -> str:
-    return f"{datetime.fromtimestamp(time_s, UTC):%Y-%m-%d %H:%M:%S}"
+def _dates(time_s: Floats, step_s: float) -> np.ndarray:
+    return time_s.astype("datetime64[s]").astype(f"datetime64[{'s' if step_s < DAY_S else 'D'}]")
 
 
-def _dates(buckets: Buckets, unit: str = "s") -> np.ndarray:
-    return buckets.start_s.astype("datetime64[s]").astype(f"datetime64[{unit}]")
+def _risk(x: np.ndarray, recent: Buckets) -> Figure:
+    files = {"unreadable": "unreadable_files", "short of redundancy": "short_files"}
+    most = {name: recent.high(key) for name, key in files.items()}
+    return _counting(stacked("Files at risk", x, most, y_title="files"), most)
 
 
-def _alerts(now: Snapshot) -> list[str]:
-    hot = np.array(now.site.hosts)[now.nodes("available") == 0]
-    alerts = [*now.status["alerts"], *(f"{host} is too hot to take work" for host in hot)]
-    if len(alerts) > _ALERTS_MAX:
-        more = len(alerts) - _ALERTS_MAX + 1
-        alerts[_ALERTS_MAX - 1 :] = [f"There are {more:,} more: run tiger status"]
-    return alerts
+def _counting(figure: Figure, series: dict[str, Floats]) -> Figure:
+    """Plotly would tick fractions of a small count, and negatives of none."""
+    if (most := np.nansum([*series.values()], axis=0).max(initial=0)) < 5:
+        figure.layout["yaxis"] |= {"dtick": 1, "range": [0, most + 1]}
+    return figure
 
 
-def _tiles(now: Snapshot) -> list[Tile]:
-    read, spec = now.readings(0), now.site.spec
-    disks, nodes = now.site.volumes.members.sum(), len(now.site.nodes)
-    resting = sum(read[state] for state in _RESTING)
-    available = round(read["available_share"] * nodes)
-    return [
-        Tile("IT power", number(read["it_w"] / 1e3, "kW"), "disks, shelves and servers"),
-        Tile("Cooling", number(read["cooling_w"] / 1e3, "kW"), f"supply {read['supply_c']:.1f} °C"),
-        Tile(
-            "Hottest inlet",
-            number(read["hottest_c"], "°C"),
-            f"redline {spec.room.redline_c:g} °C",
-            "bad" if round(read["hottest_c"], 1) > spec.room.redline_c else "plain",
-        ),
-        Tile("Disks asleep", number(100 * resting / disks, "%"), f"{resting:,.0f} of {disks:,}"),
-        Tile(
-            "Nodes available",
-            f"{available:,}",
-            f"of {nodes:,}",
-            "bad" if available < nodes else "good",
-        ),
-        Tile("Stored", format_bytes(now.status["stored_bytes"]), f"{now.status['files']:,} files"),
+def _saving(now: Snapshot, span: str, savings: dict[str, Any]) -> PageSection:
+    step_s = _SAVING_STEPS_S[span]
+    starts_s = np.arange(savings["from_s"] // step_s * step_s, savings["to_s"], step_s)
+    note = f"Last {span}: {saving(savings)}, against {savings['baseline']}. Modelled."
+    if savings["measured_kwh"]:
+        note += f" Meters read {number(savings['measured_kwh'], 'kWh')}, and the model's error "
+        note += f"was {savings['model_error']:+z.1%}."
+    blocks: list[Block] = [
+        _energy("Energy used and saved", now, starts_s, step_s),
+        present.meters(now),
     ]
+    return PageSection("Saving", blocks, " ".join([note, *simulated(now.status["savings"])]))
 
 
-def _inlets(now: Snapshot) -> Figure:
-    inlet_c, redline_c = now.nodes("inlet_c"), now.site.spec.room.redline_c
-    reach_c = np.fmax.reduce(abs(inlet_c - redline_c), initial=_HEAT_REACH_MIN_C)
-    span = redline_c - reach_c, redline_c + reach_c
-    note = "Red is above the redline. A blank node has no reading."
-    return room_map("Inlet temperatures", now.site, inlet_c, span=span, note=note)
+def _energy(title: str, now: Snapshot, starts_s: Floats, step_s: float) -> Figure:
+    def kwh(*accounts: str) -> Floats:
+        ends, starts = (
+            sum(now.ledger.at(one, at_s) for one in accounts)
+            for at_s in (starts_s + step_s, starts_s)
+        )
+        return np.asarray((ends - starts) / KWH_J)
+
+    series = {"used": kwh("it_j", "cooling_j"), "saved": kwh("it_saved_j", "cooling_saved_j")}
+    note = "IT and cooling. The two make up what the disks would have used if left spinning."
+    return bars(title, _dates(starts_s, step_s), series, y_title="kWh", stack=True, note=note)
 
 
-def _disks(now: Snapshot) -> Figure:
-    volumes, hosts, states = now.site.volumes, now.site.hosts, now.states()
-    labels = [
-        f"{hosts[node]}, volume {index}: {STATES[state]}"
-        for node, index, state in zip(volumes.node, volumes.index, states, strict=True)
-    ]
-    return grid(
-        "Disk states",
-        states,
-        STATES,
-        columns=volumes.node,
-        rows=volumes.index,
-        labels=labels,
-        x_title="node",
-        y_title="volume",
-    )
-
-
-def _over_time(now: Snapshot, recent: Buckets) -> list[Block]:
-    x = _dates(recent)
+def _over_time(now: Snapshot, x: np.ndarray, recent: Buckets) -> list[Block]:
     power_kw = {"IT": recent.mean("it_w") / 1e3, "cooling": recent.mean("cooling_w") / 1e3}
     disks = {state: recent.mean(state) for state in STATES if np.nansum(recent.total(state))}
     air_c = {
@@ -137,21 +126,27 @@ def _over_time(now: Snapshot, recent: Buckets) -> list[Block]:
         "coolest inlet": recent.low("coolest_c"),
     }
     redline = "redline", now.site.spec.room.redline_c
-    work = {"placed": recent.total("placements"), "moved": recent.total("moves")}
+    placed = {"placed": recent.total("placed")}
+    copies = {action: recent.total(action) for action in COPY_ACTIONS}
     return [
         stacked("Power and cooling", x, power_kw, y_title="kW"),
         stacked("Disks in each state", x, disks, y_title="disks"),
+        _counting(bars("Files placed", x, placed, y_title="files"), placed),
+        _counting(bars("Copies made", x, copies, y_title="copies", stack=True), copies),
         lines("Air", x, air_c, y_title="°C", limit=redline),
-        bars("Placements and moves", x, work, y_title="files", stack=True),
     ]
 
 
-def _against_yesterday(now: Snapshot, history: History) -> list[Block]:
+def _against_yesterday(now: Snapshot, read: _Reader) -> list[Block]:
     step_s, midnight_s = SPANS["day"][0], now.time_s // DAY_S * DAY_S
-    today = history.buckets(step_s, midnight_s, now.time_s)
-    so_far = history.buckets(step_s, midnight_s - DAY_S, now.time_s - DAY_S)
-    yesterday = history.buckets(step_s, midnight_s - DAY_S, midnight_s - step_s)
-    columns = [_day_summary(day) for day in (today, so_far, yesterday)]
+    spans_s = [
+        (midnight_s, now.time_s),
+        (midnight_s - DAY_S, now.time_s - DAY_S),
+        (midnight_s - DAY_S, midnight_s - 1e-3),
+    ]
+    today, _, yesterday = days = [read(step_s, *span_s) for span_s in spans_s]
+    energies = [saved(now.ledger, now.site.spec.tariff, *span_s) for span_s in spans_s]
+    columns = list(map(_day_summary, days, energies))
     rows = [[label, *(column[label] for column in columns)] for label in columns[0]]
     header = ["", "Today", "Yesterday, by now", "Yesterday"]
     hours = np.arange(0, DAY_S, step_s) / HOUR_S
@@ -169,40 +164,43 @@ def _power_kw(day: Buckets, hours: Floats) -> Floats:
     return np.interp(hours, day.start_s % DAY_S / HOUR_S, power_kw, left=np.nan, right=np.nan)
 
 
-def _day_summary(day: Buckets) -> dict[str, str]:
+def _day_summary(day: Buckets, energy: dict[str, Any]) -> dict[str, str]:
     def cell(fold: Callable[[Floats], float], values: Floats, unit: str = "") -> str:
         known = values[~np.isnan(values)]
         return number(fold(known) if known.size else np.nan, unit)
 
+    known = 1 if energy["used_kwh"] else np.nan
     return {
-        "Energy, IT and cooling": cell(np.sum, day.total("energy_j") / KWH_J, "kWh"),
+        "Energy, IT and cooling": number(energy["used_kwh"] * known, "kWh"),
+        "Energy saved": number(energy["saved_kwh"] * known, "kWh"),
+        "Money saved": format_money(energy["saved_cost"] * known, energy["currency"]),
         "Mean IT power": cell(np.mean, day.mean("it_w") / 1e3, "kW"),
         "Mean cooling power": cell(np.mean, day.mean("cooling_w") / 1e3, "kW"),
         "Highest inlet": cell(np.max, day.high("hottest_c"), "°C"),
         "Lowest inlet": cell(np.min, day.low("coolest_c"), "°C"),
-        "Disks asleep": cell(np.mean, np.sum([day.mean(state) for state in _RESTING], axis=0)),
+        "Disks asleep": cell(np.mean, np.sum([day.mean(state) for state in RESTING], axis=0)),
         "Availability": cell(np.mean, 100 * day.mean("available_share"), "%"),
-        "Files placed": cell(np.sum, day.total("placements")),
-        "Copies moved": cell(np.sum, day.total("moves")),
+        "Files placed": cell(np.sum, day.total("placed")),
+        **{f"Copies {action}": cell(np.sum, day.total(action)) for action in COPY_ACTIONS},
     }
 
 
-def _daily(days: Buckets) -> list[Block]:
-    x = _dates(days, "D")
+def _daily(now: Snapshot, days: Buckets) -> list[Block]:
+    x = _dates(days.start_s, DAY_S)
     range_c = {"lowest": days.low("coolest_c"), "highest": days.high("hottest_c")}
     return [
         lines("Lowest and highest inlet", x, range_c, y_title="°C", markers=True),
-        bars("Energy", x, {"IT and cooling": days.total("energy_j") / KWH_J}, y_title="kWh"),
+        _energy("Energy", now, days.start_s, DAY_S),
     ]
 
 
-def _availability(now: Snapshot, recent: Buckets) -> list[Block]:
+def _availability(now: Snapshot, x: np.ndarray, recent: Buckets) -> list[Block]:
     percent = 100 * now.nodes("reliability")
     note = "The share of each node's recent readings at or below the inlet limit."
     available = {"available": 100 * recent.mean("available_share")}
     return [
         room_map("Reliability", now.site, percent, unit="%", span=(100, 0), note=note),
-        stacked("Nodes online and cool enough for work", _dates(recent), available, y_title="%"),
+        stacked("Nodes online and cool enough for work", x, available, y_title="%"),
     ]
 
 
@@ -222,14 +220,14 @@ def _wear(now: Snapshot, days: Buckets) -> list[Block]:
     most = {"most starts of any volume": days.high("most_starts")}
     return [
         starts_against_budget("Starts today", now.site, {"volumes": starts}),
-        bars("Starts a day", _dates(days, "D"), most, y_title="starts", limit=budget),
+        bars("Starts a day", _dates(days.start_s, DAY_S), most, y_title="starts", limit=budget),
         Table("Most started today", header, rows, text_columns=2),
     ]
 
 
 def _log(history: History) -> list[Block]:
-    moves = [[_clock(event.time_s), *event[1:]] for event in history.events("moves")]
-    placed = [[_clock(e.time_s), e.name, e.targets, e.reason] for e in history.events("placements")]
+    moves = [[in_utc(event.time_s), *event[1:]] for event in history.events("moves")]
+    placed = [[in_utc(e.time_s), e.name, e.targets, e.reason] for e in history.events("placements")]
     header = ["Time, UTC", "Action", "File", "From", "To", "Reason"]
     return [
         Table("Latest moves", header, moves, text_columns=6),

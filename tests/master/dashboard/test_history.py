@@ -22,7 +22,7 @@ def test_an_outage_is_a_gap(tmp_path):
     history = History(tmp_path / "h")
     for time_s in (0, 10, 20, 500, 510):
         history.record(time_s, {"w": 1}, {})
-    recent = history.buckets(10, 0, 510)
+    recent = history.buckets(10, 0, 510, period_s=5)
     assert recent.start_s[np.isnan(recent.mean("w"))].tolist() == [30, 490]
 
 
