@@ -27,6 +27,10 @@ class DeniedError(TigerError):
     """The credential is missing, wrong, revoked or too weak."""
 
 
+class LockedError(DeniedError):
+    """A retention or a legal hold protects the version."""
+
+
 class ConflictError(TigerError):
     """The stored state is not the one that the request requires."""
 

@@ -40,7 +40,9 @@ class Writes:
             files = view.files_or_absent(names)
         return self._catalogue.next_id(), [name in files for name in names]
 
-    async def delete(self, begun: int, files: list[tuple[str, int | None]]) -> None:
+    async def delete(
+        self, begun: int, files: list[tuple[str, int | None]], bypass: bool
+    ) -> list[None]:
         """Delete what each name held at the stamp, or only the bytes of the given version."""
         await self._authority.ready()
         self._catalogue.check_stamp(begun)
@@ -48,6 +50,7 @@ class Writes:
             check_name(name)
         await self._delete((begun, files))
         await self._witnesses.tell()
+        return [None] * len(files)
 
     async def annotate(self, name: str, version: int, metadata: dict[str, str]) -> Entry:
         check_metadata(metadata)

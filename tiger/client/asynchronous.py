@@ -24,10 +24,11 @@ from tiger.client.renewal import Hold
 from tiger.client.sources import Content, own_bytes
 from tiger.client.writer import Upload, Writer
 from tiger.durable import replacing
-from tiger.errors import InputError, NotFoundError, TigerError, UnavailableError
+from tiger.errors import InputError, TigerError, UnavailableError
 from tiger.progress import Progress, unwatched
 from tiger.wire.batching import Batcher
 from tiger.wire.blocks import BLOCK_BYTES
+from tiger.wire.buckets import Bucket
 from tiger.wire.codec import with_errors
 from tiger.wire.connection import Connection
 from tiger.wire.limits import BATCH_MAX, FILE_BYTES_MAX, check_metadata, check_name
@@ -35,6 +36,7 @@ from tiger.wire.memory import collecting_rarely, keep_buffers
 from tiger.wire.messages import Entry, Located, Wanted
 from tiger.wire.methods import METHODS
 from tiger.wire.transport import HttpTransport, Transport
+from tiger.wire.versions import RETAIN, Retention, Version, asking, copied, no_such_file
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -49,6 +51,12 @@ class Page(NamedTuple):
     """With a delimiter, the folders: names cut just after its first appearance past the prefix."""
     after: str | None
     """Where the next page starts, or None at the end."""
+
+
+class VersionPage(NamedTuple):
+    versions: list[Version]
+    prefixes: list[str]
+    after: tuple[str, str] | None
 
 
 class AsyncClient:
@@ -100,7 +108,8 @@ class AsyncClient:
         """Store bytes, a local file or a stream. It returns once copies and catalogue are synced.
 
         `rate_per_s` hints how often the file will be read. `if_version` writes only over that
-        version, where 0 means that the name must be free.
+        version, where 0 means that the name must be free. Tags and locks go in `metadata`, as
+        `tiger.wire.versions.asking` gives them.
         """
         metadata = {} if metadata is None else metadata
         check_name(name)
@@ -168,7 +177,7 @@ class AsyncClient:
     async def copy(self, file: str | Located, name: str) -> Entry:
         """Store a file again under another name, with its metadata. The bytes pass through here."""
         located = await self._located(file)
-        size_bytes, metadata = located.entry.size_bytes, located.entry.metadata
+        size_bytes, metadata = located.entry.size_bytes, copied(located.entry.metadata)
         with await self.pin(located):
             async with aclosing(self.stream(located)) as pieces:
                 return await self.put(name, pieces, size_bytes=size_bytes, metadata=metadata)
@@ -215,24 +224,97 @@ class AsyncClient:
             for entry in entries:
                 yield entry
 
-    async def delete(self, name: str) -> None:
+    async def version_page(
+        self,
+        prefix: str = "",
+        *,
+        after: tuple[str, str] = ("", ""),
+        delimiter: str = "",
+        limit: int = BATCH_MAX,
+    ) -> VersionPage:
+        """As `page`, with each name's versions and markers, newest first.
+
+        `after` is a name and a version's id; with an empty id, all of that name is passed over.
+        """
+        message = {"prefix": prefix, "delimiter": delimiter, "limit": limit}
+        reply = await self._link.call("versions", after=after[0], after_version=after[1], **message)
+        return VersionPage._make(reply)
+
+    async def versions(self, prefix: str = "") -> AsyncIterator[Version]:
+        """Every version and marker. Reads and deletes take a version's `address` as a name."""
+        after: tuple[str, str] | None = "", ""
+        while after is not None:
+            found, _, after = await self.version_page(prefix, after=after)
+            for version in found:
+                yield version
+
+    async def as_of(self, prefix: str, wall_s: float) -> AsyncIterator[Version]:
+        """The files as they were at that time, so far as their versions have been kept."""
+        last = None
+        async for version in self.versions(prefix):
+            if version.entry.name != last and version.entry.modified_s <= wall_s:
+                last = version.entry.name
+                if not version.is_marker:
+                    yield version
+
+    async def delete(self, name: str, *, bypass_governance: bool = False) -> None:
+        """Under versioning a name gets a marker, and only an address destroys a version."""
         begun, (exists,) = await self._link.call("begin", names=[arguments.name(name)])
         if not exists:
-            raise NotFoundError(f"there is no file {name!r}")
-        await self._link.call("delete", begun=begun, files=[(name, None)])
+            raise no_such_file(name)
+        checked(await self._delete(begun, [(name, None)], bypass_governance))
 
     async def delete_many(self, files: Iterable[str | Entry]) -> None:
         """Delete whatever each name holds, and each entry if its name still holds those bytes."""
+        checked(await self.delete_each(files))
+
+    async def delete_each(
+        self, files: Iterable[str | Entry], *, bypass_governance: bool = False
+    ) -> list[Entry | TigerError | None]:
+        """As `delete_many`, with outcomes: the marker made, the version destroyed, or an error.
+
+        It is None if there was nothing to do, and for a name without versioning.
+        """
         named = [
             one[:2] if isinstance(one, Entry) else (arguments.name(one), None)
             for one in arguments.several(files)
         ]
+        outcomes = []
         for wanted in batches(named):
             begun, _ = await self._link.call("begin")
-            await self._link.call("delete", begun=begun, files=wanted)
+            outcomes += await self._delete(begun, wanted, bypass_governance)
+        return outcomes
+
+    async def set_tags(self, name: str, tags: Mapping[str, str]) -> Entry:
+        """Replace a version's tags. Like the next two, it wakes no disk and makes no version."""
+        return await self._amend(name, asking(tags=tags))
+
+    async def set_retention(
+        self, name: str, retention: Retention | None, *, bypass_governance: bool = False
+    ) -> Entry:
+        """Anyone may lengthen one. Only governance can be weakened, by an admin who bypasses it."""
+        asked = asking(retention=retention) if retention else {RETAIN: ""}
+        return await self._amend(name, asked, bypass_governance)
+
+    async def set_hold(self, name: str, hold: bool) -> Entry:
+        """Place a legal hold, or with an admin's key lift one."""
+        return await self._amend(name, asking(hold=hold))
+
+    async def bucket(self, bucket: str) -> Bucket:
+        """The settings of a top folder, whether or not it has files."""
+        settings: Bucket = await self._link.call("bucket", bucket=bucket)
+        return settings
+
+    async def configure(self, /, bucket: str, **changes: Any) -> Bucket:
+        """Replace these fields of a bucket's settings. `ConflictError` if its state forbids it."""
+        return await self._configure(bucket, changes)
+
+    async def forget_bucket(self, bucket: str) -> None:
+        """Clear all its settings. `ConflictError` while it has any file, version or marker."""
+        await self._configure(bucket, None)
 
     async def annotate(self, file: Entry, metadata: Mapping[str, str]) -> Entry:
-        """Replace one version's metadata, waking no disk."""
+        """Replace a file's metadata, waking no disk. Versioning forbids it: use `copy`."""
         check_metadata(metadata)
         name, version, *_ = arguments.entry(file)
         message = {"name": name, "version": version, "metadata": dict(metadata)}
@@ -291,6 +373,27 @@ class AsyncClient:
         while not isinstance(outcome := await self.call("outcome", job=job), dict):
             progress(outcome)
         return outcome
+
+    async def _delete(
+        self, begun: int, files: Sequence[tuple[str, int | None]], bypass: bool
+    ) -> list[Entry | TigerError | None]:
+        return with_errors(await self._link.call("delete", begun=begun, files=files, bypass=bypass))
+
+    async def _amend(self, name: str, asked: dict[str, str], bypass: bool = False) -> Entry:
+        check_name(name)
+        entry: Entry = await self._stamped("amend", name=name, asked=asked, bypass=bypass)
+        return entry
+
+    async def _configure(self, bucket: str, changes: dict[str, Any] | None) -> Bucket:
+        settings: Bucket = await self._stamped("configure", bucket=bucket, changes=changes)
+        return settings
+
+    async def _stamped(self, method: str, /, **message: Any) -> Any:
+        """The master gives None for a change that another has overtaken, so it begins again."""
+        while True:
+            begun, _ = await self._link.call("begin")
+            if (reply := await self._link.call(method, begun=begun, **message)) is not None:
+                return reply
 
     async def _located(self, file: str | Located) -> Located:
         return file if isinstance(file, Located) else await self.locate(file)

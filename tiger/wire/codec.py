@@ -16,6 +16,7 @@ _KINDS: dict[str, type[TigerError]] = {
     "input": errors.InputError,
     "not_found": errors.NotFoundError,
     "full": errors.FullError,
+    "locked": errors.LockedError,
     "denied": errors.DeniedError,
     "conflict": errors.ConflictError,
     "corrupt": errors.CorruptError,

@@ -19,6 +19,7 @@ REQUESTS_WAITING_MAX = 4096
 
 HIDDEN = "\0"
 """Starts the names that TIGER keeps for itself, such as the parts of an unfinished upload."""
+_HIDING_BYTES = 64
 
 
 def check_name(name: str) -> bytes:
@@ -29,7 +30,7 @@ def check_name(name: str) -> bytes:
         raise InputError(f"the name {name!r} is not valid Unicode") from None
     except AttributeError:
         raise InputError(f"a name is text, not {type(name).__name__}") from None
-    if not 0 < len(encoded) <= NAME_BYTES_MAX:
+    if not 0 < len(encoded) <= NAME_BYTES_MAX + _HIDING_BYTES * name.startswith(HIDDEN):
         raise InputError(
             f"a name has 1 to {NAME_BYTES_MAX} bytes; {name[:40]!r} has {len(encoded)}"
         )

@@ -10,6 +10,7 @@ from msgspec import Meta, defstruct
 from msgspec.msgpack import Decoder, Ext
 
 from tiger.wire.auth import Credential, Role
+from tiger.wire.buckets import Bucket
 from tiger.wire.codec import decoder, unpack
 from tiger.wire.limits import BATCH_MAX, NAME_BYTES_MAX, PARTS_MAX, RENEWALS_MAX
 from tiger.wire.messages import (
@@ -29,6 +30,7 @@ from tiger.wire.messages import (
     Written,
 )
 from tiger.wire.stripes import Window
+from tiger.wire.versions import Version
 
 
 class Method(NamedTuple):
@@ -64,6 +66,8 @@ _DISK = {
 }
 _ONCE = {"token": (Id, 0)}
 """A number that the client draws, by which a repeat of its message is known."""
+_BYPASS = {"bypass": (bool, False)}
+"""Whether to override governance, which only an admin's key may."""
 _ORDER = {"position": Position}
 """A datanode obeys only the term that it knows."""
 
@@ -80,6 +84,21 @@ _FILES = {
         },
         tuple[list[Entry], list[str], str | None],
     ),
+    "versions": Method(
+        _READ,
+        {
+            "prefix": str,
+            "after": str,
+            "after_version": str,
+            "delimiter": str,
+            "limit": Annotated[int, Meta(ge=1, le=BATCH_MAX)],
+        },
+        tuple[list[Version], list[str], tuple[str, str] | None],
+    ),
+    "bucket": Method(_READ, {"bucket": _TEXT}, Bucket),
+    "configure": Method(
+        _WRITE, {"begun": Id, "bucket": _TEXT, "changes": dict[str, Any] | None}, Bucket | None
+    ),
     "pin": Method(_READ, {"blobs": _batch(Id, RENEWALS_MAX)}),
     "allocate": Method(
         _WRITE,
@@ -91,7 +110,12 @@ _FILES = {
     "abandon": Method(_WRITE, {"blobs": _batch(Id)}),
     "commit": Method(_WRITE, {"files": _batch(Written)}, list[Entry | Ext]),
     "begin": Method(_WRITE, {"names": (_batch(str), ())}, tuple[int, list[bool]]),
-    "delete": Method(_WRITE, {"begun": Id, "files": _batch(tuple[str, Id | None])}),
+    "delete": Method(
+        _WRITE,
+        {"begun": Id, "files": _batch(tuple[str, Id | None])} | _BYPASS,
+        list[Entry | Ext | None],
+    ),
+    "amend": Method(_WRITE, {"begun": Id, "name": str, "asked": _METADATA} | _BYPASS, Entry | None),
     "annotate": Method(_WRITE, {"name": str, "version": Id, "metadata": _METADATA}, Entry),
     "compose": Method(
         _WRITE,
