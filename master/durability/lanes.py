@@ -108,7 +108,7 @@ class StripeReader:
         After a recovery two stripes may cover a range, and the better one counts.
         """
         ranges = [one for lanes in self.of(blob) for one in lanes.spares(blob.id, online)]
-        left_bytes = blob.size_bytes
+        left_bytes = blob.size_bytes if blob.name else sum(size for _, size in ranges)
         for spare, size_bytes in sorted(ranges, reverse=True):
             if (left_bytes := left_bytes - size_bytes) <= 0:
                 return max(spare, -1 if blob.size_bytes else 0)

@@ -58,6 +58,9 @@ class Repair:
     def stuck(self) -> int:
         return len(self._stuck)
 
+    def is_stuck(self, blob: Blob) -> bool:
+        return blob.id in self._stuck
+
     def needs_work(self, blob: Blob) -> bool:
         return self._members.safety(blob).needs_work
 

@@ -8,10 +8,10 @@ def has_left(blob):
     return blob.coding is not None and blob.coding.copies != 1
 
 
-def stripe_fault(stripe, blobs, width=None):
+def stripe_fault(stripe, blobs):
     """Each lane has racks of its own, apart from blobs that have left parity."""
     lanes = [[member.blob for member in lane] for lane in stripe.lanes]
-    owners, parity = {}, len(stripe.parity)
+    owners = {}
     for lane, ids in enumerate(lanes + [[blob] for blob in stripe.parity]):
         for blob in map(blobs.get, ids):
             if blob is None or blob.coding is None or stripe.id not in blob.coding.stripes:
@@ -19,13 +19,12 @@ def stripe_fault(stripe, blobs, width=None):
             for rack in map(node_of, blob.places) if blob.is_coded else ():
                 if owners.setdefault(rack, lane) != lane:
                     return f"two lanes of stripe {stripe.id} share the rack of {blob}"
-    if width is not False and (len(lanes), parity) != width:
-        return f"stripe {stripe.id} is not of the site's width"
     return None
 
 
-def protection_fault(old, blob, blobs, stripes, spec):
+def protection_fault(blob, before, blobs, stripes, spec):
     """A blob keeps the copies that it had or that the site asks for, or is whole in stripes."""
+    old = before.get(blob.id)
     had = spec.min_copies if old is None else len(old.replicas)
     if blob.coding is None:
         had = spec.copies if old and old.coding else had
@@ -41,5 +40,6 @@ def protection_fault(old, blob, blobs, stripes, spec):
     ranges = [member for one in own for *_, member in one.members() if member.blob == blob.id]
     if blob.name and sum(member.size_bytes for member in ranges) != blob.size_bytes:
         return f"{blob} relies on stripes that do not cover it"
-    moved = old is None or old.places != blob.places
-    return next(filter(None, (stripe_fault(one, blobs, False) for one in own if moved)), None)
+    # A recovery may bring back a stripe whose lanes have since met, but nothing else makes one.
+    sound = [one for one in own if one.parity[0] not in before or not stripe_fault(one, before)]
+    return next(filter(None, (stripe_fault(one, blobs) for one in sound)), None)

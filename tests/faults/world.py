@@ -238,7 +238,9 @@ class World:
             if not len(racks) == len(blob.replicas) == wanted or drained or has_left(blob):
                 return f"the copies of {blob} are wrong"
         for stripe in self.stripes.values():
-            if fault := stripe_fault(stripe, self.blobs, members.site.spec.lanes):
+            if (len(stripe.lanes), len(stripe.parity)) != members.site.spec.lanes:
+                return f"stripe {stripe.id} is not of the site's width"
+            if fault := stripe_fault(stripe, self.blobs):
                 return fault
         if strays := self.lacking() if leftovers else self._listed() ^ self.stored():
             return f"the catalogue and the volumes differ on {sorted(strays)}"
@@ -429,7 +431,7 @@ class World:
         for blob in self.blobs.values():
             old = before.get(blob.id)
             if (blob != old or stripes != self.stripes) and (
-                fault := protection_fault(old, blob, self.blobs, self.stripes, self.site.spec)
+                fault := protection_fault(blob, before, self.blobs, self.stripes, self.site.spec)
             ):
                 self.alarms.bugs.append(AssertionError(fault))
             for place, generation, _ in blob.replicas:

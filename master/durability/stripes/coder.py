@@ -44,10 +44,13 @@ class Coder:
         self._capacity, self._mover, self._tickets = capacity, mover, tickets
         self.stamps: set[int] = set()
         """An id from before the parity of each job that is under way."""
-        self.coded_bytes = self.failures = 0
+        self.stripes_made = self.coded_bytes = self.failures = 0
 
     async def run(self, job: Job) -> bool:
         """False if it failed, or if the cluster has changed so that it no longer fits."""
+        parity = [(at, one.lane_model_bytes) for one in job.stripes for at in one.parity_places]
+        claims = [place for place, _ in parity], [size_bytes for _, size_bytes in parity]
+        self._capacity.reserve(claims)
         try:
             await self._gather(job.homes)
             with self._holding(job) as (new, kept):
@@ -65,6 +68,9 @@ class Coder:
             log.warning("%d parts of files are not coded yet: %s", len(job.homes), error)
             self.failures += 1
             return False
+        finally:
+            self._capacity.release(claims)
+        self.stripes_made += len(new)
         self.coded_bytes += sum(m.size_bytes for one in new for *_, m in one.row.stripe.members())
         return True
 
@@ -94,10 +100,7 @@ class Coder:
         kept = {blob: self._home_copy(blobs[blob], job.homes[blob]) for blob in labels}
         living = (planned.of_only(labels) for planned in job.stripes)
         new = [self._new_stripe(planned, labels) for planned in living if any(planned.lanes)]
-        parity = [copy for one in new for copy in one.parity]
-        held = {*kept, *(copy.blob for copy in parity)}
-        claims = [copy.place for copy in parity], [copy.model_bytes for copy in parity]
-        self._capacity.reserve(claims)
+        held = {*kept, *(copy.blob for one in new for copy in one.parity)}
         self.stamps.add(stamp)
         busy |= held
         catalogue.being_coded |= held
@@ -107,7 +110,6 @@ class Coder:
             catalogue.being_coded -= held
             busy -= held
             self.stamps.remove(stamp)
-            self._capacity.release(claims)
 
     def _home_copy(self, blob: Blob, home: int) -> Replica:
         if home not in self._members.safety(blob).staying or home not in self._members.standing:

@@ -24,7 +24,7 @@ class Reviewed:
     """Of another width than the site's, or of any if it has no parity."""
     stale: list[Waiting] = field(default_factory=list)
     unsettled: bool = False
-    """Whether some stripe waits for its members to get their copies."""
+    """Whether a stripe waits for its members' copies, or is short of a lane until it is rewritten."""
 
 
 class Review:
@@ -50,6 +50,10 @@ class Review:
                 found.unwanted.append(_waiting(lanes, live))
             elif waits and not all(map(self._has_left, lanes)):
                 found.unsettled = True
+            elif any(not blob.name and self._repair.is_stuck(blob) for blob in lanes):
+                # A dead member cannot be rebuilt once another of its stripes has gone.
+                found.unsettled = True
+                worn.append((_waiting(lanes, live), 0, -inf))
             elif wear := await self._wear(lanes, live, last_s):
                 worn.append((_waiting(lanes, live), *wear))
         if worn:
@@ -96,10 +100,8 @@ class Review:
     ) -> tuple[int, float] | None:
         """Its dead model bytes, and since when it has had some. None if it is as it was made."""
         row, living = lanes.row, {blob.id for blob in live}
-        if any(not blob.name and not self._members.safety(blob).sound for blob in lanes) or any(
-            not blob.is_coded for blob in lanes
-        ):
-            return 0, -inf  # it has a lane that only a rewrite may be able to replace
+        if not all(blob.is_coded for blob in lanes):
+            return 0, -inf
         if not (dead := [one for *_, one in row.stripe.members() if one.blob not in living]):
             return None
         if row.dead_s == inf:

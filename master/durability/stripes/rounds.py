@@ -32,6 +32,8 @@ _REPAIR_FIRST_S = 60.0
 _REST_FACTOR = 10
 """A round reads the whole catalogue, so one that codes nothing is followed by a longer rest."""
 _FRUITLESS_MAX = 3
+_MEMBER_BYTES = 48
+"""About what a member adds to its stripe's header, beside its label's text."""
 _CONVERTING_SHARE = 0.25
 """Of the free room, the most that the extra copies of a conversion take at a time."""
 
@@ -68,26 +70,23 @@ class Rounds:
         if not self._has_work or self._turn.locked() or now_s < self._rest_until_s:
             return
         period_s = min(spec.store.code_after_s, DAY_S)
-        if self._steady.model_s() - self._ran_s >= period_s or now_s >= self._again_s:
-            await self._round(unwatched)
-        elif self._reviewed != (situation := self._situation):
-            async with self._turn:
-                reviewed = await self._review.run(self._conditions(0), self._ran_s)
-                self._reviewed = situation
-                if reviewed.unwanted or reviewed.unsettled:
-                    self._again_s = now_s
+        due = self._steady.model_s() - self._ran_s >= period_s or now_s >= self._again_s
+        if not due and self._reviewed == self._situation:
+            return
+        async with self._turn:
+            if not (await self._round(unwatched) if due else await self._look()):
+                end_s = asyncio.get_running_loop().time()
+                self._rest_until_s = end_s + _REST_FACTOR * (end_s - now_s)
 
     async def finish(self, progress: Progress) -> dict[str, Any]:
         """For `tiger migrate`: rounds until all that is due is coded, or nothing more can be."""
         before_bytes, fruitless = self._coder.coded_bytes, 0
         while self._has_work and fruitless < _FRUITLESS_MAX:
-            totals = self._catalogue.totals
-            await self._round(progress)
-            await self._until_dropped()
-            unchanged = self._catalogue.totals[2:] == totals[2:]
-            if self._again_s == inf and (unchanged or not self._is_short_of_room):
+            async with self._turn:
+                fruitless = 0 if await self._round(progress) else fruitless + 1
+                await self._until_dropped()
+            if self._again_s == inf:
                 break
-            fruitless = fruitless + 1 if unchanged else 0
         return {"coded_bytes": self._coder.coded_bytes - before_bytes}
 
     @property
@@ -96,39 +95,48 @@ class Rounds:
 
     @property
     def _situation(self) -> object:
-        return self._members.site.epoch, self._repair.left_parity
+        return self._members.site.epoch, self._repair.left_parity, self._repair.stuck
+
+    async def _round(self, progress: Progress) -> bool:
+        """Hold `_turn`. Gives whether it changed anything."""
+        await self._authority.ready()
+        site, now_s = self._members.site, asyncio.get_running_loop().time
+        began_s, situation, store = self._steady.model_s(), self._situation, site.spec.store
+        self._failed, self.warning = False, ""
+        work, freeing = self._work_done, self._courier.is_owing or self._capacity.settling
+        reviewed = await self._review.run(self._conditions(0), self._ran_s if self._ran_s > -inf else began_s)
+        waiting, stale = await self._convert(reviewed.unwanted, progress), reviewed.stale
+        if site.spec.lanes:
+            async for due in batches.due_blobs(self._catalogue, site, self._clock):
+                waiting = [*{item.id: item for item in [*waiting, *due]}.values()]
+                waiting, stale = await self._code([*stale, *waiting], progress), []
+            await self._code(stale, progress)
+        await self._catalogue.set(coded=[site.spec.service.parity, began_s])
+        self._ran_s, self._reviewed = began_s, situation
+        fruitful = self._work_done != work
+        # A full cluster codes a little at a time, and each round frees room for the next.
+        short = not self._capacity.open_bytes[self._members.writable].all()
+        more = short and (fruitful or freeing) and (waiting or reviewed.stale)
+        if more or self._failed or reviewed.unsettled:
+            least_s = store.heartbeat_s + (store.drop_delay_s + 2 * store.heartbeat_s) * short
+            self._pause_s = least_s if fruitful else max(2 * self._pause_s, least_s)
+            self._again_s = now_s() + self._pause_s
+        else:
+            self._again_s, self._pause_s = inf, 0.0
+        return fruitful
 
     @property
-    def _is_short_of_room(self) -> bool:
-        """Then a round codes only a little, and the copies that it frees let the next code more."""
-        return bool((self._capacity.open_bytes[self._members.writable] == 0).any())
+    def _work_done(self) -> object:
+        return self._coder.stripes_made, self._catalogue.totals.stripes
 
-    async def _round(self, progress: Progress) -> None:
-        now_s = asyncio.get_running_loop().time
-        async with self._turn:
-            await self._authority.ready()
-            site, began_s, began_model_s = self._members.site, now_s(), self._steady.model_s()
-            self._failed, totals, self.warning = False, self._catalogue.totals, ""
-            last_s = self._ran_s if self._ran_s > -inf else began_model_s
-            reviewed = await self._review.run(self._conditions(0), last_s)
-            waiting = await self._convert(reviewed.unwanted, progress)
-            if site.spec.lanes:
-                stale = reviewed.stale
-                async for due in batches.due_blobs(self._catalogue, site, self._clock):
-                    known = {item.id for item in due}
-                    rest = [item for item in waiting if item.id not in known]
-                    waiting, stale = await self._code([*stale, *rest, *due], progress), []
-                await self._code(stale, progress)
-            await self._catalogue.set(coded=[site.spec.service.parity, began_model_s])
-            self._ran_s, self._reviewed = began_model_s, self._situation
-            fruitful = self._catalogue.totals[2:] != totals[2:]
-            if self._failed or reviewed.unsettled:
-                heartbeat_s = site.spec.store.heartbeat_s
-                self._pause_s = heartbeat_s if fruitful else max(2 * self._pause_s, heartbeat_s)
-                self._again_s = now_s() + self._pause_s
-            else:
-                self._again_s, self._pause_s = inf, 0.0
-            self._rest_until_s = now_s() + (0 if fruitful else _REST_FACTOR * (now_s() - began_s))
+    async def _look(self) -> bool:
+        """Gives whether a round is needed."""
+        situation = self._situation
+        reviewed = await self._review.run(self._conditions(0), self._ran_s)
+        self._reviewed, needed = situation, bool(reviewed.unwanted or reviewed.unsettled)
+        if needed and self._again_s == inf:
+            self._again_s = 0.0
+        return needed and not self._again_s
 
     async def _convert(self, unwanted: list[Waiting], progress: Progress) -> list[Waiting]:
         """A few stripes at a time go back to copies, and their blobs are coded afresh if wanted."""
@@ -216,7 +224,9 @@ class Rounds:
             candidates += ranges if self._are_at_hand(ranges) else []
         fresh = (Candidate.whole(blob) for blob in blobs.values() if batches.may_be_coded(blob))
         # Only a rewrite may use all of the reserve, so that there is always room for one.
-        conditions = self._conditions(0 if candidates else 0.5)
+        kept_bytes = 0 if candidates else reserve_bytes(members.site) // 2
+        header_bytes = sum(item.label_bytes + item.members * _MEMBER_BYTES for item in batch)
+        conditions = self._conditions(kept_bytes + header_bytes)
         candidates += [one for one in fresh if self._are_at_hand([one])]
         return plan_jobs(candidates, members, self._controller, conditions)
 
@@ -227,9 +237,9 @@ class Rounds:
             for one in candidates
         )
 
-    def _conditions(self, reserve_share: float) -> Conditions:
+    def _conditions(self, kept_bytes: int) -> Conditions:
         site = self._members.site
-        room_bytes = self._capacity.room_bytes - reserve_share * reserve_bytes(site)
+        room_bytes = self._capacity.room_bytes - kept_bytes
         conditions = self._capacity.conditions(self._steady.model_s())
         return replace(conditions, stored_bytes=site.volumes.capacity_bytes - room_bytes.clip(0))
 
