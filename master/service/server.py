@@ -141,7 +141,7 @@ class Master:
         self.risk = Risk(catalogue, members, audit, steady)
         repair.on_doubt = self.risk.doubt
         shown = (*core, capacity, self.climate, steering, mover, repair, self.risk, savings)
-        self.describe = Status(*shown, self._warnings, steady)
+        self.describe = Status(*shown, coder, self._warnings, steady)
         self.service = self._service(gate)
         roster.followers.append(self._carry_over)
 

@@ -7,6 +7,7 @@ from typing import Any
 from master.catalogue.store import Catalogue
 from master.durability.mover import Mover
 from master.durability.repair import Repair
+from master.durability.stripes.coder import Coder
 from master.membership.authority import Authority
 from master.membership.capacity import Capacity
 from master.membership.climate import RoomClimate
@@ -35,6 +36,7 @@ class Status:
         repair: Repair,
         risk: Risk,
         savings: Savings,
+        coder: Coder,
         warnings: Callable[[], list[str]],
         clock: SteadyClock,
     ) -> None:
@@ -42,6 +44,7 @@ class Status:
         self._capacity, self._room, self._steering = capacity, room, steering
         self._mover, self._repair, self._warnings, self._clock = mover, repair, warnings, clock
         self._risk, self._savings = risk, savings
+        self._coder = coder
 
     def __call__(self) -> dict[str, Any]:
         """Watts and joules are modelled. An inlet is measured where its node says so."""
@@ -79,6 +82,12 @@ class Status:
             "savings": self._savings.summary(),
             "plant": self._plant(),
             "migration": self._migration(),
+            "coding": {
+                "stripes": totals.stripes,
+                "jobs": len(self._coder.stamps),
+                "failed_jobs": self._coder.failures,
+                "bytes": self._coder.coded_bytes,
+            },
             "repair": {
                 "pending": self._repair.pending,
                 "stuck": self._repair.stuck,

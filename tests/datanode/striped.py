@@ -61,7 +61,7 @@ class StripedRig:
         ]
         ids = [len(self.blobs) + 1 + lane for lane in range(parity_lanes)]
         labels = pack_labels({one.copy.blob: one.copy.label for lane in lanes for one, *_ in lane})
-        stripe = Stripe(len(self.stripes), CODE, members, ids, 0, labels)
+        stripe = Stripe(len(self.stripes), CODE, members, ids, labels)
         size_bytes = len(stripe.header()) + stripe.lane_bytes
         copies = [
             Copy(place, blob, blob, size_bytes, size_bytes, PARITY)

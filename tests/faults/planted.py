@@ -1,16 +1,22 @@
 """Faults to plant, each by putting a wrong part in place of a right one."""
 
+from contextlib import suppress
 from math import inf
 from unittest.mock import AsyncMock, Mock
 
 from datanode.store.index import VolumeIndex
 from master.catalogue import records, view
+from master.catalogue.edit import Edit
 from master.durability.courier import Courier
+from master.durability.lanes import StripeReader
 from master.durability.leftovers import Leftovers
 from master.durability.mover import Mover
 from master.durability.recovery.candidates import Candidate
 from master.durability.recovery.gathering import Gathering
+from master.durability.recovery.rebuild import Recovery
 from master.durability.repair import Repair
+from master.durability.stripes.coder import Coder
+from master.durability.stripes.rounds import Rounds
 from master.durability.witnesses import Witnesses
 from master.membership.members import Members
 from master.namespace import uploads, writes
@@ -19,18 +25,18 @@ from master.namespace.order import Order
 from tests.datanode import memory
 from tests.faults.steady import Catastrophe, Maintenance
 from tests.faults.storm import Storm
-from tiger import NotFoundError
+from tiger import NotFoundError, TigerError
 from tiger.wire.tickets import Tickets
 from tiger.wire.watching import Wait
 
 FAULTS = {}
-"""By name: the scenario that should catch it, and the function that plants it."""
+"""By name: the scenario that should catch it, whether with parity, and what plants it."""
 
 
-def fault(scenario=Storm, disaster=None):
+def fault(scenario=Storm, disaster=None, parity=False):
     def register(plant):
         chosen = type("Chosen", (scenario,), {"disaster": disaster})
-        FAULTS[plant.__name__] = chosen, plant
+        FAULTS[plant.__name__] = chosen, parity, plant
 
     return register
 
@@ -38,7 +44,7 @@ def fault(scenario=Storm, disaster=None):
 def around(patch, owner, name, wrong):
     """`wrong` gets the right function, and then its arguments."""
     right = getattr(owner, name)
-    patch(owner, name, lambda *arguments: wrong(right, *arguments))
+    patch(owner, name, lambda *given, **named: wrong(right, *given, **named))
 
 
 async def nothing(*_):
@@ -166,3 +172,41 @@ def a_node_stores_without_a_ticket(patch):
 @fault(Maintenance)
 def a_hold_is_ignored(patch):
     around(patch, Members, "review", lambda right, members, _: right(members, inf))
+
+
+@fault(parity=True)
+def a_stripe_is_committed_though_its_parity_failed(patch):
+    async def write(right, *arguments):
+        with suppress(TigerError):
+            await right(*arguments)
+
+    around(patch, Coder, "_write_parity", write)
+
+
+@fault(parity=True)
+def a_deleted_member_is_dropped_at_once(patch):
+    def remove_file(right, edit, name, *rest, **options):
+        blobs = edit.files[name].blobs
+        right(edit, name, *rest, **options)
+        for blob in map(edit.blobs.get, blobs):
+            if blob and not blob.name:
+                edit.remove_blob(blob.id)
+
+    around(patch, Edit, "remove_file", remove_file)
+
+
+@fault(Maintenance, parity=True)
+def a_lane_is_repaired_into_the_domain_of_another(patch):
+    patch(StripeReader, "closed_domains", lambda *_: set())
+    patch(StripeReader, "lane_places", lambda *_: set())
+
+
+@fault(Catastrophe, parity=True)
+def recovery_reads_no_parity(patch):
+    patch(Recovery, "_read_stripes", nothing)
+
+
+@fault(parity=True)
+def a_stripe_goes_before_its_members_have_copies(patch):
+    patch(Members, "can_do_without_parity", lambda _, blob: not (blob.name and blob.is_coded))
+    patch(Rounds, "_until_repaired", nothing)

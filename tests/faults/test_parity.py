@@ -211,7 +211,9 @@ async def test_a_file_that_is_deleted_while_it_is_coded_stays_as_a_dead_member(w
     assert await contents(client) == {n: data for n, data in ARCHIVE.items() if n != gone[0].name}
 
 
-@with_parity(disks__nearline__capacity_bytes=400_000, store__drop_delay_s=0.5, store__code_after_s=1)
+@with_parity(
+    disks__nearline__capacity_bytes=400_000, store__drop_delay_s=0.5, store__code_after_s=1
+)
 async def test_a_full_cluster_still_codes_and_reclaims(world):
     client, files, rng = world.client(), {}, random.Random(0)
 

@@ -12,11 +12,11 @@ SEEDS_MAX = 200
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_planted_fault_is_caught_by_a_seed_that_passes_without_it(monkeypatch, name):
-    scenario, plant = FAULTS[name]
+    scenario, parity, plant = FAULTS[name]
     with monkeypatch.context() as planted, pytest.raises(AssertionError) as caught:
         plant(planted.setattr)
         for seed in range(SEEDS_MAX):
             with suppress(LookupError, TypeError, ValueError):  # only the judge's verdict counts
-                simulate(seed, scenario)
+                simulate(seed, scenario, parity)
     print(f"{name}: caught by seed {seed}: {str(caught.value)[:60]}")
-    simulate(seed, scenario)
+    simulate(seed, scenario, parity)

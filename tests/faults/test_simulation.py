@@ -17,7 +17,7 @@ def test_nothing_is_lost_or_revived_and_the_cluster_converges(seed, parity):
 
 
 def test_a_seed_gives_the_same_run_in_another_process():
-    script = "from tests.faults.simulation import simulate; print(simulate(7, None, 1).trace.hexdigest())"
+    script = "from tests.faults.simulation import *; print(simulate(7, None, 1).trace.hexdigest())"
     environment = os.environ | {"PYTHONHASHSEED": "1"}
     there = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, env=environment)
     assert there.decode().strip() == simulate(7, None, 1).trace.hexdigest()

@@ -20,7 +20,7 @@ def migrate(
     cluster: ClusterOption = None,
     json: JsonFlag = False,
 ) -> None:
-    """Replan now, and wait for the moves.
+    """Replan now, code all that is due, and wait for both.
 
     Example: tiger migrate --policy tiger --dry-run
     """
@@ -33,6 +33,8 @@ def migrate(
         f"{result['policy']} {'would move' if dry_run else 'moved'} {result['moved_files']:,} "
         f"files, {format_bytes(result['moved_bytes'])}",
     ]
+    if coded_bytes := result.get("coded_bytes"):
+        lines.append(f"Coded {format_bytes(coded_bytes)} under parity")
     if skipped := result.get("skipped_moves"):
         lines.append(f"{skipped:,} moves were skipped: their files or volumes changed")
     print_result(result, json, *lines)
@@ -74,7 +76,7 @@ def fsck(
     cluster: ClusterOption = None,
     json: JsonFlag = False,
 ) -> None:
-    """Check the catalogue against the nodes' indexes. It fails if a file is short of copies.
+    """Check the catalogue against the nodes' indexes. It fails if a file lacks protection.
 
     Example: tiger fsck --verify
     """
@@ -83,7 +85,7 @@ def fsck(
     unreadable = [f"unreadable: {name}" for name in result["unreadable_files"]]
     print_result(result, json, *counts, *unreadable)
     if not result["ok"]:
-        short = "some files are short of sound copies; repair is restoring what it can"
+        short = "some files are short of sound copies or parity; repair is restoring what it can"
         raise TigerError("; ".join(result["warnings"]) or short)
 
 

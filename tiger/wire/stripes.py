@@ -48,13 +48,16 @@ class Stripe(Struct, frozen=True):
     """The data lanes. The members of each lie end to end."""
     parity: list[int]
     """The blob of each parity lane."""
-    lane_model_bytes: int
     labels: bytes
     """The members' labels when they were coded, as `pack_labels` gives them."""
 
     @property
     def lane_bytes(self) -> int:
         return max(sum(member.size_bytes for member in lane) for lane in self.lanes)
+
+    @property
+    def lane_model_bytes(self) -> int:
+        return max(sum(member.model_bytes for member in lane) for lane in self.lanes)
 
     def members(self) -> Iterator[tuple[int, int, Member]]:
         """Each with its lane, and where it begins there."""

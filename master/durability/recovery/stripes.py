@@ -27,7 +27,7 @@ def with_codings(
             ranges[member.blob].append(member)
         for _, extent in extents(stripe, header):
             if extent.blob in stripe.parity:
-                model_bytes = len(header) + max(stripe.lane_model_bytes, extent.size_bytes)
+                model_bytes = len(header) + stripe.lane_model_bytes
                 sizes, held = (extent.blob_bytes, model_bytes), replicas.get(extent.blob, [])
                 coding = Coding((stripe.id,), 1 + len(stripe.parity) * (len(held) > 1), "parity")
                 blobs[extent.blob] = Blob(extent.blob, "", 0, *sizes, NEVER_MOVED_S, held, coding)

@@ -24,6 +24,9 @@ from tiger.wire.tickets import Tickets
 
 log = logging.getLogger(__name__)
 
+_ABSENT_SHARE_MAX = 0.05
+"""A job goes on without so many of its new members, which wait for the next round."""
+
 
 class _New(NamedTuple):
     row: StripeRow
@@ -95,10 +98,11 @@ class Coder:
         with catalogue.reading() as view:
             blobs, files = view.sound_blobs(job.homes)
         labels = {b.id: label for b in blobs.values() if b.name and (label := b.label(files))}
-        if not busy.isdisjoint(labels):
-            raise ConflictError("some are being moved")
-        kept = {blob: self._home_copy(blobs[blob], job.homes[blob]) for blob in labels}
-        living = (planned.of_only(labels) for planned in job.stripes)
+        kept = {b: copy for b in labels if (copy := self._home_copy(blobs[b], job.homes[b]))}
+        absent = labels.keys() - kept.keys()
+        if len(absent) > _ABSENT_SHARE_MAX * len(labels) or any(blobs[b].coding for b in absent):
+            raise ConflictError(f"{len(absent)} are being moved, or their volumes are away")
+        living = (planned.of_only(kept) for planned in job.stripes)
         new = [self._new_stripe(planned, labels) for planned in living if any(planned.lanes)]
         held = {*kept, *(copy.blob for one in new for copy in one.parity)}
         self.stamps.add(stamp)
@@ -111,17 +115,17 @@ class Coder:
             busy -= held
             self.stamps.remove(stamp)
 
-    def _home_copy(self, blob: Blob, home: int) -> Replica:
-        if home not in self._members.safety(blob).staying or home not in self._members.standing:
-            raise ConflictError("a volume of theirs is away, or lacks its copy")
-        return blob.replicas[blob.places.index(home)]
+    def _home_copy(self, blob: Blob, home: int) -> Replica | None:
+        at_hand = home in self._members.standing and blob.id not in self._mover.busy
+        sound = home in self._members.safety(blob).staying
+        return blob.replicas[blob.places.index(home)] if at_hand and sound else None
 
     def _new_stripe(self, planned: Planned, labels: Mapping[int, Label]) -> _New:
-        next_id, (lanes, places, model_bytes) = self._catalogue.next_id, planned
+        next_id, (lanes, places, _) = self._catalogue.next_id, planned
         packed = pack_labels({one.blob: labels[one.blob] for lane in lanes for one in lane})
-        stripe = Stripe(next_id(), CODE, lanes, [next_id() for _ in places], model_bytes, packed)
+        stripe = Stripe(next_id(), CODE, lanes, [next_id() for _ in places], packed)
         header = stripe.header()
-        sizes = len(header) + stripe.lane_bytes, len(header) + max(model_bytes, stripe.lane_bytes)
+        sizes = len(header) + stripe.lane_bytes, len(header) + stripe.lane_model_bytes
         parity = zip(places, stripe.parity, strict=True)
         copies = [Copy(place, blob, blob, *sizes, PARITY) for place, blob in parity]
         return _New(StripeRow(stripe, header), copies)

@@ -24,7 +24,7 @@ class Reviewed:
     """Of another width than the site's, or of any if it has no parity."""
     stale: list[Waiting] = field(default_factory=list)
     unsettled: bool = False
-    """Whether a stripe waits for its members' copies, or is short of a lane until it is rewritten."""
+    """Whether a stripe waits for its members' copies, or lacks a lane until it is rewritten."""
 
 
 class Review:

@@ -104,7 +104,9 @@ class Rounds:
         began_s, situation, store = self._steady.model_s(), self._situation, site.spec.store
         self._failed, self.warning = False, ""
         work, freeing = self._work_done, self._courier.is_owing or self._capacity.settling
-        reviewed = await self._review.run(self._conditions(0), self._ran_s if self._ran_s > -inf else began_s)
+        reviewed = await self._review.run(
+            self._conditions(0), self._ran_s if self._ran_s > -inf else began_s
+        )
         waiting, stale = await self._convert(reviewed.unwanted, progress), reviewed.stale
         if site.spec.lanes:
             async for due in batches.due_blobs(self._catalogue, site, self._clock):
