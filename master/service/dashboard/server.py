@@ -46,7 +46,7 @@ class EventLog:
     ) -> None:
         """Note that a file was `placed`, or that a copy was `moved`, `repaired` and so on."""
         if name.startswith(HIDDEN):  # part of an upload, whose first part stands for its file
-            _, name, *_, part = name.split(HIDDEN)
+            name, part = name.split(HIDDEN)[1], name.rpartition(HIDDEN)[2]
             if not name or (action == "placed" and part.lstrip("0") != "1"):
                 return
         log = "placements" if action == "placed" else "moves"
