@@ -1,6 +1,5 @@
 """A request's body, with its framing removed and every signature and checksum verified."""
 
-import asyncio
 import re
 from base64 import b64decode
 from collections.abc import AsyncIterator, Iterable
@@ -8,14 +7,11 @@ from contextlib import suppress
 from hashlib import md5, sha256
 from xml.etree.ElementTree import Element
 
-from aiohttp import ClientPayloadError, StreamReader, web
-from aiohttp.http import HttpProcessingError
-
 from master.s3 import checksums, documents
 from master.s3.call import Call, whole_number
+from master.s3.cursor import Cursor, arriving, incomplete
 from master.s3.errors import S3Error, not_implemented
 from master.s3.signer import EMPTY_SHA256, UNSIGNED, Signer, require_match
-from tiger.wire.transport import TIMEOUT_S
 
 _SIGNED_CHUNKS = "STREAMING-AWS4-HMAC-SHA256-PAYLOAD"
 _FRAMINGS = (_SIGNED_CHUNKS, f"{_SIGNED_CHUNKS}-TRAILER", "STREAMING-UNSIGNED-PAYLOAD-TRAILER")
@@ -24,7 +20,6 @@ _CHUNK_HEAD = re.compile(rb"([0-9a-fA-F]{1,16})(?:;chunk-signature=(\w+))?\r\n")
 _TRAILER_SIGNATURE = "x-amz-trailer-signature"
 _TRAILER_BYTES_MAX = 4096
 _DOCUMENT_BYTES_MAX = 8 * 2**20
-_BROKEN = (ConnectionError, HttpProcessingError, ClientPayloadError, web.RequestPayloadError)
 
 
 class Body:
@@ -45,7 +40,7 @@ class Body:
         self.size_bytes = None if length is None else whole_number(length, "the length")
         if not self._framed and headers.get("x-amz-decoded-content-length", length) != length:
             raise S3Error("InvalidRequest", "aws-chunked needs a STREAMING- x-amz-content-sha256")
-        self.md5 = _content_md5(headers["content-md5"]) if "content-md5" in headers else None
+        self.md5 = content_md5(headers["content-md5"]) if "content-md5" in headers else None
         self._claims = checksums.claimed(headers) if checksummed else {}
         if trailer := headers.get("x-amz-trailer"):
             self._claims[checksums.named(trailer.lower().removeprefix(checksums.HEADER))] = ""
@@ -56,23 +51,21 @@ class Body:
         self.sums: dict[str, str] = {}
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        request, payload = self.request, self._call.signer.payload
-        if self._call.headers.get("expect", "").lower() == "100-continue" and request.transport:
-            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        payload = self._call.signer.payload
         signed = sha256() if len(payload) == 64 else None
         hashes, count_bytes = [*self._hashes.values(), *filter(None, [signed])], 0
-        pieces = _arriving(request.content)
+        pieces = arriving(self.request)
         if self._framed:
-            pieces = _unframed(_Cursor(pieces), self._call.signer, self._claims)
+            pieces = _unframed(Cursor(pieces), self._call.signer, self._claims)
         async for piece in pieces:
             count_bytes += len(piece)
             if self.size_bytes is not None and count_bytes > self.size_bytes:
-                raise _incomplete("is longer than it was said to be")
+                raise incomplete("is longer than it was said to be")
             for hash in hashes:
                 hash.update(piece)
             yield piece
         if self.size_bytes not in (None, count_bytes):
-            raise _incomplete("ended early")
+            raise incomplete("ended early")
         if signed and signed.hexdigest() != payload.lower():
             raise S3Error("XAmzContentSHA256Mismatch", "the body is not the one that was signed")
         self.sums = {name: checksums.encoded(hash) for name, hash in self._hashes.items()}
@@ -94,65 +87,19 @@ class Body:
         return documents.parse(await self.whole(_DOCUMENT_BYTES_MAX) or default, root)
 
 
-def _content_md5(header: str) -> str:
+def content_md5(header: str) -> str:
     with suppress(ValueError):
         if len(digest := b64decode(header, validate=True)) == 16:
             return digest.hex()
     raise S3Error("InvalidDigest", "Content-MD5 is not an MD5 in base64")
 
 
-async def _arriving(content: StreamReader) -> AsyncIterator[bytes]:
-    try:
-        while not content.at_eof():
-            if not (piece := content.read_nowait()):
-                async with asyncio.timeout(TIMEOUT_S):
-                    piece = await content.readany()
-            yield piece
-    except TimeoutError:
-        raise S3Error("RequestTimeout", "the body stopped arriving") from None
-    except _BROKEN:
-        raise _incomplete("ended early") from None
-
-
-class _Cursor:
-    """Reads lines and runs of bytes out of pieces that were cut anywhere."""
-
-    def __init__(self, pieces: AsyncIterator[bytes]) -> None:
-        self._pieces, self._held, self._at = pieces, b"", 0
-
-    async def some(self, most_bytes: int) -> bytes:
-        while self._at == len(self._held):
-            if not await self._extend():
-                raise _incomplete("ended inside a chunk")
-        piece = self._held[self._at : self._at + most_bytes]
-        self._at += len(piece)
-        return piece
-
-    async def line(self) -> bytes:
-        """What is left, if the body ends first."""
-        while (end := self._held.find(b"\n", self._at, self._at + _TRAILER_BYTES_MAX) + 1) == 0:
-            if len(self._held) - self._at >= _TRAILER_BYTES_MAX:
-                raise _incomplete("is not aws-chunked")
-            if not await self._extend():
-                end = len(self._held)
-                break
-        line, self._at = self._held[self._at : end], end
-        return line
-
-    async def _extend(self) -> bool:
-        if (piece := await anext(self._pieces, None)) is not None:
-            self._held, self._at = self._held[self._at :] + piece, 0
-        return piece is not None
-
-
-async def _unframed(
-    cursor: _Cursor, signer: Signer, claims: dict[str, str]
-) -> AsyncIterator[bytes]:
+async def _unframed(cursor: Cursor, signer: Signer, claims: dict[str, str]) -> AsyncIterator[bytes]:
     """Decode aws-chunked. Each signature covers its chunk and the signature before it."""
     signed, previous, size_bytes = signer.payload.startswith(_SIGNED_CHUNKS), signer.signature, None
     while size_bytes != 0:
         if not (head := _CHUNK_HEAD.fullmatch(await cursor.line())):
-            raise _incomplete("is not aws-chunked, or ended early")
+            raise incomplete("is not aws-chunked, or ended early")
         left_bytes = size_bytes = int(head[1], 16)
         hash = sha256()
         while left_bytes:
@@ -165,7 +112,7 @@ async def _unframed(
             previous = signer.sign("-PAYLOAD", previous, EMPTY_SHA256, hash.hexdigest())
             require_match(previous, (head[2] or b"").decode())
         if size_bytes and await cursor.line() != b"\r\n":
-            raise _incomplete("has a chunk of the wrong length")
+            raise incomplete("has a chunk of the wrong length")
     trailers = await _trailers(cursor)
     if signed and signer.payload.endswith("-TRAILER"):
         given = trailers.pop(_TRAILER_SIGNATURE, "")
@@ -177,7 +124,7 @@ async def _unframed(
     claims |= checksums.claimed(trailers)
 
 
-async def _trailers(cursor: _Cursor) -> dict[str, str]:
+async def _trailers(cursor: Cursor) -> dict[str, str]:
     """Clients differ in their line ends and blank lines, so both are free."""
     text = b""
     while line := await cursor.line():
@@ -185,7 +132,3 @@ async def _trailers(cursor: _Cursor) -> dict[str, str]:
             raise S3Error("MalformedTrailerError", "the trailer is too long")
     pairs = [line.partition(":") for line in text.decode("latin-1").split("\n") if line.strip()]
     return {name.strip().lower(): value.strip() for name, _, value in pairs}
-
-
-def _incomplete(why: str) -> S3Error:
-    return S3Error("IncompleteBody", f"the body {why}")

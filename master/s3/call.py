@@ -8,8 +8,10 @@ from urllib.parse import unquote
 
 from aiohttp import web
 
+from master.s3.cursor import arriving
 from master.s3.documents import PROLOGUE, Fields, render
 from master.s3.errors import S3Error
+from master.s3.form import Form, read_form
 from master.s3.signer import Signer
 from tiger.errors import TigerError
 from tiger.wire.limits import HIDDEN
@@ -36,6 +38,8 @@ class Call:
             self.headers = {name: ",".join(request.headers.getall(name)) for name in self.headers}
         self.query: dict[str, str] = {}
         self.bucket = self.key = self.name = ""
+        self.hosted = False
+        self.form: Form | None = None
         self.response: web.StreamResponse | None = None
         """Set once the status has been sent."""
 
@@ -44,12 +48,50 @@ class Call:
         self.query = dict(map(_parameter, filter(None, self.raw_query.split("&"))))
         path = decode(self.raw_path)[1:]
         host = self.headers.get("host", "").partition(":")[0]
-        if host.endswith(domain):
+        self.hosted = host.endswith(domain)
+        if self.hosted:
             path = f"{host.removesuffix(domain)}/{path}"
         self.bucket, _, self.key = path.partition("/")
         self.name = file_name(self.bucket, self.key)
         if path and not self.bucket:
             raise S3Error("InvalidURI", "the path names no bucket")
+
+    @property
+    def only_reads(self) -> bool:
+        return self.method in ("GET", "HEAD") or (self.method == "POST" and "restore" in self.query)
+
+    async def open_form(self) -> None:
+        """A POST to a bucket is a form. Its fields name the key, and stand for the headers."""
+        if self.query or self.key or not self.bucket:
+            return
+        if self.request.content_type != "multipart/form-data":
+            raise S3Error("PreconditionFailed", "a POST to a bucket must be multipart/form-data")
+        if sent := [name for name in self.headers if name.startswith(("x-amz-", "if-"))]:
+            raise S3Error("InvalidArgument", f"a form cannot have the header {sent[0]}")
+        self.form = await read_form(self.headers["content-type"], arriving(self.request))
+        fields = self.form.fields
+        if not fields.get("key"):
+            raise S3Error("InvalidArgument", "a form needs a field named key, before its file")
+        if fields.setdefault("bucket", self.bucket) != self.bucket:
+            raise S3Error("AccessDenied", "the form is for another bucket")
+        self.key, self.name = fields["key"], file_name(self.bucket, fields["key"])
+        self.headers = {"x-amz-acl" if name == "acl" else name: fields[name] for name in fields}
+
+    def given(self, names: tuple[str, ...]) -> list[str]:
+        """The parameters of a presigned URL, or the fields of a form."""
+        try:
+            if self.form:
+                return [self.headers.pop(name) for name in names]
+            return [self.query[name] for name in names]
+        except KeyError as missing:
+            if self.form:
+                raise S3Error("InvalidArgument", f"the form lacks the field {missing}") from None
+            raise S3Error("AuthorizationQueryParametersError", f"the URL lacks {missing}") from None
+
+    def lower_hoisted(self, prefixes: tuple[str, ...]) -> None:
+        """Presigners move some headers into the query. Those that were really sent come first."""
+        for name in [name for name in self.query if name.lower().startswith(prefixes)]:
+            self.headers.setdefault(name.lower(), self.query.pop(name))
 
     def require_storable_key(self) -> None:
         if len(self.key.encode()) > _KEY_BYTES_MAX:

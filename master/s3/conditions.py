@@ -26,14 +26,14 @@ def matches(tags: str, entry: Entry) -> bool:
 def is_unchanged(headers: Mapping[str, str], entry: Entry, prefix: str = "") -> bool:
     """Whether a read gets 304. It raises for 412. An ETag's condition overrules a date's."""
     if (tags := headers.get(f"{prefix}if-match")) is None:
-        since_s = _seconds(headers.get(f"{prefix}if-unmodified-since"))
+        since_s = seconds(headers.get(f"{prefix}if-unmodified-since"))
         if since_s is not None and int(entry.modified_s) > since_s:
             raise failed("If-Unmodified-Since")
     elif not matches(tags, entry):
         raise failed("If-Match")
     if (tags := headers.get(f"{prefix}if-none-match")) is not None:
         return matches(tags, entry)
-    since_s = _seconds(headers.get(f"{prefix}if-modified-since"))
+    since_s = seconds(headers.get(f"{prefix}if-modified-since"))
     return since_s is not None and int(entry.modified_s) <= since_s
 
 
@@ -72,7 +72,7 @@ def require_deletable(entry: Entry, tags: str | None, size: str | None, date: st
         raise failed("on the ETag")
     if size not in (None, str(entry.size_bytes)):
         raise failed("on the size")
-    if date is not None and _seconds(date) != int(entry.modified_s):
+    if date is not None and seconds(date) != int(entry.modified_s):
         raise failed("on the time of last change")
 
 
@@ -105,7 +105,7 @@ def copied_range(header: str | None, entry: Entry) -> range:
 
 
 def _still(validator: str | None, entry: Entry) -> bool:
-    return validator in (None, f'"{entry.etag}"') or _seconds(validator) == int(entry.modified_s)
+    return validator in (None, f'"{entry.etag}"') or seconds(validator) == int(entry.modified_s)
 
 
 def _outside(entry: Entry) -> S3Error:
@@ -113,7 +113,7 @@ def _outside(entry: Entry) -> S3Error:
     return S3Error("InvalidRange", message, {"Content-Range": f"bytes */{entry.size_bytes}"})
 
 
-def _seconds(date: str | None) -> int | None:
+def seconds(date: str | None) -> int | None:
     if date:
         with suppress(ValueError, OverflowError):
             return calendar.timegm(parsedate_to_datetime(date).utctimetuple())

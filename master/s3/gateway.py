@@ -92,11 +92,13 @@ class Gateway:
         if call.method not in ("GET", "PUT", "HEAD", "POST", "DELETE"):
             raise S3Error("BadRequest", f"S3 has no {call.method} here")
         call.parse(self._domain)
+        if call.method == "POST":
+            await call.open_form()
         call.signer = self._verifier.verify(call)
         if now_s - self._revoked_s > _REVOKED_STALE_S:  # as at the start, before the first poll
             await self._learn_revoked()
             self._verifier.role(call.signer.access_key)
-        if call.signer.role < Role.WRITE and call.method not in ("GET", "HEAD"):
+        if call.signer.role < Role.WRITE and not call.only_reads:
             raise S3Error("AccessDenied", "this needs the write role, not read")
         return self._router.find(call)
 

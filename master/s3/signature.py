@@ -1,16 +1,17 @@
-"""Proves who sent a request: Signature V4, and the V2 URLs that boto3 presigns by default."""
+"""Proves who sent a request: by its header, its URL or its form."""
 
 import calendar
 import hmac
 import re
 import time
-from base64 import b64encode
 from functools import lru_cache
 from hashlib import sha256
 from urllib.parse import quote, unquote_to_bytes
 
+from master.s3 import signature_v2
 from master.s3.call import Call
 from master.s3.errors import S3Error, not_implemented
+from master.s3.signature_v2 import SKEW_MAX_S
 from master.s3.signer import UNSIGNED, V4, Signer, as_sent, require_match
 from tiger.errors import DeniedError
 from tiger.wire.auth import Gate, Role
@@ -20,13 +21,8 @@ _V4_HEADER = re.compile(
 )
 _V4_TERMS = ("Algorithm", "Credential", "SignedHeaders", "Signature", "Date", "Expires")
 _V4_QUERY = tuple(f"X-Amz-{name}" for name in _V4_TERMS)
-_V2_QUERY = ("AWSAccessKeyId", "Expires", "Signature")
-_V2_HOISTED = ("x-amz-", "content-type", "content-md5")
-_V2_RESOURCES = re.compile(
-    "delete|location|partNumber|tagging|upload(s|Id)|version(s|Id|ing)|response-.*"
-)
+_V4_FORM = ("policy", *(f"x-amz-{n}" for n in ("algorithm", "credential", "date", "signature")))
 _PLAIN_PATH = re.compile(r"[\w.~/-]*", re.ASCII)
-_SKEW_MAX_S = 900
 _EXPIRES_MAX_S = 7 * 86400
 
 
@@ -37,35 +33,40 @@ class Verifier:
 
     def verify(self, call: Call) -> Signer:
         """Also takes the signature out of the query, and puts hoisted headers back."""
+        if call.form:
+            return self._form(call)
         if authorization := call.headers.get("authorization"):
             return self._header(call, authorization)
         if "X-Amz-Algorithm" in call.query:
             return self._presigned(call)
         if "AWSAccessKeyId" in call.query:
-            return self._presigned_v2(call)
+            return self._v2(signature_v2.in_query(call))
         raise S3Error("AccessDenied", "every request must be signed")
 
     def _header(self, call: Call, authorization: str) -> Signer:
         if not (match := _V4_HEADER.fullmatch(authorization)):
             if authorization.startswith(f"{V4} "):
                 raise S3Error("AuthorizationHeaderMalformed", "the Authorization is malformed")
+            if authorization.startswith("AWS "):
+                stated = call.headers.get("x-amz-content-sha256", UNSIGNED)
+                return self._v2(signature_v2.in_header(call), stated)
             raise not_implemented("this kind of Authorization; use Signature Version 4")
         if (payload := call.headers.get("x-amz-content-sha256")) is None:
             raise S3Error("InvalidRequest", "the x-amz-content-sha256 header is missing")
         date, signed_s = _moment(call.headers.get("x-amz-date") or call.headers.get("date", ""))
-        if abs(time.time() - signed_s) > _SKEW_MAX_S:
+        if abs(time.time() - signed_s) > SKEW_MAX_S:
             raise S3Error("RequestTimeTooSkewed", "the client's clock is over 15 minutes out")
         return self._check(call, match[1], match[2], match[3], date, payload)
 
     def _presigned(self, call: Call) -> Signer:
         query = call.query
-        algorithm, credential, signed, signature, date, expires = _given(call, _V4_QUERY)
+        algorithm, credential, signed, signature, date, expires = call.given(_V4_QUERY)
         if algorithm != V4:
             raise not_implemented(f"the signing algorithm {algorithm}")
         date, signed_s = _moment(date)
         if not (expires.isdecimal() and len(expires) < 9 and int(expires) <= _EXPIRES_MAX_S):
             raise S3Error("AccessDenied", f"X-Amz-Expires is from 1 to {_EXPIRES_MAX_S} seconds")
-        if not signed_s - _SKEW_MAX_S <= time.time() < signed_s + int(expires):
+        if not signed_s - SKEW_MAX_S <= time.time() < signed_s + int(expires):
             raise S3Error("AccessDenied", "the request has expired, or is not yet valid")
         del query["X-Amz-Signature"]
         payload = query.get("X-Amz-Content-Sha256", UNSIGNED)
@@ -76,43 +77,44 @@ class Verifier:
         # The JavaScript SDK presigns the checksum of an empty body, whatever will be sent.
         if query.get("x-amz-checksum-crc32") == "AAAAAA==":
             del query["x-amz-checksum-crc32"]
-        _lower_hoisted(call, ("x-amz-",))
+        call.lower_hoisted(("x-amz-",))
         return signer
 
     def _check(
         self, call: Call, credential: str, signed: str, signature: str, date: str, payload: str
     ) -> Signer:
+        signer = self._signer(credential, signature, date, payload)
+        request = _canonical_request(call, signed, payload)
+        require_match(signer.sign("", sha256(as_sent(request)).hexdigest()), signature)
+        return signer
+
+    def _signer(self, credential: str, signature: str, date: str, payload: str) -> Signer:
+        """Who the signer claims to be."""
         access_key, _, scope = credential.partition("/")
         role = self.role(access_key)
         if not (scope.startswith(date[:8]) and scope.endswith("/s3/aws4_request")):
             raise S3Error("AuthorizationHeaderMalformed", "the credential's scope is wrong")
         key = self._signing_key(access_key, scope)
-        signer = Signer(access_key, role, payload, signature, key, f"{date}\n{scope}")
-        request = _canonical_request(call, signed, payload)
-        require_match(signer.sign("", sha256(as_sent(request)).hexdigest()), signature)
+        return Signer(access_key, role, payload, signature, key, f"{date}\n{scope}")
+
+    def _form(self, call: Call) -> Signer:
+        """Only its policy is signed. That limits the other fields, and the time."""
+        if "x-amz-algorithm" not in call.headers:
+            if "policy" not in call.headers:
+                raise S3Error("AccessDenied", "every form must have a signed policy")
+            policy, access_key, signature = call.given(("policy", "awsaccesskeyid", "signature"))
+            return self._v2(signature_v2.Claim(access_key, signature, [policy]))
+        policy, algorithm, credential, date, signature = call.given(_V4_FORM)
+        if algorithm != V4:
+            raise not_implemented(f"the signing algorithm {algorithm}")
+        signer = self._signer(credential, signature, _moment(date)[0], UNSIGNED)
+        require_match(hmac.digest(signer.key, as_sent(policy), "sha256").hex(), signature)
         return signer
 
-    def _presigned_v2(self, call: Call) -> Signer:
-        access_key, expires, signature = _given(call, _V2_QUERY)
-        role = self.role(access_key)
-        if not (expires.isdecimal() and len(expires) < 20 and time.time() < int(expires)):
-            raise S3Error("AccessDenied", "the request has expired")
-        _lower_hoisted(call, _V2_HOISTED)
-        headers = call.headers
-        lines = [call.method, headers.get("content-md5", ""), headers.get("content-type", "")]
-        lines += [expires, *(f"{n}:{headers[n]}" for n in sorted(headers) if n[:6] == "x-amz-")]
-        resources = "&".join(
-            f"{name}={value}" if value else name
-            for name, value in sorted(call.query.items())
-            if _V2_RESOURCES.fullmatch(name)
-        )
-        lines.append(f"/{quote(call.name)}".replace("//", "/", not call.bucket))
-        text = "\n".join(lines) + (f"?{resources}" if resources else "")
-        secret = self._gate.credential(access_key).secret_key.encode()
-        require_match(b64encode(hmac.digest(secret, as_sent(text), "sha1")).decode(), signature)
-        for name in _V2_QUERY:
-            del call.query[name]
-        return Signer(access_key, role, UNSIGNED)
+    def _v2(self, claim: signature_v2.Claim, payload: str = UNSIGNED) -> Signer:
+        role = self.role(claim.access_key)
+        claim.check(self._gate.credential(claim.access_key).secret_key)
+        return Signer(claim.access_key, role, payload)
 
     def role(self, access_key: str) -> Role:
         try:
@@ -158,16 +160,3 @@ def _moment(date: str) -> tuple[str, int]:
             continue
         return time.strftime("%Y%m%dT%H%M%SZ", moment), calendar.timegm(moment)
     raise S3Error("AccessDenied", "a signed request needs a valid x-amz-date or Date")
-
-
-def _given(call: Call, names: tuple[str, ...]) -> list[str]:
-    try:
-        return [call.query[name] for name in names]
-    except KeyError as missing:
-        raise S3Error("AuthorizationQueryParametersError", f"the URL lacks {missing}") from None
-
-
-def _lower_hoisted(call: Call, prefixes: tuple[str, ...]) -> None:
-    """Presigners move some headers into the query. Those that were really sent come first."""
-    for name in [name for name in call.query if name.lower().startswith(prefixes)]:
-        call.headers.setdefault(name.lower(), call.query.pop(name))

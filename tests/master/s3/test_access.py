@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from master.s3.body import _Cursor, _unframed
+from master.s3.body import _unframed
+from master.s3.cursor import Cursor
 from master.s3.errors import S3Error
 from master.s3.signer import Signer
 from tests.cluster import eventually
@@ -101,7 +102,7 @@ async def decoded(body, piece_bytes):
             yield body[start : start + piece_bytes]
 
     seal, claims = Signer("", Role.WRITE, UNSIGNED_TRAILER), {"crc32": ""}
-    return b"".join([piece async for piece in _unframed(_Cursor(pieces()), seal, claims)]), claims
+    return b"".join([piece async for piece in _unframed(Cursor(pieces()), seal, claims)]), claims
 
 
 @given(st.lists(st.binary(min_size=1)), st.integers(1, 40), st.sampled_from([b"\r\n", b"\n\r\n"]))
@@ -115,3 +116,19 @@ async def test_the_decoder_does_not_care_where_the_network_cuts(chunks, piece_by
 async def test_the_decoder_refuses_nonsense(words):
     with pytest.raises(S3Error):
         await decoded(b"".join(words), 3)
+
+
+def test_signature_v2_covers_the_key_and_the_call(cluster, bucket):
+    s3, where = s3_client(cluster, signature_version="s3"), {"Bucket": bucket, "Key": "a b+é~"}
+    s3.put_object(**where, Body=b"x", ContentType="a/b", Metadata={"k": "v"})
+    assert keys(s3, bucket) == [where["Key"]] and read(s3, bucket, where["Key"]) == b"x"
+    assert bucket in [one["Name"] for one in s3.list_buckets()["Buckets"]]
+    assert s3.get_bucket_location(Bucket=bucket)["LocationConstraint"] is None
+    wrong = s3_client(cluster, (cluster.connection.access_key, "wrong"), signature_version="s3")
+    with refused("SignatureDoesNotMatch"):
+        wrong.delete_object(**where)
+    url = s3.generate_presigned_url("put_object", where)
+    for other in ("legal-hold", "retention", "tagging", "acl"):
+        assert send(f"{url}&{other}", "PUT") == (403, "SignatureDoesNotMatch")
+    old = {"Authorization": "AWS a:b", "Date": "Wed, 01 Jan 2020 00:00:00 GMT"}
+    assert send(cluster.connection.s3_url, headers=old) == (403, "RequestTimeTooSkewed")
