@@ -97,6 +97,7 @@ async def _serve(
         server = Datanode(
             site, identity, nodes, clock, transport, filesystem, folder, urls, backend
         )
+        await stack.enter_async_context(identity.following(folder, server.service.gate, transport))
         server.nodes.hold = lambda state: stack.enter_context(exclusive(state))
         await server.open(create, replaced)
         stack.push_async_callback(server.close)

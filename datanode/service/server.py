@@ -24,7 +24,6 @@ from tiger.clock import Clock, SteadyClock
 from tiger.errors import TigerError
 from tiger.site.model import Site
 from tiger.topology.places import index_of, node_of
-from tiger.wire.auth import Gate
 from tiger.wire.identity import Identity
 from tiger.wire.masters import Masters
 from tiger.wire.service import Service
@@ -63,7 +62,7 @@ class Datanode:
         )
         masters = Masters(transport, master_urls)
         self.nodes = RunningNodes(setting, nodes, filesystem, root, identity.cluster_id, masters)
-        self.service = Service(Gate(identity.secret))
+        self.service = Service(identity.gate())
         self.reporter = Reporter(setting, self.nodes, masters, self.service.gate)
         clients = ClientMethods(self.places, self.reporter, self.clock, self.tasks)
         peers = Peers(self.places, clients, WatchedTransport(transport))

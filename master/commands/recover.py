@@ -19,7 +19,6 @@ from tiger.errors import ConflictError, InputError
 from tiger.launcher.folder import MACHINE_FILE
 from tiger.launcher.local import LocalCluster
 from tiger.tables.site import load_site
-from tiger.wire.auth import Gate
 from tiger.wire.connection import Connection
 from tiger.wire.identity import Identity
 from tiger.wire.listener import Listener, listening
@@ -79,7 +78,7 @@ def recover(
         async with AsyncExitStack() as held:
             transport = WatchedTransport(HttpTransport(identity.server_credential(), known.ca_file))
             held.push_async_callback(transport.close)
-            cluster = loaded, identity.cluster_id, Gate(identity.secret), transport
+            cluster = loaded, identity.cluster_id, identity.gate(), transport
             address = catalogue_address(folder, catalogue)
             recovery = held.enter_context(
                 Recovery(*cluster, master_folder(folder), address, backup)

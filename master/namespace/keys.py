@@ -4,9 +4,10 @@ from typing import Any
 
 from master.catalogue.store import Catalogue
 from master.membership.authority import Authority
-from tiger.errors import ConflictError, NotFoundError
-from tiger.wire.auth import Credential, Gate, Role
+from tiger.errors import ConflictError, InputError, NotFoundError
+from tiger.wire.auth import Credential, Gate, Role, claimed
 from tiger.wire.limits import BATCH_MAX, check_batch
+from tiger.wire.scopes import Scope
 
 
 class Access:
@@ -14,8 +15,10 @@ class Access:
         self._catalogue, self._authority, self._gate = catalogue, authority, gate
         gate.revoked.update(self._catalogue.settings.get("revoked", ()))
 
-    async def add_key(self, role: str, label: str) -> Credential:
-        credential = self._gate.issue(Role[role.upper()])
+    async def add_key(self, role: str, label: str, scope: Scope | None) -> Credential:
+        if scope and role == "admin":
+            raise InputError("an admin key cannot be limited; use the role read or write")
+        credential = self._gate.issue(Role[role.upper()], scope and Scope.of(*scope))
         await self.remember_key(credential.access_key, label)
         return credential
 
@@ -27,20 +30,23 @@ class Access:
 
     async def keys(self) -> list[dict[str, Any]]:
         return [
-            {"access_key": key, "label": label, "role": self._role(key)}
+            {"access_key": key, "label": label, "role": self._role(key)} | _reach(key)
             for key, label in self._catalogue.settings.get("keys", {}).items()
         ]
 
     async def revoke_key(self, access_key: str) -> None:
         """Any well-formed key can be revoked, even one that a restored catalogue lacks."""
         if access_key not in self._gate.revoked:
-            if self._gate.role(access_key) == Role.SERVER:
+            if claimed(access_key).role == Role.SERVER:
                 raise NotFoundError(f"{access_key} is not a user's key")
             admins = [key["access_key"] for key in await self.keys() if key["role"] == "admin"]
             if admins == [access_key]:
                 raise ConflictError("this is the last admin key; add another first")
         await self.merge_revoked([access_key])
         await self._authority.tell_all("beat")
+
+    async def note_rotation(self, step: str) -> None:
+        """Secrets travel by file alone. This call is made only to be logged."""
 
     async def merge_revoked(self, keys: list[str]) -> None:
         """Nodes remember revocations too, so that no restore can undo one."""
@@ -67,4 +73,9 @@ class Access:
 
     def _role(self, access_key: str) -> str:
         revoked = access_key in self._gate.revoked
-        return "revoked" if revoked else self._gate.role(access_key).name.lower()
+        return "revoked" if revoked else claimed(access_key).role.name.lower()
+
+
+def _reach(access_key: str) -> dict[str, Any]:
+    scope = claimed(access_key).scope
+    return scope._asdict() if scope else {}

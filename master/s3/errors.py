@@ -26,6 +26,7 @@ STATUS_OF_CODE = {code: status for status, codes in _CODES.items() for code in c
 
 _TRANSLATED = {
     DigestError: "BadDigest",
+    errors.DeniedError: "AccessDenied",
     errors.InputError: "InvalidArgument",
     errors.NotFoundError: "NoSuchKey",
     errors.FullError: "QuotaExceeded",

@@ -3,9 +3,11 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 from urllib.parse import urlsplit
 
 from aiohttp import web
@@ -13,12 +15,13 @@ from prometheus_client import CollectorRegistry, Counter
 
 from master.s3.buckets import BucketCalls
 from master.s3.call import Call
+from master.s3.callers import CallersClient
 from master.s3.errors import STATUS_OF_CODE, S3Error
 from master.s3.routes import Route, Router
 from master.s3.signature import Verifier
 from tiger.client.asynchronous import AsyncClient
 from tiger.errors import NotFoundError, TigerError
-from tiger.wire.auth import Gate, Role
+from tiger.wire.auth import Credential, Gate, Role
 from tiger.wire.connection import Connection
 from tiger.wire.identity import Identity
 from tiger.wire.limits import REQUESTS_WAITING_MAX
@@ -34,8 +37,13 @@ _WARNING_PERIOD_S = 1.0
 
 
 class Gateway:
-    def __init__(self, client: AsyncClient, gate: Gate, domain: str) -> None:
-        self._client, self._gate, self._domain = client, gate, f".{domain}"
+    def __init__(
+        self, client_for: Callable[[Credential | None], AsyncClient], gate: Gate, domain: str
+    ) -> None:
+        """`client_for` gives the client of a user, or for None the gateway's own."""
+        self._client, self._gate, self._domain = client_for(None), gate, f".{domain}"
+        self._callers = CallersClient(client_for)
+        client = cast(AsyncClient, self._callers)
         self._buckets, self._verifier = BucketCalls(client), Verifier(gate)
         self._router = Router(client, self._buckets)
         registry = CollectorRegistry()
@@ -100,6 +108,10 @@ class Gateway:
             self._verifier.role(call.signer.access_key)
         if call.signer.role < Role.WRITE and not call.only_reads:
             raise S3Error("AccessDenied", "this needs the write role, not read")
+        scope = self._gate.caller(call.signer.access_key).scope
+        if scope and call.bucket and not scope.meets(f"{call.bucket}/"):
+            raise S3Error("AccessDenied", f"this key does not reach the bucket {call.bucket!r}")
+        self._callers.act_for(self._gate.credential(call.signer.access_key))
         return self._router.find(call)
 
     async def _learn_revoked(self) -> None:
@@ -124,8 +136,16 @@ async def serve(folder: Path, listener: Listener) -> None:
     connection = replace(Connection.find(folder), **identity.server_credential()._asdict())
     # The gateway bounds its own requests, and slow ones must not make others wait to connect.
     transport = HttpTransport(connection.credential, connection.ca_file, connections_per_server=0)
-    async with AsyncClient(connection, transport=transport) as client:
-        gateway = Gateway(client, Gate(identity.secret), urlsplit(listener.url(0)).hostname or "")
+    gate = identity.gate()
+
+    def client_for(key: Credential | None) -> AsyncClient:
+        return AsyncClient(connection, transport=transport.acting_for(key)) if key else own
+
+    async with (
+        AsyncClient(connection, transport=transport) as own,
+        identity.following(folder, gate, transport),
+    ):
+        gateway = Gateway(client_for, gate, urlsplit(listener.url(0)).hostname or "")
         async with listening(gateway.handle, listener) as url:
             log.info("serving S3 at %s", url)
             announce(url)

@@ -29,7 +29,6 @@ _EXPIRES_MAX_S = 7 * 86400
 class Verifier:
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
-        self._signing_key = lru_cache(1024)(self._derive_key)
 
     def verify(self, call: Call) -> Signer:
         """Also takes the signature out of the query, and puts hoisted headers back."""
@@ -94,7 +93,7 @@ class Verifier:
         role = self.role(access_key)
         if not (scope.startswith(date[:8]) and scope.endswith("/s3/aws4_request")):
             raise S3Error("AuthorizationHeaderMalformed", "the credential's scope is wrong")
-        key = self._signing_key(access_key, scope)
+        key = _signing_key(self._gate.credential(access_key).secret_key, scope)
         return Signer(access_key, role, payload, signature, key, f"{date}\n{scope}")
 
     def _form(self, call: Call) -> Signer:
@@ -118,17 +117,19 @@ class Verifier:
 
     def role(self, access_key: str) -> Role:
         try:
-            if (role := self._gate.role(access_key)) != Role.SERVER:
+            if (role := self._gate.caller(access_key).role) != Role.SERVER:
                 return role
         except DeniedError:
             pass
         raise S3Error("InvalidAccessKeyId", "the access key is unknown or revoked")
 
-    def _derive_key(self, access_key: str, scope: str) -> bytes:
-        key = f"AWS4{self._gate.credential(access_key).secret_key}".encode()
-        for step in scope.split("/", 3):
-            key = hmac.digest(key, as_sent(step), "sha256")
-        return key
+
+@lru_cache(1024)
+def _signing_key(secret_key: str, scope: str) -> bytes:
+    key = f"AWS4{secret_key}".encode()
+    for step in scope.split("/", 3):
+        key = hmac.digest(key, as_sent(step), "sha256")
+    return key
 
 
 def _canonical_request(call: Call, signed: str, payload: str) -> str:

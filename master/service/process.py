@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 import shutil
-from contextlib import closing
+from contextlib import AbstractAsyncContextManager, closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,12 +17,13 @@ from master.catalogue.store import Catalogue, StandbyError
 from master.membership.roster import open_site
 from master.service.dashboard import Dashboard, EventLog, standby_routes
 from master.service.metrics import MasterCollector
+from master.service.record import recording
 from master.service.server import Master
 from master.worker import ProcessWorker
 from monitor.sensors.poller import InletPoller
 from tiger.errors import DeniedError, UnavailableError
 from tiger.site.model import Site
-from tiger.wire.auth import Credential, Gate, Role
+from tiger.wire.auth import Credential, Role
 from tiger.wire.connection import Connection
 from tiger.wire.identity import Identity
 from tiger.wire.listener import Listener, announce, listening
@@ -50,7 +51,7 @@ class MasterProcess:
     def __init__(self, site: Site, site_folder: Path, folder: Path, listener: Listener) -> None:
         self._site, self._site_folder, self._listener = site, site_folder, listener
         self._identity, self._connection = Identity.load(folder), Connection.find(folder)
-        self._folder, self._gate = master_folder(folder), Gate(self._identity.secret)
+        self._folder, self._gate = master_folder(folder), self._identity.gate()
         self._rng, self._announced = random.Random(), False
 
     async def run(self, address: str, create: bool) -> None:
@@ -78,7 +79,7 @@ class MasterProcess:
         app, known = application(service, _registry(leading=False)), self._connection
         masters = [known.master_url, *known.standby_urls]
         app.add_routes(standby_routes(lambda: [one for one in masters if one != url]))
-        async with listening(app, self._listener) as url:
+        async with self._following(), listening(app, self._listener) as url:
             self._ready(url)
             while True:
                 await asyncio.sleep(_STANDBY_S)
@@ -91,8 +92,8 @@ class MasterProcess:
         for scratch in self._folder.glob("snapshot-*"):
             shutil.rmtree(scratch, ignore_errors=True)
         site, events = await open_site(catalogue, self._site), EventLog()
-        credential = self._identity.server_credential()
-        transport = WatchedTransport(HttpTransport(credential, self._connection.ca_file))
+        http = HttpTransport(self._gate.issue(Role.SERVER), self._connection.ca_file)
+        transport = WatchedTransport(http)
         try:
             master = Master(
                 site,
@@ -110,14 +111,18 @@ class MasterProcess:
                 await master.access.remember_key(
                     self._connection.access_key, "made with the cluster"
                 )
-            async with listening(self._application(master, events), self._listener) as url:
-                log.info(
-                    "leading at %s, with the catalogue %s", url, engine.shown(catalogue.address)
-                )
-                self._ready(url)
-                await master.run()
+            app = self._application(master, events)
+            with recording(master.service, self._folder, site.spec.store.access_log_bytes):
+                async with self._following(http), listening(app, self._listener) as url:
+                    shown = engine.shown(catalogue.address)
+                    log.info("leading at %s, with the catalogue %s", url, shown)
+                    self._ready(url)
+                    await master.run()
         finally:
             await transport.close()
+
+    def _following(self, http: HttpTransport | None = None) -> AbstractAsyncContextManager[None]:
+        return self._identity.following(self._folder.parent, self._gate, http)
 
     def _application(self, master: Master, events: EventLog) -> web.Application:
         registry = _registry(leading=True)
@@ -130,10 +135,9 @@ class MasterProcess:
 
     def _may_watch(self, access_key: str, secret_key: str) -> bool:
         try:
-            self._gate.check(Credential(access_key, secret_key), Role.READ)
+            return not self._gate.check(Credential(access_key, secret_key), Role.READ).scope
         except DeniedError:
             return False
-        return True
 
     def _ready(self, url: str) -> None:
         self._listener = replace(self._listener, port=int(url.rpartition(":")[2]))

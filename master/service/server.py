@@ -233,6 +233,7 @@ class Master:
                 "backup": operations.backup,
                 "saved_backup": self.snapshots.saved_backup,
                 "keys": access.keys,
+                "note_rotation": access.note_rotation,
                 "quotas": access.quotas,
                 "revoked": access.revoked,
             }

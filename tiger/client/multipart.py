@@ -10,8 +10,8 @@ from typing import NamedTuple
 from tiger.client.asynchronous import AsyncClient
 from tiger.wire.limits import HIDDEN
 from tiger.wire.messages import Entry
+from tiger.wire.scopes import UPLOADS
 
-_RECORDS = f"{HIDDEN}{HIDDEN}upload/"
 _PAST_OWN_FILES = f"{HIDDEN}{HIDDEN}\U0010ffff"
 
 
@@ -23,7 +23,7 @@ class UploadKey(NamedTuple):
 
     @property
     def record_name(self) -> str:
-        return f"{_RECORDS}{self.name}{HIDDEN}{self.id}"
+        return f"{UPLOADS}{self.name}{HIDDEN}{self.id}"
 
     def part_name(self, number: int | None = None) -> str:
         """Without a number, what the names of all its parts start with."""
@@ -64,11 +64,11 @@ async def remove(client: AsyncClient, upload: UploadKey) -> None:
 
 
 async def _records(client: AsyncClient, prefix: str, after: str) -> AsyncIterator[Found]:
-    start: str | None = _RECORDS + after
+    start: str | None = UPLOADS + after
     while start is not None:
-        records, _, start = await client.page(_RECORDS + prefix, after=start)
+        records, _, start = await client.page(UPLOADS + prefix, after=start)
         for record in records:
-            name, _, upload_id = record.name.removeprefix(_RECORDS).rpartition(HIDDEN)
+            name, _, upload_id = record.name.removeprefix(UPLOADS).rpartition(HIDDEN)
             yield UploadKey(name, upload_id), record
 
 

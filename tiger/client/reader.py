@@ -21,6 +21,7 @@ from tiger.wire.batching import Batcher
 from tiger.wire.codec import with_errors
 from tiger.wire.limits import BATCH_MAX
 from tiger.wire.messages import Located, Part, node_of
+from tiger.wire.permits import attach
 from tiger.wire.reading import MissingError, Parity, read_frames, rebuilt_frames
 from tiger.wire.watching import Copies
 
@@ -42,9 +43,11 @@ class Reader:
         self._routes: dict[Route, Batcher[Located, bytes | None]] = {}
 
     async def locate_many(self, names: list[str]) -> list[Located | TigerError]:
-        files, urls = await self._link.call("lookup", names=names)
+        files, urls, permits = await self._link.call("lookup", names=names)
         self._link.urls |= urls
         found: list[Located | TigerError] = with_errors(files)
+        if permits:
+            attach(files, permits)
         if self._link.transport.detours:
             for part in (part for one in found if isinstance(one, Located) for part in one.parts):
                 part.places[:] = self._link.transport.in_read_order(part.places)

@@ -30,6 +30,7 @@ from tiger.wire.messages import (
     describe,
     node_of,
 )
+from tiger.wire.permits import attach
 from tiger.wire.reading import read_frames
 
 _SHUN_S = 10.0
@@ -264,6 +265,8 @@ class Writer:
         )
         self._link.urls |= terms.urls
         self.leases.period_s = terms.lease_s / _RENEWALS_A_LEASE
+        if terms.permits:
+            attach(terms.files, terms.permits)
         return terms, with_errors(terms.files)
 
     async def _commit(

@@ -1,14 +1,16 @@
 """`tiger keys` and `tiger quota`."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 from tiger.cli.options import ClusterOption, JsonFlag
 from tiger.cli.output import print_json, print_result, print_table
 from tiger.client.blocking import Client
+from tiger.commands.rotation import rotate
 from tiger.errors import InputError
 from tiger.units import format_bytes, parse_bytes
+from tiger.wire.scopes import Scope
 
 keys = typer.Typer(help="Make, list and revoke access keys.\n\nExample: tiger keys add read")
 
@@ -17,17 +19,51 @@ keys = typer.Typer(help="Make, list and revoke access keys.\n\nExample: tiger ke
 def add(
     role: Annotated[Literal["read", "write", "admin"], typer.Argument(metavar="ROLE")],
     label: Annotated[str, typer.Option(help="Who or what it is for.")] = "",
+    bucket: Annotated[
+        list[str] | None,
+        typer.Option(metavar="BUCKET[/PREFIX]", help="Reach only this. May be repeated."),
+    ] = None,
+    no_delete: Annotated[
+        bool, typer.Option("--no-delete", help="Add files, but neither delete nor overwrite.")
+    ] = False,
+    may_delete: Annotated[
+        list[str] | None,
+        typer.Option(metavar="BUCKET/PREFIX", help="An exception to --no-delete. May be repeated."),
+    ] = None,
     cluster: ClusterOption = None,
     json: JsonFlag = False,
 ) -> None:
     """Make a key. Its secret is shown only now.
 
-    Example: tiger keys add write --label nightly-backup
+    Example: tiger keys add write --bucket backups --no-delete --label nightly
     """
+    if may_delete and not no_delete:
+        raise InputError("--may-delete is an exception to --no-delete; give both")
+    if no_delete and role == "read":
+        raise InputError("a read key deletes nothing anyway; leave out --no-delete")
+    prefixes = [*map(_prefix, bucket)] if bucket else [""]
+    deletable = [*map(_prefix, may_delete or ())] if no_delete else prefixes
+    scope = Scope.of(prefixes, deletable) if bucket or no_delete else None
     with Client(cluster) as client:
-        access_key, secret_key = client.call("add_key", role=role, label=label)
+        access_key, secret_key = client.call("add_key", role=role, label=label, scope=scope)
     key = {"access_key": access_key, "secret_key": secret_key}
     print_result(key, json, *(f"{name}  {value}" for name, value in key.items()))
+
+
+def _prefix(given: str) -> str:
+    """`photos` is a bucket, and so does not reach `photos-old`."""
+    bucket, _, rest = given.strip().removeprefix("s3://").removeprefix("tiger://").partition("/")
+    if not bucket or "*" in given or "," in bucket:
+        raise InputError(f"{given!r} is not one BUCKET or BUCKET/PREFIX; there are no wildcards")
+    return f"{bucket}/{rest}"
+
+
+def _reach(key: dict[str, Any]) -> str:
+    prefixes, deletable = key.get("prefixes", [""]), key.get("deletable", [""])
+    reach = " ".join(prefixes) or "everything"
+    if deletable == prefixes:
+        return reach
+    return f"{reach}, no delete" + (f" except in {' '.join(deletable)}" if deletable else "")
 
 
 @keys.command("list")
@@ -41,8 +77,8 @@ def list_keys(cluster: ClusterOption = None, json: JsonFlag = False) -> None:
     if json:
         print_json({"keys": found})
     else:
-        rows = [(key["access_key"], key["label"], key["role"]) for key in found]
-        print_table(["Access key", "Label", "Role"], rows)
+        rows = [(key["access_key"], key["label"], key["role"], _reach(key)) for key in found]
+        print_table(["Access key", "Label", "Role", "Reach"], rows)
 
 
 @keys.command()
@@ -58,6 +94,9 @@ def revoke(
     with Client(cluster) as client:
         client.call("revoke_key", access_key=access_key)
     print_result({"revoked": access_key}, json, f"Revoked {access_key}")
+
+
+keys.command()(rotate)
 
 
 def quota(

@@ -1,6 +1,6 @@
 """The `[store]` table: how the live cluster guards its data."""
 
-from tiger.section import Period, Positive, Seconds, Section
+from tiger.section import Bytes, Period, Positive, Seconds, Section
 from tiger.units import DAY_S, HOUR_S
 
 
@@ -20,3 +20,5 @@ class Store(Section):
     leftover_grace_s: Seconds = 7 * DAY_S
     audit_period_s: Period = HOUR_S
     snapshot_period_s: Period = HOUR_S
+
+    access_log_bytes: Bytes = 0

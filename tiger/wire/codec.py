@@ -1,7 +1,7 @@
 """msgpack, extended so that an error can be a whole reply or one item of a batch."""
 
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from msgspec import DecodeError, ValidationError
 from msgspec.msgpack import Decoder, Encoder, Ext
@@ -11,7 +11,9 @@ from tiger.errors import InputError, TigerError
 
 T = TypeVar("T")
 
-_ERROR = 1
+ID_BYTES = 8
+
+_ERROR, _PERMITTED = 1, 2
 _KINDS: dict[str, type[TigerError]] = {
     "input": errors.InputError,
     "not_found": errors.NotFoundError,
@@ -25,7 +27,21 @@ _KINDS: dict[str, type[TigerError]] = {
 }
 
 
+class PermittedBlob(int):
+    """A blob's id that is packed with its permit. See `tiger.wire.permits`."""
+
+    permit: bytes
+
+    @classmethod
+    def of(cls, blob: int, permit: bytes) -> Self:
+        made = cls(blob)
+        made.permit = permit
+        return made
+
+
 def _pack_other(value: object) -> Any:
+    if isinstance(value, PermittedBlob):
+        return Ext(_PERMITTED, value.to_bytes(ID_BYTES) + value.permit)
     if isinstance(value, TigerError):
         kind = next((tag for tag, kind in _KINDS.items() if isinstance(value, kind)), "")
         return Ext(_ERROR, pack((kind, str(value))))

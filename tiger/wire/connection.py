@@ -21,6 +21,12 @@ _KEYS = {
 }
 
 
+def named_folder(given: str | Path | None) -> Path:
+    if not (folder := given or os.environ.get("TIGER_CLUSTER")):
+        raise InputError("no cluster is named: give --cluster DIR, or set TIGER_CLUSTER")
+    return Path(folder)
+
+
 @dataclass(frozen=True)
 class Connection:
     FILE: ClassVar[str] = "cluster.json"
@@ -39,10 +45,7 @@ class Connection:
     @classmethod
     def find(cls, folder: str | Path | None = None) -> Self:
         """Read the given folder's file, or that of `TIGER_CLUSTER`."""
-        folder = folder or os.environ.get("TIGER_CLUSTER")
-        if not folder:
-            raise InputError("no cluster is named: give --cluster DIR, or set TIGER_CLUSTER")
-        found = cls.load(Path(folder))
+        found = cls.load(folder := named_folder(folder))
         return replace(found, ca_file=found.ca_file and str(Path(folder, found.ca_file)))
 
     @classmethod

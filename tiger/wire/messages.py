@@ -78,6 +78,8 @@ class Grants(NamedTuple):
     min_copies: int
     now_s: float
     lease_s: float
+    permits: dict[int, bytes] | None = None
+    """For a scoped key, by blob. See `tiger.wire.permits`."""
 
 
 class Written(NamedTuple):
@@ -114,6 +116,7 @@ class Located(NamedTuple):
 class Lookups(NamedTuple):
     files: list[Located | Ext]
     urls: dict[int, str]
+    permits: dict[int, bytes] | None = None
 
 
 # To and from a datanode

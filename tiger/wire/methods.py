@@ -29,6 +29,7 @@ from tiger.wire.messages import (
     Wanted,
     Written,
 )
+from tiger.wire.scopes import Scope
 from tiger.wire.stripes import Window
 from tiger.wire.versions import Version
 
@@ -158,11 +159,16 @@ _OPERATING = {
     "saved_backup": Method(_ADMIN),
     "add_key": Method(
         _ADMIN,
-        {"role": Literal["read", "write", "admin"], "label": Annotated[str, Meta(max_length=200)]},
+        {
+            "role": Literal["read", "write", "admin"],
+            "label": Annotated[str, Meta(max_length=200)],
+            "scope": (Scope | None, None),
+        },
         Credential,
     ),
     "keys": Method(_ADMIN),
     "revoke_key": Method(_ADMIN, {"access_key": _TEXT}),
+    "note_rotation": Method(_ADMIN, {"step": _TEXT}),
     "quotas": Method(_ADMIN),
     "set_quota": Method(_ADMIN, {"prefix": _TEXT, "limit_bytes": Id | None}),
     "heartbeat": Method(_SERVER, {"beat": Heartbeat}, Directives),
@@ -231,7 +237,12 @@ _DATANODE = {
     "load_snapshot": Method(_SERVER),
 }
 
-METHODS = {"ping": Method(_READ, queued=False)} | _FILES | _OPERATING | _DATANODE
+_EVERY_SERVER = {
+    "ping": Method(_READ, queued=False),
+    "rotation": Method(_SERVER, reply=tuple[list[str], int]),
+}
+
+METHODS = _EVERY_SERVER | _FILES | _OPERATING | _DATANODE
 
 
 def message_decoder(method: Method) -> Decoder[Any]:

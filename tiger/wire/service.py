@@ -3,19 +3,25 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, nullcontext
+from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
 from msgspec.msgpack import Decoder
-from msgspec.structs import astuple
+from msgspec.structs import asdict, astuple
 
 from tiger.errors import BusyError, InputError, UnavailableError, unknown
-from tiger.wire.auth import Credential, Gate, Role
-from tiger.wire.codec import unpack
+from tiger.wire import guard
+from tiger.wire.auth import CALLER, Caller, Credential, Gate, Role
+from tiger.wire.codec import pack, unpack
 from tiger.wire.limits import REQUESTS_ACTIVE_MAX, REQUESTS_WAITING_MAX
 from tiger.wire.methods import METHODS, Method, message_decoder
+from tiger.wire.permits import Permits
+from tiger.wire.scopes import Scope
 from tiger.wire.transport import Stream
 
 Handler = Callable[..., Awaitable[Any]]
+Observer = Callable[[Caller, str, dict[str, Any], Callable[[], Awaitable[Any]]], Awaitable[Any]]
+"""Is given a request's caller, method and message, and runs it."""
 
 
 class FileRange(NamedTuple):
@@ -46,7 +52,8 @@ class Service:
         self._methods: dict[str, tuple[Method, Decoder[Any], Handler]] = {}
         self._slots = asyncio.Semaphore(REQUESTS_ACTIVE_MAX)
         self._admitted = 0
-        self.bind({"ping": _ping})
+        self.observers: dict[str, Observer] = {}
+        self.bind({"ping": _ping, "rotation": self._rotation})
 
     @property
     def methods(self) -> list[str]:
@@ -60,32 +67,66 @@ class Service:
     async def admit(self, credential: Credential, method: str) -> AsyncIterator[None]:
         """Enter this before reading the message, so that strangers cost no memory."""
         needed = self._methods[method][0].role if method in self._methods else Role.READ
-        self.gate.check(credential, needed)
-        if self.refusal:
+        caller = self.gate.check(credential, needed)
+        if caller.scope and method not in guard.RULES:
+            raise guard.refusal(method[:40])
+        if self.refusal and method != "rotation":
             raise UnavailableError(self.refusal)
         if method not in self._methods:
             if method in METHODS:  # as while a recovery stands in for the master
                 raise UnavailableError(f"the server at this address does not serve {method} now")
             raise InputError(unknown("method", method, self._methods))
-        if not _is_queued(self._methods[method][0]):
-            yield
-            return
-        if self._admitted >= REQUESTS_ACTIVE_MAX + REQUESTS_WAITING_MAX:
+        queued = _is_queued(self._methods[method][0])
+        if queued and self._admitted >= REQUESTS_ACTIVE_MAX + REQUESTS_WAITING_MAX:
             raise BusyError(f"the server already has {self._admitted} requests")
-        self._admitted += 1
+        self._admitted += queued
+        CALLER.set(caller)
         try:
             yield
         finally:
-            self._admitted -= 1
+            self._admitted -= queued
 
     async def handle(self, name: str, packed: bytes, body: Stream) -> Any:
         """No slot is held while a client sends or receives, so a slow one holds up no other."""
-        method, decoder, handler = self._methods[name]
+        (method, decoder, handler), caller = self._methods[name], CALLER.get()
         try:
-            values = astuple(unpack(packed, decoder))
+            if caller.scope:
+                permits = Permits(self.gate, caller.access_key)
+                packed = permits.take_from(packed)
+            message = unpack(packed, decoder)
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
-        if method.takes_body:
-            return await handler(*values, body)
-        async with self._slots if _is_queued(method) else nullcontext():
-            return await handler(*values)
+        last = (body,) if method.takes_body else ()
+        run: Callable[[], Awaitable[Any]]
+        if caller.scope:
+            run = partial(self._guarded, name, asdict(message), last, caller.scope, permits)
+        else:
+            run = partial(handler, *astuple(message), *last)
+        async with self._slots if _is_queued(method) and not last else nullcontext():
+            if observer := self.observers.get(name):
+                return await observer(caller, name, asdict(message), run)
+            return await run()
+
+    async def _guarded(
+        self,
+        name: str,
+        message: dict[str, Any],
+        last: tuple[Stream, ...],
+        scope: Scope,
+        permits: Permits,
+    ) -> Any:
+        method, _, handler = self._methods[name]
+
+        def run(**changed: Any) -> Awaitable[Any]:
+            return handler(*(message | changed).values(), *last)
+
+        return await guard.guarded(
+            name, method, message, guard.Request(scope, permits, run, self._ask)
+        )
+
+    def _ask(self, name: str, /, **message: Any) -> Awaitable[Any]:
+        _, decoder, handler = self._methods[name]
+        return handler(*astuple(unpack(pack(message), decoder)))
+
+    async def _rotation(self) -> tuple[list[str], int]:
+        return self.gate.marks, self.gate.outdated_calls

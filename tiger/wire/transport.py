@@ -3,7 +3,8 @@
 import ssl
 from collections.abc import AsyncIterable, AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any, Protocol, runtime_checkable
+from copy import copy
+from typing import Any, Protocol, Self, runtime_checkable
 from urllib.parse import quote
 
 import aiohttp
@@ -69,13 +70,22 @@ class HttpTransport:
         self._session, self._unqueued_session = (
             aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0, limit_per_host=most, ssl=trust),
-                headers={"Authorization": "Bearer " + quote(":".join(credential), safe=":")},
                 skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent"),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 read_bufsize=FRAME_BYTES,
             )
             for most in (connections_per_server, 0)
         )
+        self.sign_in(credential)
+
+    def sign_in(self, credential: Credential) -> None:
+        self._authorization = "Bearer " + quote(":".join(credential), safe=":")
+
+    def acting_for(self, credential: Credential) -> Self:
+        """It shares this one's connections, so only this one is closed."""
+        other = copy(self)
+        other.sign_in(credential)
+        return other
 
     async def call(
         self,
@@ -115,7 +125,7 @@ class HttpTransport:
             async with session.post(
                 f"{url}/v1/{method}",
                 data=packed if body is None else _then(packed, body),
-                headers={MESSAGE_LENGTH: str(len(packed))},
+                headers={"Authorization": self._authorization, MESSAGE_LENGTH: str(len(packed))},
                 timeout=aiohttp.ClientTimeout(sock_connect=min(timeout_s, 5), sock_read=timeout_s),
                 allow_redirects=False,
             ) as response:

@@ -23,7 +23,6 @@ from master.s3.gateway import Gateway
 from tests.cluster import quick_cluster
 from tests.tiger.client.meddling import Meddler
 from tiger import AsyncClient
-from tiger.wire.auth import Gate
 from tiger.wire.identity import Identity
 from tiger.wire.listener import Listener, listening
 from tiger.wire.transport import HttpTransport
@@ -41,7 +40,7 @@ async def gateway_here(cluster, transport=None):
     identity = Identity.load(cluster.folder)
     transport = transport or HttpTransport(identity.server_credential())
     async with AsyncClient(cluster.connection, transport=transport) as client:
-        gateway = Gateway(client, Gate(identity.secret), "localhost")
+        gateway = Gateway(lambda _: client, identity.gate(), "localhost")
         async with listening(gateway.handle, Listener()) as url:
             yield SimpleNamespace(connection=replace(cluster.connection, s3_url=url))
 
