@@ -9,10 +9,23 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import DecodeError
-from sqlalchemy import Connection, Engine, NullPool, create_engine, event, inspect, make_url, text
+from sqlalchemy import (
+    Column,
+    Connection,
+    Engine,
+    MetaData,
+    NullPool,
+    String,
+    Table,
+    create_engine,
+    event,
+    inspect,
+    make_url,
+    text,
+)
 from sqlalchemy.exc import DBAPIError
 
-from master.catalogue.records import DamageError
+from master.catalogue.records import SCHEMA, DamageError
 from tiger.durable import exclusive
 from tiger.errors import InputError, TigerError, UnavailableError, check_format, require_extra
 
@@ -20,6 +33,7 @@ FORMAT = 2
 SILENCE_S = 4
 """PostgreSQL ends the session of a leader that has been silent this long, which frees its lock."""
 
+_VERSION = Table("alembic_version", MetaData(), Column("version_num", String(32), primary_key=True))
 _LEADER_LOCK = int.from_bytes(b"TIGER")
 _DAMAGED = "SQLITE_CORRUPT", "SQLITE_NOTADB", "XX001", "XX002"
 _FULL = "SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "53100"
@@ -155,13 +169,21 @@ def upgrade(connection: Connection, address: str, create: bool) -> None:
     check_format(found, FORMAT, shown(address))
     if not found and not create:
         raise absent(address)
-    if found < FORMAT:
-        from alembic import command, config
+    if not found:  # as each snapshot is, for which the migrations would take ten times as long
+        SCHEMA.create_all(connection, checkfirst=False)
+        _VERSION.create(connection, checkfirst=True)
+        connection.execute(_VERSION.insert().values(version_num=str(FORMAT)))
+    elif found < FORMAT:
+        migrate(connection, FORMAT)
 
-        settings = config.Config(attributes={"connection": connection})
-        scripts = str(Path(__file__).with_name("migrations"))
-        settings.set_main_option("script_location", scripts.replace("%", "%%"))
-        command.upgrade(settings, "head")
+
+def migrate(connection: Connection, to_format: int) -> None:
+    from alembic import command, config
+
+    settings = config.Config(attributes={"connection": connection})
+    scripts = str(Path(__file__).with_name("migrations"))
+    settings.set_main_option("script_location", scripts.replace("%", "%%"))
+    command.upgrade(settings, str(to_format))
 
 
 def absent(address: str) -> TigerError:

@@ -85,7 +85,8 @@ async def test_a_catalogue_knows_only_its_own_history(address, tmp_path):
 
 
 def test_the_migrations_give_the_schema_that_the_code_uses(address):
-    with opened(address), engine.snapshot(address) as connection:
+    with engine.connect(address).begin() as connection:
+        engine.migrate(connection, engine.FORMAT)
         assert compare_metadata(MigrationContext.configure(connection), SCHEMA) == []
 
 

@@ -7,9 +7,7 @@ import signal
 import sqlite3
 from contextlib import closing
 from itertools import count
-from pathlib import Path
 
-from alembic import command, config
 from sqlalchemy import Engine, MetaData, event
 
 from master.catalogue import engine
@@ -25,9 +23,7 @@ def format_1_at(address, folder):
     """Put the fixture's rows in a database that has had only the first migration."""
     unpack("format-1-operated.tar.xz", folder)
     with engine.connect(address).begin() as target:
-        settings = config.Config(attributes={"connection": target})
-        settings.set_main_option("script_location", f"{Path(engine.__file__).parent}/migrations")
-        command.upgrade(settings, "1")
+        engine.migrate(target, 1)
         (schema := MetaData()).reflect(target)
         with closing(sqlite3.connect(folder / "master" / "catalogue.db")) as source:
             for table in schema.sorted_tables:
