@@ -8,6 +8,13 @@ from tests.support import program
 
 HOSTILE = "</script><img src=x onerror=alert(1)><a href='//x'>%{x}&amp;\"</a>"
 PHONE = {"viewport": {"width": 375, "height": 667}, "has_touch": True, "is_mobile": True}
+PAINTED = """plot => {
+    const frame = plot.querySelector(".nsewdrag").getBoundingClientRect();
+    return [...plot.querySelectorAll(".js-fill, .point, .hm image")]
+        .map(mark => mark.getBoundingClientRect()).filter(box => box.width && box.height)
+        .map(box => [box.left, box.right].map(x => (x - frame.left) / frame.width));
+}"""
+"""Where a chart has areas, bars, dots or cells, as shares of its width."""
 _A4_WIDTH = int((210 - 2 * 12) / 25.4 * 96)
 _PAST = """right => [...document.querySelectorAll("nav a, .tile, .card, .main-svg, .colorbar")]
     .filter(one => one.getBoundingClientRect().right > right + 1).map(one => one.textContent)"""

@@ -6,6 +6,7 @@ from .forecast import Forecaster as Forecaster
 from .jobs.log import JobLog as JobLog
 from .jobs.reader import read_job_log as read_job_log
 from .jobs.simulator import JobsResult as JobsResult
+from .jobs.simulator import over_one_span as over_one_span
 from .jobs.simulator import simulate_jobs as simulate_jobs
 from .jobs.sizing import size_fleet as size_fleet
 from .jobs.tables import read_machines as read_machines

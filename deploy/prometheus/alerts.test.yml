@@ -9,6 +9,8 @@ tests:
       - {series: tiger_master_leading, values: 1x60}
       - {series: 'tiger_master_leading{instance="standby"}', values: 0x60}
       - {series: tiger_halted, values: 0x60}
+      - {series: tiger_files_unreadable, values: 0x60}
+      - {series: tiger_files_short_of_redundancy, values: 0x20 9x10 0x28}
       - {series: tiger_policy_fallback, values: 0x60}
       - {series: tiger_node_online, values: 1x20 0 1x38}
       - {series: tiger_node_available, values: 1x60}
@@ -37,6 +39,8 @@ tests:
       - {series: 'up{job="tiger", instance="a2:7071"}', values: 0x60}
       - {series: tiger_master_leading, values: 0x60}
       - {series: tiger_halted, values: 1x60}
+      - {series: tiger_files_unreadable, values: 51x60}
+      - {series: tiger_files_short_of_redundancy, values: 9x60}
       - {series: tiger_policy_fallback, values: 1x60}
       - {series: 'tiger_node_online{host="a2"}', values: 0x60}
       - {series: 'tiger_node_available{host="a3"}', values: 0x60}
@@ -59,6 +63,8 @@ tests:
           - {labels: '{alertname="TigerServerDown"}', value: 1}
           - {labels: '{alertname="TigerNoMaster"}', value: 1}
           - {labels: '{alertname="TigerHalted"}', value: 1}
+          - {labels: '{alertname="TigerFilesUnreadable"}', value: 1}
+          - {labels: '{alertname="TigerFilesAtRisk"}', value: 1}
           - {labels: '{alertname="TigerNodeOffline"}', value: 1}
           - {labels: '{alertname="TigerVolumeLost"}', value: 1}
           - {labels: '{alertname="TigerDriveInTrouble"}', value: 1}

@@ -16,6 +16,16 @@ groups:
         expr: tiger_halted == 1
         labels: {severity: critical}
         annotations: {summary: "The catalogue is out of date: see tiger status"}
+      - alert: TigerFilesUnreadable
+        expr: tiger_files_unreadable > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $value }} files cannot be read: see the dashboard"}
+      - alert: TigerFilesAtRisk
+        expr: tiger_files_short_of_redundancy > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $value }} files are short of redundancy"}
       - alert: TigerNodeOffline
         expr: tiger_node_online == 0
         for: 2m

@@ -1,7 +1,7 @@
 """The figures and the offline page that every report and the dashboard share."""
 
 from monitor.charts.figures import Figure
-from monitor.charts.maps import grid, room_map
+from monitor.charts.maps import grid, power_maps, room_map
 from monitor.charts.page import (
     Block,
     Details,
@@ -27,6 +27,7 @@ __all__ = [
     "lines",
     "number",
     "points",
+    "power_maps",
     "provenance",
     "room_map",
     "stacked",

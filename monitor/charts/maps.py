@@ -1,6 +1,6 @@
 """Figures with a coloured cell for each node or volume."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -43,6 +43,15 @@ def room_map(
         "yaxis": _bare_axis("slot, from the floor", len(cells)),
     }
     return Figure(title, [trace], layout, note)
+
+
+def power_maps(site: Site, node_w: Mapping[str, Floats], note: str = "") -> list[Figure]:
+    """A map for each policy, all on one scale."""
+    span = float(np.min([*node_w.values()])), float(np.max([*node_w.values()]))
+    return [
+        room_map(f"Mean power: {name}", site, watts, unit="W", span=span, note=note)
+        for name, watts in node_w.items()
+    ]
 
 
 def grid(

@@ -45,7 +45,7 @@ function save(card) {
   const lines = [
     ...texts(card, "p"),
     texts(document, ".lead > *").join(". "),
-    texts(card.closest("section").firstChild, "*").filter(Boolean).join(": "),
+    ...texts(card.closest("section").firstChild, "p"),
     settings.map((row) => texts(row, "td").join(" = ")).join("; "),
   ].flatMap((text) => text.match(new RegExp(`.{1,${SAVED.lineChars}}(?:\\s|$)|.{${SAVED.lineChars}}`, "gu")) ?? []);
   const escaped = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;");

@@ -31,13 +31,15 @@ def lines(
     y_title: str = "",
     limit: Limit | None = None,
     log_y: bool = False,
+    from_zero: bool = False,
     markers: bool = False,
     note: str = "",
 ) -> Figure:
     """`x` holds numbers, `datetime64`s or labels. A NaN leaves a gap."""
     data, values = _traces(x, series), [np.asarray(y, float) for y in series.values()]
     heights = [np.log(np.fmax(y, 1e-9)) for y in values] if log_y else values
-    for trace, y, width in zip(data, values, _widths(heights, limit), strict=True):
+    levels = [0.0] * from_zero + ([limit[1]] if limit else [])
+    for trace, y, width in zip(data, values, _widths(heights, levels), strict=True):
         dotted = _alone(np.isfinite(y)) | markers
         trace |= {"type": "scatter", "mode": "lines" + "+markers" * bool(dotted.any())}
         trace["line"] = {"width": width}
@@ -45,7 +47,7 @@ def lines(
             trace["marker"] |= {"size": json_values(dotted * (width + 5)), "opacity": 1}
             trace["marker"]["line"] = {"width": 0}
     layout = _layout(x, x_title, y_title, limit)
-    layout["yaxis"] |= _LOG_AXIS if log_y else {}
+    layout["yaxis"] |= _LOG_AXIS if log_y else {"rangemode": "tozero" if from_zero else "normal"}
     return Figure(title, data, layout, note)
 
 
@@ -156,10 +158,13 @@ def _alone(known: Bools) -> Bools:
     return np.asarray(known & ~np.r_[False, known[:-1]] & ~np.r_[known[1:], False][: len(known)])
 
 
-def _widths(lines: Sequence[Floats], limit: Limit | None = None) -> list[float]:
-    """A line that later ones cover for a good part of its length is drawn wider than they are."""
-    known = np.concatenate([limit[1:] if limit else [], *(y[np.isfinite(y)] for y in lines)])
-    close = _CLOSE * max(np.ptp(known), 0.1 * abs(known).max()) if known.size else 0
+def _widths(lines: Sequence[Floats], levels: Sequence[float] = ()) -> list[float]:
+    """A line that later ones cover for a good part of its length is drawn wider than they are.
+
+    `levels` are other heights that the chart shows.
+    """
+    known = np.concatenate([levels, *(y[np.isfinite(y)] for y in lines)])
+    close = _CLOSE * np.ptp(known) if known.size else 0
     widths = [2.0] * len(lines)
     for below, above in reversed(list(combinations(range(len(lines)), 2))):
         low, high = lines[below], lines[above]

@@ -16,6 +16,7 @@ DEPLOY = ROOT / "deploy"
 RULES = (DEPLOY / "prometheus/alerts.yml").read_text()
 PANELS = json.loads((DEPLOY / "grafana/tiger.json").read_text())["panels"]
 QUERIES = [target["expr"] for panel in PANELS for target in panel["targets"]]
+METERED = {"tiger_meter_measured_watts", "tiger_meter_modelled_watts"}  # this cluster has no meter
 
 
 def succeed(*command, **options):
@@ -81,7 +82,7 @@ def test_promtool_tests_the_alert_rules():
 
 
 def test_the_grafana_queries_parse(tmp_path):
-    texts = [query.replace("$__rate_interval", "2m") for query in QUERIES]
+    texts = [re.sub(r"\$__(rate_interval|range)", "2m", query) for query in QUERIES]
     rules = [{"record": f"query_{at}", "expr": text} for at, text in enumerate(texts)]
     (tmp_path / "rules.yml").write_text(json.dumps({"groups": [{"name": "all", "rules": rules}]}))
     assert "SUCCESS" in succeed(program("promtool"), "check", "rules", tmp_path / "rules.yml")
@@ -95,7 +96,7 @@ def test_rules_and_panels_use_only_what_a_cluster_exports(shelf, start):
     samples = scrape(rig.master.url) + scrape(rig.datanode.url)
     used = re.findall(r"(tiger_\w+)(?:\{(\w+))?", " ".join([RULES, *QUERIES]))
     exported = {(sample.name, label) for sample in samples for label in ("", *sample.labels)}
-    assert set(used) - exported == set()
+    assert {name for name, _ in set(used) - exported} == METERED
 
 
 def test_systemd_accepts_the_units(tmp_path):

@@ -149,6 +149,25 @@ async def test_prometheus_gives_the_age_of_the_sample(prometheus, polled):
         assert expected in fault
 
 
+async def test_meters_read_dcmi_and_add_up_a_query(tmp_path, shelf, prometheus):
+    shelf.install(
+        "ipmitool",
+        'case "$*" in *node0*dcmi*) W=235;; *) W=0;; esac\n'
+        'echo "    Instantaneous power reading:        $W Watts"',
+    )
+    outlets = 'air{host="node0"} or label_replace(air{host="node0"}, "outlet", "2", "", "")'
+    query = {"kind": "prometheus", "source": prometheus}
+    meters = [
+        {"kind": "ipmi", "source": "{host}-bmc", "hosts": ["node0", "node1"]},
+        query | {"query": outlets, "hosts": ["node2", "node3"]},
+        query | {"query": 'air{host="node1"}', "hosts": ["node4"]},
+    ]
+    poller = InletPoller(load_site("small", {"sensors.meters": meters}), tmp_path)
+    await poller.poll()
+    assert poller.measured_w() == [([0], 235), ([2, 3], 46)]
+    assert "0 W" in poller.faults["node1"] and "stale" in poller.faults["node4"]
+
+
 @pytest.mark.parametrize(
     ("sensor", "message"),
     [

@@ -59,6 +59,7 @@ def test_the_command_and_the_metrics_with_a_meter_and_across_a_restart(tmp_path,
         metrics = {one.name: one.value for one in scrape(cluster.connection.master_url)}
         assert metrics["tiger_saved_energy_joules"] >= before["saved_kwh"] * 3.6e6 * (1 - 1e-9)
         assert metrics["tiger_meter_measured_watts"] == 150
+        assert metrics["tiger_meter_modelled_watts"] == pytest.approx(asleep_w, rel=0.1)
     with quick_cluster(folder, settings, **options):
         after = tiger_json(*savings)
     assert after["from_s"] == before["from_s"] and after["saved_kwh"] > before["saved_kwh"]

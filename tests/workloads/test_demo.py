@@ -17,7 +17,7 @@ def test_the_demo_saves_power_and_migrates_by_itself(tmp_path):
     assert done["migration"]["moved_bytes"] > 0
     assert done["replay"]["errors"] == 0
     assert done["report"] == str(tmp_path / "tiger-demo.html")
-    assert "Power saved" in (tmp_path / "tiger-demo.html").read_text()
+    assert "Money saved a year" in (tmp_path / "tiger-demo.html").read_text()
 
 
 def test_an_interrupt_leaves_no_process_and_no_file(tmp_path):

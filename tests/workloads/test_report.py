@@ -8,10 +8,10 @@ from tiger.tables.site import load_site
 from workloads.report import print_summary, write_report, write_results, write_series
 from workloads.simulator.options import Options
 from workloads.simulator.run import simulate
-from workloads.traces.trace import Trace
 from workloads.traces.zipf import Zipf
 
-SITE = load_site("small", {"tariff.price_per_kwh": 0.2, "tariff.co2_kg_per_kwh": 0.5})
+TARIFF = {"price_per_kwh": 0.2, "co2_kg_per_kwh": 0.5, "currency": "EUR"}
+SITE = load_site("small", {"tariff": TARIFF})
 
 
 @pytest.fixture(scope="module")
@@ -56,12 +56,10 @@ async def test_the_page_draws_every_figure(results, tmp_path):
     ours, base = (run.it_energy_j + run.cooling_energy_j for run in results.values())
     async with open_page((tmp_path / "report.html").as_uri(), offline=True) as page:
         assert await page.locator("h1").text_content() == f"min-energy against {HOSTILE}"
-        assert await page.locator(".tile strong").first.text_content() == f"{1 - ours / base:.1%}"
+        saved_kwh = (base - ours) / results[HOSTILE].span_s * 8.76
+        energy, money, *_ = await page.locator(".tile strong").all_text_contents()
+        assert float(energy.removesuffix(" kWh").replace(",", "")) == pytest.approx(saved_kwh, 0.02)
+        assert float(money.removesuffix(" EUR")) == pytest.approx(0.2 * saved_kwh, 0.02)
+        await page.get_by_text("give a listing of all the files").wait_for()
         assert await page.locator(".plot:has(svg)").count() == 10
         assert await page.locator("img, main a").count() == 0
-
-
-def test_one_policy_and_one_request_make_a_report(tmp_path):
-    result = simulate(SITE, Trace.from_arrays([0.0], [0], [0], [1]), "tiger")
-    write_report(SITE, {"tiger": result}, tmp_path / "report.html")
-    assert "<h1>tiger</h1>" in (tmp_path / "report.html").read_text()

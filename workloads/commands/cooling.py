@@ -92,3 +92,5 @@ def cooling(
     months = reports.months_table(years, reports.cheapest(years))
     print_table(totals.header, totals.rows, totals.title)
     print_table(months.header, months.rows, f"\n{months.title}")
+    for caveat in reports.caveats(years):
+        print(caveat)

@@ -73,7 +73,7 @@ def jobs(
     from tiger.tables.site import load_site
     from workloads.jobs import report as reports
     from workloads.jobs.reader import read_job_log
-    from workloads.jobs.simulator import simulate_jobs
+    from workloads.jobs.simulator import over_one_span, simulate_jobs
 
     names = list(dict.fromkeys(policy or ["fcfs", "min-energy"]))
     for name in names:
@@ -90,6 +90,7 @@ def jobs(
             results[name] = simulate_jobs(
                 room, fitted, name, table, seed=seed, step_s=step, progress=advance
             )
+    results = over_one_span(results)
     if out:
         reports.write_schedule(room, fitted, results, out)
     if series:
@@ -101,4 +102,4 @@ def jobs(
     if json:
         print_json({"policies": {name: result.summary() for name, result in results.items()}})
     else:
-        reports.print_summary(results)
+        reports.print_summary(room, results)

@@ -12,8 +12,10 @@ from monitor.charts import Figure, HtmlPage, PageSection, Table, Tile, bars, lin
 from tiger.arrays import Floats
 from tiger.site.model import Site
 from tiger.tables.table import write_table
+from tiger.units import HOUR_S, format_duration
 from workloads.cooling.weather import Weather
 from workloads.cooling.year import Year
+from workloads.report.headline import yearly_tiles
 
 Years = Mapping[str, Year]
 
@@ -45,12 +47,32 @@ def saving(years: Years, control: str, figure: str) -> float:
 
 
 def totals_table(years: Years) -> Table:
+    first = next(iter(years.values()))
     rows = [
-        [name, *_cells(year.summary()), f"{saving(years, name, 'energy_kwh'):z.2%}"]
+        [
+            name,
+            *_cells(summary := year.summary()),
+            f"{summary['cost_per_year']:,.0f}",
+            f"{saving(years, name, 'energy_kwh'):z.2%}",
+        ]
         for name, year in years.items()
     ]
-    title = f"Modelled, over {len(next(iter(years.values())).hour):,} hours"
-    return Table(title, ["control", *_HEADINGS, "energy saved"], rows)
+    title = f"Modelled, over {_span(first)} ({len(first.hour):,} hours), in {first.tariff.currency}"
+    return Table(title, ["control", *_HEADINGS, "bill a year", "energy saved"], rows)
+
+
+def caveats(years: Years) -> list[str]:
+    year = next(iter(years.values()))
+    if year.years == round(year.years):
+        return []
+    return [f"A year's figures are scaled from {_span(year)}, so the seasons do not count equally."]
+
+
+def _span(year: Year) -> str:
+    if year.years == round(year.years):
+        return "a year" if year.years == 1 else f"{year.years:g} years"
+    first, last = (f"{hour.day} {hour:%b}" for hour in year.hour[[0, -1]].tolist())
+    return f"{format_duration(len(year.hour) * HOUR_S)}, {first} to {last}"
 
 
 def months_table(years: Years, control: str) -> Table:
@@ -79,30 +101,29 @@ def write_series(years: Years, weather: Weather, path: Path) -> None:
 
 def page(site: Site, years: Years, weather: Weather, inputs: Mapping[str, Any]) -> HtmlPage:
     best, first = cheapest(years), next(iter(years))
-    summary = years[best].summary()
-    tiles = [
-        Tile(heading, format(summary[name], style), _baseline(years, name))
-        for name, (heading, style) in _FIGURES.items()
-        if not name.endswith("_charge")
-    ]
+    runs = {name: year.summary() for name, year in years.items()}
+
+    def tile(label: str, key: str, style: str) -> Tile:
+        return Tile(
+            label, f"{runs[best][key]:{style}}", f"{runs[first][key]:{style}} under {first}"
+        )
+
+    currency, span = site.spec.tariff.currency, _span(years[best])
+    tiles = yearly_tiles(site, runs, best, first)
+    tiles += [tile(f"Bill a year, {currency}", "cost_per_year", ",.0f")] * (best != first)
+    tiles += [tile("Peak, kW", "peak_kw", ",.1f"), tile("PUE", "pue", ".3f")]
+    months = [months_table(years, name) for name in years]
     sections = [
-        PageSection("The year", [totals_table(years), *_by_day(years, weather), _overheads(years)]),
-        PageSection(
-            "By month", [*_by_month(years), *(months_table(years, name) for name in years)]
-        ),
+        PageSection("In all", [totals_table(years), *_by_day(years, weather), _overheads(years)]),
+        PageSection("By month", [*_by_month(years, currency), *months]),
         provenance(site, inputs),
     ]
     subtitle = f"Modelled. The headline figures are those of {best}, against {first}."
-    return HtmlPage("A year of cooling", subtitle, tiles, sections)
+    return HtmlPage(f"Cooling over {span}", subtitle, tiles, sections, notes=caveats(years))
 
 
 def _cells(figures: Mapping[str, float]) -> list[str]:
     return [format(figures[name], style) for name, (_, style) in _FIGURES.items()]
-
-
-def _baseline(years: Years, figure: str) -> str:
-    first = next(iter(years))
-    return f"{years[first].summary()[figure]:{_FIGURES[figure][1]}} under {first}"
 
 
 def _by_day(years: Years, weather: Weather) -> list[Figure]:
@@ -131,7 +152,7 @@ def _overheads(years: Years) -> Figure:
     return bars("Energy beyond the load", list(years), parts_kwh, y_title="kWh", stack=True)
 
 
-def _by_month(years: Years) -> list[Figure]:
+def _by_month(years: Years, currency: str) -> list[Figure]:
     months = next(iter(years.values())).month_names
     charts: dict[str, tuple[str, Callable[..., Figure]]] = {
         "bill": ("Bill", bars),
@@ -139,7 +160,8 @@ def _by_month(years: Years) -> list[Figure]:
         "peak_kw": ("Peak power", lines),
         "pue": ("Power usage effectiveness", lines),
     }
+    units = {key: heading for key, (heading, _) in _FIGURES.items()} | {"bill": currency}
     return [
-        draw(title, months, {n: y.months[key] for n, y in years.items()}, y_title=_FIGURES[key][0])
+        draw(title, months, {n: y.months[key] for n, y in years.items()}, y_title=units[key])
         for key, (title, draw) in charts.items()
     ]

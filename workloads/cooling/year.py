@@ -16,6 +16,7 @@ from tiger.site.plant import Tariff
 from tiger.thermal.plant.controls import ADAPTIVE, Control, Fixed
 from tiger.thermal.plant.design import Design
 from tiger.thermal.plant.operation import Operation, operate
+from tiger.units import HOUR_S, YEAR_S
 from workloads.cooling.weather import Hours, Weather, describe
 
 _USUAL_INLET_C = 22.0
@@ -58,6 +59,12 @@ class Year:
         }
 
     @property
+    def years(self) -> float:
+        """A leap year counts as one."""
+        years = len(self.hour) * HOUR_S / YEAR_S
+        return round(years) if abs(years - round(years)) < years / 300 else years
+
+    @property
     def month_names(self) -> list[str]:
         starts = self.hour[self.month_starts].tolist()
         return [start.strftime("%b" if len(starts) <= 12 else "%b %Y") for start in starts]
@@ -65,7 +72,14 @@ class Year:
     def summary(self) -> dict[str, Any]:
         """The totals, and under `months` the same figures for each month."""
         totals = {name: float(values.sum()) for name, values in self.months.items()}
+        demand_charge = totals["demand_charge"] / self.years
+        if self.years != round(self.years):  # a part of a month bears the whole month's charge
+            hours = self.monthly(np.ones(len(self.hour)))
+            demand_charge = 12 * float(np.average(self.months["demand_charge"], weights=hours))
         return totals | {
+            "kwh_per_year": totals["energy_kwh"] / self.years,
+            "cost_per_year": totals["energy_charge"] / self.years + demand_charge,
+            "co2_kg_per_year": totals["co2_kg"] / self.years,
             "peak_kw": float(self.months["peak_kw"].max()),
             "pue": totals["energy_kwh"] / totals["it_energy_kwh"],
             "peak_cpu_c": float(self.plant.cpu_c.max()),

@@ -3,9 +3,11 @@
 from pathlib import Path
 
 from monitor import charts
-from monitor.charts import HtmlPage, PageSection, Table, Tile, number
+from monitor.charts import HtmlPage, PageSection, Table, Tile
 from tiger.units import HOUR_S, KWH_J, YEAR_S
 from workloads.demo.run import BASELINE, POLICY, SETTINGS, SITE, SPEED, Demo
+from workloads.report.headline import yearly_tiles
+from workloads.report.metrics import yearly
 
 HEADER = ["", BASELINE, POLICY]
 NOTE = "Means before and after, modelled by the live cluster, with idle enclosures switched off:"
@@ -15,8 +17,8 @@ _LABELS = {
     "cooling_w": ("Cooling power, W", ",.0f"),
     "peak_inlet_c": ("Hottest inlet, C", ".2f"),
     "allowed_supply_c": ("Warmest supply allowed, C", ".2f"),
-    "cooling_cost_per_year": ("Cooling cost a year", ",.0f"),
-    "cost_per_year": ("Total cost a year", ",.0f"),
+    "cooling_cost_per_year": ("Cooling cost a year, USD", ",.0f"),
+    "cost_per_year": ("Total cost a year, USD", ",.0f"),
 }
 
 
@@ -67,16 +69,11 @@ def write_report(demo: Demo, path: Path) -> None:
 
 
 def _tiles(demo: Demo) -> list[Tile]:
-    saved = saving(demo)
-    tiles = [
-        Tile(
-            "Power saved",
-            number(100 * saved, "%"),
-            "IT and cooling",
-            "good" if saved > 0 else "bad",
-        )
-    ]
-    return tiles + [
+    runs = {
+        name: yearly(demo.site.spec.tariff, (stage.it_w + stage.cooling_w) * YEAR_S, YEAR_S, 0)
+        for name, stage in ((BASELINE, demo.before), (POLICY, demo.after))
+    }
+    return yearly_tiles(demo.site, runs, POLICY, BASELINE) + [
         Tile(label, after, f"{BASELINE}: {before}") for label, before, after in rows(demo)[:4]
     ]
 

@@ -16,26 +16,36 @@ from monitor.charts import (
     Tile,
     lines,
     number,
+    power_maps,
     provenance,
-    room_map,
 )
 from tiger.site.model import Site
 from tiger.tables.table import write_table
-from tiger.units import HOUR_S
+from tiger.units import HOUR_S, format_duration
 from workloads.jobs.log import JobLog
 from workloads.jobs.simulator import JobsResult
-from workloads.report.metrics import METRICS, Metric, baseline_of, with_savings
-from workloads.report.tables import print_runs, summary_rows
+from workloads.report.headline import tariff_note, yearly_tiles
+from workloads.report.metrics import (
+    METRICS,
+    Metric,
+    baseline_of,
+    priced,
+    subject_of,
+    with_savings,
+    yearly,
+)
+from workloads.report.tables import print_runs, short_run, summary_rows
 
 Results = Mapping[str, JobsResult]
 
 _POINTS_MAX = 1_000
-_ENERGY = ("it_energy_j", "cooling_energy_j", "cooling_saved", "total_saved", "mean_supply_c")
+_SHARED = "it_energy_j", "cooling_energy_j", "cooling_saved", "total_saved", "kwh_saved_per_year"
 _METRICS = {
     "jobs": Metric("Jobs run"),
     "refused_jobs": Metric("Jobs refused"),
-    "span_s": Metric("Span", "h", HOUR_S),
-    **{key: METRICS[key] for key in (*_ENERGY, "peak_inlet_c")},
+    "makespan_s": Metric("Last job ends", "h", HOUR_S),
+    **{key: METRICS[key] for key in (*_SHARED, "cost_saved_per_year", "mean_supply_c")},
+    "peak_inlet_c": METRICS["peak_inlet_c"],
     "mean_inlet_c": Metric("Mean inlet", "°C"),
     "peak_node_c": Metric("Peak node", "°C"),
     "mean_node_c": Metric("Mean node", "°C"),
@@ -54,8 +64,8 @@ _CHARTS = {
 }
 
 
-def print_summary(results: Results) -> None:
-    print_runs(_compared(results), _METRICS, _alerts(results))
+def print_summary(site: Site, results: Results) -> None:
+    print_runs(_compared(site, results), _metrics(site), [_span_note(results), *_alerts(results)])
 
 
 def write_schedule(site: Site, log: JobLog, results: Results, path: Path) -> None:
@@ -87,37 +97,54 @@ def write_series(site: Site, results: Results, path: Path) -> None:
 
 
 def write_report(site: Site, results: Results, path: Path, settings: Mapping[str, Any]) -> None:
-    runs = _compared(results)
-    cooling = _METRICS["cooling_energy_j"]
-    tiles = [
-        Tile(name, f"{cooling.text(run['cooling_energy_j'])} kWh", "of cooling")
-        for name, run in runs.items()
+    runs, baseline = _compared(site, results), baseline_of(results)
+    subject = subject_of(runs, baseline)
+    tiles = yearly_tiles(site, runs, subject, baseline) + [
+        Tile(
+            label,
+            number(runs[subject][key], unit),
+            f"{baseline}: {number(runs[baseline][key], unit)}",
+        )
+        for key, (label, unit, _) in _METRICS.items()
+        if key in ("mean_wait_s", "peak_node_c")
     ]
-    note = f"Savings are against {baseline_of(results)}."
+    rows, note = summary_rows(runs, _metrics(site)), tariff_note(site, baseline)
     node_w = {
         name: np.average(r.series.node_w, 0, r.series.length_s) for name, r in results.items()
     }
-    span = float(np.min([*node_w.values()])), float(np.max([*node_w.values()]))
-    maps = [room_map(f"Mean power: {n}", site, w, unit="W", span=span) for n, w in node_w.items()]
     sections = [
-        PageSection(
-            "Summary",
-            [Table("Policies", ["Modelled", *results], summary_rows(runs, _METRICS), note)],
-        ),
+        PageSection("Summary", [Table("Policies", ["Modelled", *results], rows, note)]),
         PageSection("Over time", [_chart(key, results) for key in _CHARTS]),
-        PageSection("The room", maps),
+        PageSection("The room", power_maps(site, node_w)),
         provenance(site, settings),
     ]
-    HtmlPage("Job schedules", "Every figure is modelled.", tiles, sections, _alerts(results)).save(
-        path
-    )
+    HtmlPage(
+        f"Job schedules: {subject}" + f" against {baseline}" * (subject != baseline),
+        f"{_span_note(results)} Every figure is modelled.",
+        tiles,
+        sections,
+        _alerts(results),
+        notes=short_run(runs[subject]["span_s"]),
+    ).save(path)
 
 
-def _compared(results: Results) -> dict[str, dict[str, float]]:
+def _metrics(site: Site) -> dict[str, Metric]:
+    return _METRICS | {"cost_saved_per_year": priced(site)["cost_saved_per_year"]}
+
+
+def _span_note(results: Results) -> str:
+    span_s = max(result.series.length_s.sum() for result in results.values())
+    return f"Energy is over {format_duration(span_s)}, until the last job of any policy ends."
+
+
+def _compared(site: Site, results: Results) -> dict[str, dict[str, float]]:
     runs = {}
     for name, result in results.items():
         run = {key: nan if value is None else value for key, value in result.summary().items()}
-        runs[name] = run | {"total_energy_j": run["it_energy_j"] + run["cooling_energy_j"]}
+        total_j, means = run["it_energy_j"] + run["cooling_energy_j"], result.series.means
+        peak_w = float(np.max(means["it_w"] + means["cooling_w"]))
+        runs[name] = run | yearly(site.spec.tariff, total_j, run["span_s"], peak_w)
+        runs[name]["total_energy_j"] = total_j
     return with_savings(runs)
 
 

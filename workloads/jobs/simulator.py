@@ -2,7 +2,8 @@
 
 import heapq
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from math import inf
 from typing import Any
 
@@ -41,6 +42,8 @@ class JobsResult:
     peak_inlet_c: Floats
     """For each node."""
     peak_node_c: float
+    until: Callable[[float], "JobsResult"] = field(repr=False)
+    """The same run with the site idle until a later time, to compare it with a longer one."""
 
     def summary(self) -> dict[str, Any]:
         ran, series = ~np.isnan(self.start_s), self.series
@@ -50,6 +53,7 @@ class JobsResult:
             "refused_jobs": self.refused.total(),
             "refused": dict(self.refused),
             "span_s": float(series.length_s.sum()),
+            "makespan_s": float(self.end_s[ran].max(initial=0)),
             "it_energy_j": series.integral("it_w"),
             "cooling_energy_j": series.integral("cooling_w"),
             "mean_supply_c": series.mean("supply_c"),
@@ -92,6 +96,12 @@ def simulate_jobs(
     return result
 
 
+def over_one_span(results: Mapping[str, JobsResult]) -> dict[str, JobsResult]:
+    """A site that finishes sooner still draws its idle power, so ending sooner is no saving."""
+    end_s = max(result.summary()["makespan_s"] for result in results.values())
+    return {name: result.until(end_s) for name, result in results.items()}
+
+
 class LogReplay:
     def __init__(
         self, cluster: ComputeCluster, scheduler: Scheduler, jobs: list[ComputeJob], step_s: float
@@ -116,7 +126,10 @@ class LogReplay:
                 self._dispatch()
             if (events := events + 1) % 1_000 == 0:
                 progress(1 - (len(self.coming) + self.waiting) / len(self.jobs))
-        self.room.hold_until(1.0)  # Even a log of instant jobs has a mean temperature.
+        return self._result(1.0)  # Even a log of instant jobs has a mean temperature.
+
+    def _result(self, until_s: float) -> JobsResult:
+        self.room.hold_until(until_s)
         series, room = self.room.series(), self.room
         start_s, end_s = self.times_s
         submit_s = np.array([job.submit_s for job in self.jobs])
@@ -130,6 +143,7 @@ class LogReplay:
             series,
             room.peak_inlet_c,
             peak_node_c,
+            self._result,
         )
 
     def _advance(self) -> None:

@@ -12,83 +12,60 @@ from tiger import disk
 from tiger.arrays import Floats
 from tiger.site.model import Site
 from tiger.thermal.cooling import safe_supply_c
-from tiger.units import DAY_S, HOUR_S, KWH_J, format_bytes
-from workloads.report.metrics import OURS, Results, Runs, baseline_of, compare
-from workloads.report.tables import broken_limits, summary_rows
+from tiger.units import HOUR_S, KWH_J, format_bytes, format_duration, time_unit
+from workloads.report.headline import tariff_note, yearly_tiles
+from workloads.report.metrics import Results, Runs, baseline_of, compare, subject_of
+from workloads.report.tables import broken_limits, caveats, shown, summary_rows
 from workloads.simulator.result import Replan, Result, Series
 
 _PERCENTILES = (10, 50, 75, 90, 95, 98, 99, 99.5, 99.9, 99.99, 100)
 _REPLANS_MAX = 200
+_RISE_MIN_C = 0.1
 
 
 def write_report(
     site: Site, results: Results, path: str | Path, settings: Mapping[str, Any] | None = None
 ) -> None:
     """Write one offline page. `settings` lists the seed, inputs and options of the runs."""
-    runs = compare(site, results)
-    subject, baseline = _subject_of(runs), baseline_of(runs)
-    run = results[subject]
-    unit, unit_s = _time_unit(run)
-    table = Table("Every policy", ["", *runs], summary_rows(runs), _tariff(site, baseline))
+    page(site, results, settings or {}).save(path)
+
+
+def page(site: Site, results: Results, settings: Mapping[str, Any]) -> HtmlPage:
+    runs, baseline = compare(site, results), baseline_of(results)
+    subject = subject_of(runs, baseline)
+    run, rows = results[subject], summary_rows(runs, shown(site))
+    table = Table("Every policy", ["", *runs], rows, tariff_note(site, baseline))
     sections = [
         PageSection("Energy", [_breakdown(results), _power(results)]),
         PageSection("Disks", [_states(name, result) for name, result in results.items()]),
         PageSection("Room", [*_maps(site, results), *_air(site, results)]),
         PageSection("Response and wear", [_tails(results), _starts(site, results)]),
         PageSection("Figures", [table, *_limits(results), *_replans(results)]),
-        charts.provenance(site, settings or {}),
+        charts.provenance(site, settings),
     ]
-    HtmlPage(
+    return HtmlPage(
         subject if subject == baseline else f"{subject} against {baseline}",
-        f"{run.requests:,} requests over {number(run.span_s / unit_s)} {unit}, on "
-        f"{site.volumes.members.sum():,} disks in {len(site.nodes):,} nodes. "
+        f"{run.requests:,} request{'s' * (run.requests != 1)} over {format_duration(run.span_s)}, "
+        f"on {site.volumes.members.sum():,} disks in {len(site.nodes):,} nodes. "
         "Every figure is modelled.",
-        _tiles(runs, subject, baseline),
+        _tiles(site, runs, subject, baseline),
         sections,
         broken_limits({subject: run}),
-    ).save(path)
-
-
-def _subject_of(runs: Runs) -> str:
-    """Our policy, win or lose. Without it, the baseline's best rival."""
-    rivals = [name for name in runs if name != baseline_of(runs)] or list(runs)
-    return min(rivals, key=lambda name: (name != OURS, runs[name]["total_energy_j"]))
-
-
-def _tiles(runs: Runs, subject: str, baseline: str) -> list[Tile]:
-    run, base = runs[subject], runs[baseline]
-
-    def tile(label: str, key: str, unit: str = "", per_unit: float = 1.0) -> Tile:
-        ours, theirs = (number(each[key] / per_unit, unit) for each in (run, base))
-        return Tile(label, ours, f"{baseline}: {theirs}" if subject != baseline else "")
-
-    tiles = [
-        tile("Energy a year", "kwh_per_year", "MWh", 1e3),
-        tile("Cost a year", "cost_per_year"),
-        tile("CO₂ a year", "co2_kg_per_year", "t", 1e3),
-        tile("Mean response", "mean_response_s", "s"),
-        tile("Cold reads", "cold_read_share", "%", 0.01),
-    ]
-    if subject == baseline:
-        return tiles
-    disks, cooling, total = (100 * run[f"{part}_saved"] for part in ("disk", "cooling", "total"))
-    note = f"disks {disks:.0f}%, cooling {cooling:.0f}%"
-    return [Tile("Energy saved", f"{total:.1f}%", note, "good" if total > 0 else "bad"), *tiles]
-
-
-def _tariff(site: Site, baseline: str) -> str:
-    tariff = site.spec.tariff
-    demand = f" and {tariff.demand_per_kw:g} a peak kW a month" if tariff.demand_per_kw else ""
-    return (
-        f"Savings are against {baseline}. A year repeats this run, at {tariff.price_per_kwh:g} "
-        f"a kWh{demand}, and {tariff.co2_kg_per_kwh:g} kg of CO₂ a kWh."
+        notes=caveats(site, results),
     )
 
 
-def _time_unit(result: Result) -> tuple[str, float]:
-    units = {"days": DAY_S, "hours": HOUR_S, "minutes": 60.0}
-    fitting = (unit for unit in units.items() if result.span_s >= 2.5 * unit[1])
-    return next(fitting, ("seconds", 1.0))
+def _tiles(site: Site, runs: Runs, subject: str, baseline: str) -> list[Tile]:
+    def tile(label: str, key: str, unit: str = "", per_unit: float = 1.0) -> Tile:
+        ours, theirs = (number(runs[name][key] / per_unit, unit) for name in (subject, baseline))
+        return Tile(label, ours, f"{baseline}: {theirs}" if subject != baseline else "")
+
+    return [
+        *yearly_tiles(site, runs, subject, baseline),
+        tile("For each stored TB", "w_per_stored_tb", "W"),
+        tile("First byte, mean", "mean_first_byte_s", "s"),
+        tile("Cold reads", "cold_read_share", "%", 0.01),
+    ]
 
 
 def _over_time(
@@ -96,7 +73,7 @@ def _over_time(
 ) -> Figure:
     """A line a policy, on the first one's clock: a run lasts until its own last request ends."""
     first = next(iter(results.values()))
-    (unit, unit_s), time_s = _time_unit(first), first.series.time_s
+    (unit, unit_s), time_s = time_unit(first.span_s), first.series.time_s
     series = {
         name: np.interp(time_s, result.series.time_s, read(result.series))
         for name, result in results.items()
@@ -125,14 +102,12 @@ def _breakdown(results: Results) -> Figure:
 
 
 def _power(results: Results) -> Figure:
-    title = "IT and cooling power"
-    figure = _over_time(title, results, lambda s: (s.it_w + s.cooling_w) / 1e3, y_title="kW")
-    figure.layout["yaxis"]["rangemode"] = "tozero"
-    return figure
+    style = {"y_title": "kW", "from_zero": True}
+    return _over_time("IT and cooling power", results, lambda s: (s.it_w + s.cooling_w) / 1e3, **style)
 
 
 def _states(name: str, result: Result) -> Figure:
-    series, (unit, unit_s) = result.series, _time_unit(result)
+    series, (unit, unit_s) = result.series, time_unit(result.span_s)
     order = (disk.ACTIVE, disk.IDLE, disk.SPINNING_UP, disk.SPINNING_DOWN, disk.ASLEEP)
     disks = {disk.STATES[state].replace("_", " "): series.disks[:, state] for state in order}
     off = np.average(series.enclosures_off, weights=series.length_s)
@@ -152,6 +127,9 @@ def _maps(site: Site, results: Results) -> list[Figure]:
     series = {name: result.series for name, result in results.items()}
     rises_c = {name: mean(s, s.inlet_c - s.supply_c[:, None]) for name, s in series.items()}
     span = 0, max(rise_c.max() for rise_c in rises_c.values())
+    if span[1] < _RISE_MIN_C:
+        node_w = {name: mean(s, s.node_w) for name, s in series.items()}
+        return charts.power_maps(site, node_w, "Hardly any heat reaches the inlets in this room.")
     note = "How far each inlet is above the supply, which averages {:.1f} °C."
     return [
         charts.room_map(

@@ -12,20 +12,51 @@ from tiger import disk
 from tiger.cli.output import print_table, printable
 from tiger.site.model import Site
 from tiger.tables.table import write_table
-from workloads.report.metrics import METRICS, Metric, Results, Runs, baseline_of, compare
+from tiger.units import DAY_S, format_duration, number
+from workloads.report.metrics import (
+    YEARLY_SPAN_MIN_S,
+    Metric,
+    Results,
+    Runs,
+    baseline_of,
+    compare,
+    priced,
+)
 from workloads.simulator.result import Series
 
 _SWEEPS_ONLY = ("min_utilization", "volumes_near_min", "volumes_near_max")
-_SHOWN = {key: metric for key, metric in METRICS.items() if key not in _SWEEPS_ONLY}
+_NEARLY_EMPTY = 0.1
 
 
-def summary_rows(runs: Runs, metrics: Mapping[str, Metric] = _SHOWN) -> list[list[str]]:
+def shown(site: Site) -> dict[str, Metric]:
+    return {key: metric for key, metric in priced(site).items() if key not in _SWEEPS_ONLY}
+
+
+def caveats(site: Site, results: Results) -> list[str]:
+    """What would mislead a reader who did not know it."""
+    span_s = min(run.span_s for run in results.values())
+    full = max(run.raw_bytes for run in results.values()) / site.volumes.capacity_bytes.sum()
+    return short_run(span_s) + [
+        f"The disks are only {number(100 * full, '%')} full, and nearly empty disks sleep more "
+        "than a real store's would. A log names only the files that were used, so give a listing "
+        "of all the files with --files, or a smaller site."
+    ] * int(full < _NEARLY_EMPTY)
+
+
+def short_run(span_s: float) -> list[str]:
+    covers = f"The run covers only {format_duration(span_s)}"
+    if span_s < YEARLY_SPAN_MIN_S:
+        return [f"{covers}, which is too short to show a saving or to scale to a year."]
+    return [f"{covers}, so a year's figures lack the daily cycle."] * (span_s < 0.95 * DAY_S)
+
+
+def summary_rows(runs: Runs, metrics: Mapping[str, Metric]) -> list[list[str]]:
     """A row a metric and a column a policy, without the rows that would say nothing."""
     return [
         [metric.heading, *(metric.text(run[key]) for run in runs.values())]
         for key, metric in metrics.items()
         if not all(isnan(run[key]) for run in runs.values())
-        if len(runs) > 1 or not key.endswith("_saved")
+        if len(runs) > 1 or "_saved" not in key
     ]
 
 
@@ -34,7 +65,7 @@ def broken_limits(results: Results) -> list[str]:
 
 
 def print_summary(site: Site, results: Results) -> None:
-    print_runs(compare(site, results), _SHOWN, broken_limits(results))
+    print_runs(compare(site, results), shown(site), broken_limits(results) + caveats(site, results))
 
 
 def print_runs(runs: Runs, metrics: Mapping[str, Metric], alerts: list[str]) -> None:

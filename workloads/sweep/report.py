@@ -2,20 +2,26 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from math import floor, isnan, log10
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from monitor import charts
-from monitor.charts import Block, Details, Figure, HtmlPage, PageSection, Table
+from monitor.charts import Details, Figure, HtmlPage, PageSection, Table, Tile
 from tiger.cli.output import print_table, printable
-from workloads.report.metrics import METRICS, baseline_of
+from tiger.errors import InputError
+from tiger.site.model import Site
+from tiger.units import format_money, number, parse_bytes, parse_duration_s
+from workloads.report.metrics import METRICS, Metric, baseline_of, priced
 from workloads.sweep.results import CONFIDENCE, Cell, SweepResult, grouped
 from workloads.sweep.runs import policies_of, site_of
 
 _PANELS_MAX = 12
+_NOISE = 1e-9
 
 
 def print_sweep(result: SweepResult) -> None:
@@ -28,11 +34,8 @@ def print_sweep(result: SweepResult) -> None:
 
 
 def write_sweep_report(result: SweepResult, path: str | Path) -> None:
-    experiments = result.by_experiment()
-    sections = [
-        PageSection(cells[0].experiment.name, [*_figures(cells), _table(cells)])
-        for cells in experiments
-    ]
+    experiments, policies = result.by_experiment(), [cell.policy for cell in result.cells]
+    sections = [_section(cells, policies) for cells in experiments]
     method = charts.provenance(None, {"seeds": "counted from 0"})
     sections.append(replace(method, blocks=[*method.blocks, *map(_settings, experiments)]))
     runs = sum(len(cell.outcomes) for cell in result.cells)
@@ -40,7 +43,8 @@ def write_sweep_report(result: SweepResult, path: str | Path) -> None:
         f"{runs:,} simulations. Every figure is modelled, and is a mean over seeds with its "
         f"{CONFIDENCE:.0%} confidence interval."
     )
-    HtmlPage("Sweep", subtitle, [], sections, _faults(result.cells)).save(path)
+    tiles = [tile for cells in experiments for tile in _best(cells)]
+    HtmlPage("Sweep", subtitle, tiles, sections, _faults(result.cells)).save(path)
 
 
 def _place(point: Mapping[str, Any]) -> str:
@@ -56,18 +60,43 @@ def _faults(cells: Iterable[Cell]) -> list[str]:
     ]
 
 
+def _site(cells: Sequence[Cell]) -> Site:
+    return site_of({**cells[0].experiment.set, **cells[0].point})
+
+
+def _best(cells: Sequence[Cell]) -> list[Tile]:
+    experiment = cells[0].experiment
+    baseline = baseline_of(policies_of(experiment))
+    saved = [(cell.interval("kwh_saved_per_year")[0], cell) for cell in cells]
+    if not (saved := [one for one in saved if one[1].policy != baseline and not isnan(one[0])]):
+        return []
+    kwh, cell = max(saved, key=lambda one: one[0])
+    cost = format_money(cell.interval("cost_saved_per_year")[0], _site([cell]).spec.tariff.currency)
+    note = ", ".join(
+        filter(None, [f"{cost}: {cell.policy} against {baseline}", _place(cell.point)])
+    )
+    label = f"Most saved a year in {experiment.name}"
+    return [Tile(label, number(kwh, "kWh"), note, "good" if kwh > 0 else "bad")]
+
+
+def _with_interval(metric: Metric, mean: float, half: float) -> str:
+    """The interval keeps two digits, and the mean has as many decimals."""
+    if not half > _NOISE * abs(mean):
+        return metric.text(mean)
+    mean, half = mean / metric.per_unit, half / metric.per_unit
+    decimals = max(1 - floor(log10(half)), 0)
+    return f"{mean:z,.{decimals}f} ± {half:,.{decimals}f}"
+
+
 def _table(cells: Sequence[Cell]) -> Table:
     def text(cell: Cell, key: str) -> str:
-        mean, half = cell.interval(key)
-        shown = METRICS[key].text(mean)
-        decimals = len(shown.partition(".")[2])
-        return f"{shown} ± {half / METRICS[key].per_unit:,.{decimals}f}" if half > 0 else shown
+        return _with_interval(metrics[key], *cell.interval(key))
 
     def broken(cell: Cell) -> int:
         return sum(run["limits_broken"] > 0 for run in cell.finished)
 
-    experiment = cells[0].experiment
-    shown = [METRICS[key].heading for key in experiment.show]
+    experiment, metrics = cells[0].experiment, priced(_site(cells))
+    shown = [metrics[key].heading for key in experiment.show]
     rows = [
         [cell.policy, *cell.point.values(), *(text(cell, k) for k in experiment.show), broken(cell)]
         for cell in cells
@@ -79,17 +108,30 @@ def _table(cells: Sequence[Cell]) -> Table:
     return Table("Results", ["Policy", *experiment.vary, *shown, "Runs over a limit"], rows, note)
 
 
-def _figures(cells: Sequence[Cell]) -> list[Block]:
+def _section(cells: Sequence[Cell], colours: Sequence[str]) -> PageSection:
     """The first varied key runs along the x axis, and each setting of the others has a panel."""
-    experiment = cells[0].experiment
+    experiment, metrics, figures = cells[0].experiment, priced(_site(cells)), list[Figure]()
     panels = grouped(cells, lambda cell: _place(dict(list(cell.point.items())[1:])))
-    figures: list[Block] = []
-    for note, panel in list(panels.items())[:_PANELS_MAX]:
+    for place, panel in list(panels.items())[:_PANELS_MAX]:
         policies = grouped(panel, lambda cell: cell.policy)
-        figures.append(_trade_off(policies, note))
+        drawn = [_trade_off(policies, colours)]
         for key in list(experiment.vary)[:1]:
-            figures += [_against(key, metric, policies, note) for metric in experiment.show]
-    return figures
+            drawn += [
+                _against(key, one, metrics[one], policies, colours) for one in experiment.show
+            ]
+        figures += [replace(one, title=one.title + f", at {place}" * bool(place)) for one in drawn]
+    note = f"{_place({**experiment.set, 'seeds': experiment.seeds})}."
+    if len(panels) > _PANELS_MAX:
+        note += f" Only {_PANELS_MAX} of {len(panels):,} settings have charts; the table has all."
+    return PageSection(experiment.name, [*figures, _table(cells)], note)
+
+
+def _in_order(values: list[Any]) -> list[int]:
+    """Positions by size, where all are durations or sizes. Otherwise as they were given."""
+    for parse in (parse_duration_s, parse_bytes):
+        with suppress(InputError):
+            return list(np.argsort([parse(value) for value in values]))
+    return list(range(len(values)))
 
 
 def _axis(name: str, cells: Sequence[Cell], metric: str) -> dict[str, Any]:
@@ -97,7 +139,7 @@ def _axis(name: str, cells: Sequence[Cell], metric: str) -> dict[str, Any]:
     return {name: mean, f"{name}_error": half}
 
 
-def _trade_off(policies: Mapping[str, Sequence[Cell]], note: str) -> Figure:
+def _trade_off(policies: Mapping[str, Sequence[Cell]], colours: Sequence[str]) -> Figure:
     series = {
         policy: _axis("x", cells, "mean_response_s")
         | _axis("y", cells, "total_energy_j")
@@ -111,21 +153,25 @@ def _trade_off(policies: Mapping[str, Sequence[Cell]], note: str) -> Figure:
         y_title=METRICS["total_energy_j"].heading,
         log_x=True,
         joined=True,
-        note=note,
+        among=colours,
     )
 
 
-def _against(key: str, metric: str, policies: Mapping[str, Sequence[Cell]], note: str) -> Figure:
-    series = {
-        policy: {"x": [cell.point[key] for cell in cells]} | _axis("y", cells, metric)
-        for policy, cells in policies.items()
-    }
-    label, unit, _ = METRICS[metric]
-    return charts.points(label, series, x_title=key, y_title=unit, joined=True, note=note)
+def _against(
+    key: str, name: str, metric: Metric, policies: Mapping[str, list[Cell]], colours: Sequence[str]
+) -> Figure:
+    series = {}
+    for policy, cells in policies.items():
+        cells = [cells[at] for at in _in_order([cell.point[key] for cell in cells])]
+        x = [cell.point[key] for cell in cells]
+        numeric = all(type(value) in (int, float) for value in x)
+        series[policy] = {"x": x if numeric else list(map(str, x))} | _axis("y", cells, name)
+    style: dict[str, Any] = {"x_title": key, "y_title": metric.heading, "among": colours}
+    return charts.points(metric.label, series, joined=True, **style)
 
 
 def _settings(cells: Sequence[Cell]) -> Details:
     experiment = cells[0].experiment
-    site = site_of({**experiment.set, **cells[0].point}).spec.model_dump(mode="json")
+    site = _site(cells).spec.model_dump(mode="json")
     settings = experiment.model_dump(mode="json") | {"the site at the first point": site}
     return Details(f"Settings of {experiment.name}", json.dumps(settings, indent=2))

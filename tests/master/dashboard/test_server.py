@@ -7,7 +7,15 @@ from playwright.async_api import expect
 
 from master.service.dashboard import Dashboard, EventLog
 from master.service.ledger import Ledger
-from tests.browser import HOSTILE, PHONE, assert_prints_whole, assert_usable, chart, open_page
+from tests.browser import (
+    HOSTILE,
+    PAINTED,
+    PHONE,
+    assert_prints_whole,
+    assert_usable,
+    chart,
+    open_page,
+)
 from tests.master.dashboard.rig import KEY, MIDNIGHT_S, SECRET, serving, status_of
 from tiger.client.multipart import UploadKey
 from tiger.errors import UnavailableError
@@ -22,12 +30,6 @@ def basic(text):
 
 
 CREDENTIALS = {"username": KEY, "password": SECRET}
-PAINTED = """plot => {
-    const frame = plot.querySelector(".nsewdrag").getBoundingClientRect();
-    return [...plot.querySelectorAll(".plot .js-fill, .plot .point")]
-        .map(mark => mark.getBoundingClientRect()).filter(box => box.width && box.height)
-        .map(box => [box.left, box.right].map(x => (x - frame.left) / frame.width));
-}"""
 SIGNED_IN = basic(f"{KEY}:{SECRET}")
 
 
