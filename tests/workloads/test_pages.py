@@ -118,7 +118,9 @@ def test_a_job_policy_that_ends_sooner_is_charged_for_the_idle_site(tmp_path):
     (tmp_path / "log.csv").write_text("job,submit_s,run_s,cores\na,0,3600,1\nb,0,3600,1\n")
     idle = "idle = (cluster.free == cluster.cores).all()"
     one_at_a_time = "return (cluster.free.cumsum() == cluster.free[0]) * 1 if idle else None"
-    (tmp_path / "slow.py").write_text(f"def policy(cluster, job):\n    {idle}\n    {one_at_a_time}\n")
+    (tmp_path / "slow.py").write_text(
+        f"def policy(cluster, job):\n    {idle}\n    {one_at_a_time}\n"
+    )
     arguments = "jobs", "compute", "log.csv", "--policy", "slow.py", "fcfs"
     slow, quick = tiger_json(*arguments, cwd=tmp_path)["policies"].values()
     assert (slow["makespan_s"], quick["makespan_s"]) == (7_200, 3_600)

@@ -14,6 +14,7 @@ Example: tiger demo
 
 Try it
   demo       Run a local cluster through the main job, start to finish
+  estimate   Model what it would save, from your own store's log and listing
 
 Study a room
   plan       Place a list of files, and score the plan

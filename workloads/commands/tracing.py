@@ -13,7 +13,11 @@ from workloads.traces.trace import Trace
 TraceArgument = Annotated[Path, typer.Argument(metavar="TRACE", help="In any known format.")]
 FilesOption = Annotated[
     Path | None,
-    typer.Option("--files", metavar="FILES", help="Files that exist at the start, with any rates."),
+    typer.Option(
+        "--files",
+        metavar="FILES",
+        help="A table or listing of the files at the start.",
+    ),
 ]
 ColumnOption = Annotated[list[str] | None, column_option("trace", "files")]
 TimeScaleOption = Annotated[float, typer.Option(help="Multiply every time by this.")]

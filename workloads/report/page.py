@@ -103,7 +103,9 @@ def _breakdown(results: Results) -> Figure:
 
 def _power(results: Results) -> Figure:
     style = {"y_title": "kW", "from_zero": True}
-    return _over_time("IT and cooling power", results, lambda s: (s.it_w + s.cooling_w) / 1e3, **style)
+    return _over_time(
+        "IT and cooling power", results, lambda s: (s.it_w + s.cooling_w) / 1e3, **style
+    )
 
 
 def _states(name: str, result: Result) -> Figure:

@@ -28,6 +28,8 @@ from tiger.tables.table import (
     read_batches,
 )
 from tiger.tables.units import Unit
+from workloads.traces import stores
+from workloads.traces.records import opening
 from workloads.traces.trace import DELETE, OPS, READ, WRITE
 
 EXTENT_BYTES = 64 << 10
@@ -265,6 +267,9 @@ READERS: dict[str, Callable[[TraceFile], Frames]] = {
     "swim": _swim,
     "clf": _clf,
     "s3": _s3,
+    "minio": lambda source: stores.minio(source.path, source.skipped, source.progress),
+    "rgw": lambda source: stores.rgw(source.path, source.skipped, source.progress),
+    "beast": lambda source: stores.beast(source.path, source.skipped, source.progress),
 }
 _HEADINGS: dict[str, list[Column]] = {
     "tiger": [Number("time_s")],
@@ -282,6 +287,10 @@ _LINES = {
 
 
 def recognise(path: Path) -> str:
+    start = opening(path)
+    for name, mark in stores.MARKS.items():
+        if re.search(mark, start):
+            return name
     found = columns_in(path, [column for columns in _HEADINGS.values() for column in columns])
     # A block trace's `time (s)` would pass for our own.
     for name, columns in reversed(_HEADINGS.items()):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +16,13 @@ from tiger.tables.files import MODIFIED
 from tiger.tables.table import ROW, Integer, Number, Text, read_table
 from tiger.units import DAY_S, YEAR_S
 from workloads.traces.formats import EXTENT_BYTES, READERS, WHOLE, Frames, TraceFile, recognise
+from workloads.traces.listings import in_log_names, read_listing, unquoted
 from workloads.traces.spool import Spool
 from workloads.traces.trace import READ, Requests, Trace
 
 _YEARS_MAX = 100
+_TIMES_QUOTED = {"clf": 1, "s3": 2}
+_READS_MATCHED, _FRAMES_MATCHED = 1_000, 20
 
 
 def read_trace(
@@ -33,7 +37,7 @@ def read_trace(
     skip_bad: bool = False,
     progress: Progress = unwatched,
 ) -> Trace:
-    """Read a trace in any known format. The FILES table `files` lists files that exist already.
+    """Read a trace in any known format. The table or listing `files` has those that exist already.
 
     `columns` maps `time_s`, `op`, `name`, `size_bytes` and `offset_bytes` to the headings of any
     table, or to positions from 1 if it has no header; `files_columns` does so for `files`. A bad
@@ -41,8 +45,13 @@ def read_trace(
     """
     source = TraceFile(Path(path), columns or {}, time_unit_s, extent_bytes, skip_bad, progress)
     format = _checked_format(source, format)
-    known = _FileNumbers(files, files_columns)
-    spool = Spool(known.requests(READERS[format](source)))
+    frames, table = READERS[format](source), None
+    if files and not files_columns and (table := read_listing(Path(files))) is not None:
+        table, frames = _matched(table, frames, format)
+    elif files:
+        table = _files_table(files, files_columns)
+    known = _FileNumbers(files, table)
+    spool = Spool(known.requests(frames))
     if spool.start_s == np.inf:
         reasons = "".join(f"; in {count:,}, {why}" for why, count in source.skipped.items())
         raise InputError(f"{path}: has no rows with a request{reasons}")
@@ -59,9 +68,30 @@ def read_trace(
         size_bytes=known.sizes(trace),
         skipped=source.skipped,
         format=format,
+        listed_files=len(known.listed_size_bytes),
         hint_per_s=known.hint_per_s,
         modified_s=_on_clock(known.modified_s, spool.origin_s, trace),
     )
+
+
+def _files_table(path: str | Path, mapping: Mapping[str, str] | None) -> pl.DataFrame:
+    rate = Number("rate_per_s", required=False, nullable=True)
+    columns = [Text("name"), Integer("size_bytes"), rate, MODIFIED]
+    return read_table(path, columns, mapping=mapping, numbered=True)
+
+
+def _matched(listing: pl.DataFrame, frames: Frames, format: str) -> tuple[pl.DataFrame, Frames]:
+    """Another tool's listing has files' own names, where a log may have them as in a URL."""
+    for _ in range(_TIMES_QUOTED.get(format, 0)):
+        frames = (frame.with_columns(name=unquoted(frame["name"])) for frame in frames)
+    first, names = [], pl.Series(dtype=pl.String)
+    for frame in frames:
+        first.append(frame)
+        names = pl.concat([names, frame.filter(op=READ)["name"]])
+        if len(names) > _READS_MATCHED or len(first) == _FRAMES_MATCHED:
+            break
+    names = pl.concat([names, *(frame["name"] for frame in first)])
+    return listing.with_columns(name=in_log_names(listing["name"], names)), chain(first, frames)
 
 
 def _on_clock(modified_s: Floats | None, origin_s: float, trace: Trace) -> Floats | None:
@@ -91,28 +121,23 @@ def _checked_format(source: TraceFile, format: str | None) -> str:
 class _FileNumbers:
     """Numbers names from 0: first those that are listed, then the rest as they appear."""
 
-    def __init__(self, listed: str | Path | None, mapping: Mapping[str, str] | None) -> None:
+    def __init__(self, path: str | Path | None, listed: pl.DataFrame | None) -> None:
         self._categories = pl.Categories.random()
         # Polars forgets the categories unless some column uses them.
         self._column = pl.Series(dtype=pl.Categorical(self._categories))
         self._whole_bytes = np.zeros(0, np.int64)
         self.hint_per_s: Floats | None = None
         self.modified_s: Floats | None = None
-        self.listed_size_bytes = self._list(listed, mapping) if listed else np.zeros(0, np.int64)
+        self.listed_size_bytes = (
+            np.zeros(0, np.int64) if listed is None else self._list(path, listed)
+        )
 
     def _ids(self, names: pl.Series) -> NDArray[np.int32]:
         return names.rechunk().cast(self._column.dtype).to_physical().to_numpy().view(np.int32)
 
-    def _list(self, path: str | Path, mapping: Mapping[str, str] | None) -> NDArray[np.int64]:
-        rate = Number("rate_per_s", required=False, nullable=True)
-        table = read_table(
-            path,
-            [Text("name"), Integer("size_bytes"), rate, MODIFIED],
-            mapping=mapping,
-            numbered=True,
-        )
-        if rate.name in table:
-            self.hint_per_s = table[rate.name].to_numpy()
+    def _list(self, path: str | Path | None, table: pl.DataFrame) -> NDArray[np.int64]:
+        if "rate_per_s" in table:
+            self.hint_per_s = table["rate_per_s"].to_numpy()
         if MODIFIED.name in table:
             self.modified_s = table[MODIFIED.name].to_numpy()
         repeats = np.flatnonzero(self._ids(table["name"]) != np.arange(len(table)))

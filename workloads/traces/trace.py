@@ -69,6 +69,8 @@ class Trace:
     """The `rate_per_s` that FILES gives for the first files, with NaN where a cell is empty."""
     modified_s: Floats | None = None
     """Likewise, when each was written, on the trace's clock."""
+    listed_files: int = 0
+    """How many of the first files were listed."""
     whole_files: int | None = None
     """Where large files are cut into blobs: the files from this one on are their later blobs."""
 
