@@ -2,17 +2,19 @@
 
 import asyncio
 import random
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import pytest
 
 from tests.faults.staging import alerts, contents, fsck, recovered, restart_master, url_of, when
 from tests.faults.world import in_world
 from tiger import ConflictError, FullError, UnavailableError
+from tiger.clock import Clock
 from tiger.topology.places import node_of
 from tiger.wire.blocks import BLOCK_BYTES
 from tiger.wire.codec import unpack
 from tiger.wire.messages import CopyId
+from tiger.wire.versions import asking
 
 ARCHIVE = {f"d{n // 20}/f{n}": random.Random(n).randbytes(5000) for n in range(120)}
 
@@ -68,6 +70,41 @@ async def test_young_files_keep_their_copies_until_a_round_finds_them_old(world)
     assert not world.stripes
     await world.until(lambda: len(coded(world)) > 100)
     assert world.clock.wall_s() > 100 and await contents(client) == ARCHIVE
+
+
+@with_parity(store__code_after_s=100)
+async def test_a_file_of_a_cold_class_is_coded_at_the_next_round(world):
+    client = world.client()
+    for name, data in list(ARCHIVE.items())[:30]:
+        await client.put(name, data, metadata=asking(cold="GLACIER"))
+    await migrated(world, client)
+    assert len(coded(world)) > 20
+
+
+@with_parity(store__code_after_s=10, store__reclaim_s=30)
+async def test_a_clock_that_was_far_ahead_delays_neither_coding_nor_reclaiming(world):
+    right = world.clock
+    world.clock = Clock(wall_s=lambda: right.wall_s() + 1e8)
+    await restart_master(world)
+    client = world.client()
+    await client.put_many(ARCHIVE)
+    await asyncio.sleep(25)
+    await client.delete((gone := coded(world)[0]).name)
+    await client.put_many({f"more/{name}": data for name, data in ARCHIVE.items()})
+    await migrated(world, client)
+    assert gone.id in world.blobs and len(coded(world)) < 120
+    world.clock = right
+    await restart_master(world)
+    await world.until(lambda: len(coded(world)) > 200 and gone.id not in world.blobs, 100)
+
+
+@with_parity(nodes=7, placement__policy="min-energy", store__code_after_s=10)
+async def test_files_are_coded_while_a_node_with_their_copies_is_held(world):
+    client = world.client()
+    await client.put_many(ARCHIVE)
+    await client.call("hold", node=node_of(min(world.blobs.values()).places[-1]), for_s=1000)
+    await world.until(lambda: len(coded(world)) > 100, 100)
+    assert not world.master.coder.failures
 
 
 @with_parity(store__repair_after_s=1000)
@@ -137,8 +174,8 @@ async def test_a_lost_dead_member_that_cannot_be_rebuilt_has_its_stripe_rewritte
     world.edit_site(store__code_after_s=10_000)
     await restart_master(world)
     cut = next(blob for blob in coded(world) if len(blob.coding.stripes) == 2)
-    gone = {blob.name for blob in coded(world) if blob.coding.stripes == cut.coding.stripes[:1]}
-    await client.delete_many([*gone, cut.name])
+    gone = {blob.name for blob in coded(world) if cut.coding.stripes[0] in blob.coding.stripes}
+    await client.delete_many(sorted(gone))
     await migrated(world, client)
     assert world.blobs[cut.id].coding.stripes == cut.coding.stripes[1:]
     world.replace_disk(cut.places[0])
@@ -190,6 +227,28 @@ async def test_deleted_bytes_go_when_a_quarter_is_dead_or_else_at_their_time(wor
     await client.delete_many(files)
     await migrated(world, client)
     assert not (world.blobs or world.stripes or world.stored())
+
+
+@with_parity(store__reclaim_s=0)
+async def test_lanes_that_deletes_have_emptied_do_not_stay_as_padding(world):
+    client = await filled(world)
+    gone = {blob.name for blob in coded(world) if node_of(blob.places[0]) > 0}
+    await client.delete_many(sorted(gone))
+    await migrated(world, client)
+    assert await raw_share(client) < 1.2 * 5 / 3
+    assert await contents(client) == {name: ARCHIVE[name] for name in ARCHIVE.keys() - gone}
+
+
+@with_parity(store__reclaim_s=0)
+async def test_rewrites_do_not_cut_blobs_into_ever_more_ranges(world):
+    client = await filled(world)
+    for turn in range(4):
+        await client.delete_many([blob.name for blob in coded(world)[turn::10]])
+        await migrated(world, client)
+    for lane in (lane for stripe in world.stripes.values() for lane in stripe.lanes):
+        for one, after in pairwise(lane):
+            assert (one.blob, one.offset_bytes + one.size_bytes) != (after.blob, after.offset_bytes)
+    assert sum(len(stripe.blobs()) for stripe in world.stripes.values()) < 3 * len(coded(world))
 
 
 @with_parity()
@@ -260,6 +319,20 @@ async def test_a_cluster_converts_in_the_background_and_back(world, width, share
         await world.settle()
         assert await raw_share(client) == pytest.approx(expected, rel=0.15)
         assert await contents(client) == ARCHIVE
+
+
+@with_parity(nodes=5, store__repair_after_s=1000)
+async def test_a_conversion_waits_for_the_domains_that_it_needs(world):
+    client = await filled(world)
+    before = await raw_share(client)
+    world.kill("node0")
+    world.edit_site(service__parity="4+1")
+    await restart_master(world)
+    await asyncio.sleep(60)
+    assert "4+1 needs 5 racks" in await alerts(client) and await raw_share(client) == before
+    world.revive()
+    await world.settle()
+    assert await raw_share(client) == pytest.approx(5 / 4, rel=0.15)
 
 
 @with_parity(disks__nearline__capacity_bytes=300_000)

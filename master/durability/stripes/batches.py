@@ -3,14 +3,15 @@
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from itertools import zip_longest
+from itertools import compress, zip_longest
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
 from master.catalogue.records import Blob, File
 from master.catalogue.store import Catalogue
-from master.catalogue.view import LAST_ID
+from master.catalogue.view import LAST_ID, View
 from tiger.clock import Clock
 from tiger.placement.parity.groups import groups, lane_bytes_max
 from tiger.placement.parity.stripes import old_enough
@@ -18,6 +19,7 @@ from tiger.placement.problem import folder_numbers
 from tiger.site.model import Site
 from tiger.wire.limits import BATCH_MAX, HIDDEN, MESSAGE_BYTES_MAX
 from tiger.wire.stripes import MEMBERS_MAX
+from tiger.wire.versions import COLD, OLD
 
 WAITING_MAX = 200_000
 _LABEL_BYTES_MAX = MESSAGE_BYTES_MAX // 4
@@ -39,36 +41,40 @@ class Waiting(NamedTuple):
 
 async def due_blobs(catalogue: Catalogue, site: Site, clock: Clock) -> AsyncIterator[list[Waiting]]:
     """The oldest first, in lots that bound the memory used."""
-    found: list[tuple[Blob, float, int]] = []
-    after = 0
+    found, ages_s, names, after = list[Waiting](), list[float](), list[str](), 0
     while after < LAST_ID:
         with catalogue.reading() as view:
             page, after = view.sound_blobs_after(after, BATCH_MAX)
-            blobs = [blob for blob in page if may_be_coded(blob)]
-            files, _ = view.apart(view.files, {blob.name for blob in blobs})
-        for blob in blobs:
-            if file := files.get(blob.name):
-                age_s = max(clock.wall_s() - file.modified_s, 0) * clock.speed
-                found.append((blob, age_s, label_bytes(file)))
+            for blob, file in codable(view, page):
+                found.append(waiting(blob, file))
+                ages_s.append(_age_s(file, clock))
+                names.append(blob.name)
         if found and (len(found) >= WAITING_MAX or after == LAST_ID):
-            ages_s = np.array([age_s for _, age_s, _ in found])
-            due = old_enough(site, ages_s, folder_numbers([blob.name for blob, _, _ in found]))
-            yield [waiting(one[0], one[2]) for one, old in zip(found, due, strict=True) if old]
-            found = []
+            yield list(compress(found, old_enough(site, np.array(ages_s), folder_numbers(names))))
+            found, ages_s, names = [], [], []
         await asyncio.sleep(0.002)  # lookups come first
+
+
+def _age_s(file: File, clock: Clock) -> float:
+    """A file of a cold class need not wait, nor one that a wrong clock dated far ahead."""
+    return inf if file.metadata.get(COLD) else abs(clock.wall_s() - file.modified_s) * clock.speed
+
+
+def codable(view: View, blobs: Iterable[Blob]) -> list[tuple[Blob, File]]:
+    blobs = list(filter(may_be_coded, blobs))
+    files, _ = view.apart(view.files, {blob.name for blob in blobs})
+    return [(blob, files[blob.name]) for blob in blobs if blob.name in files]
 
 
 def may_be_coded(blob: Blob) -> bool:
     """The parts of an unfinished upload are about to be renamed or deleted."""
-    return blob.coding is None and bool(blob.replicas) and not blob.name.startswith(HIDDEN)
+    lasting = blob.name.startswith(OLD) or not blob.name.startswith(HIDDEN)
+    return blob.coding is None and bool(blob.replicas) and lasting
 
 
-def label_bytes(file: File) -> int:
-    return len("".join([file.name, file.etag, *file.metadata, *file.metadata.values()]).encode())
-
-
-def waiting(blob: Blob, label_bytes: int) -> Waiting:
-    return Waiting(blob.id, blob.places[0], blob.model_bytes, label_bytes)
+def waiting(blob: Blob, file: File) -> Waiting:
+    label = "".join([file.name, file.etag, *file.metadata, *file.metadata.values()])
+    return Waiting(blob.id, blob.places[0], blob.model_bytes, len(label.encode()))
 
 
 def by_group(site: Site, items: Iterable[Waiting]) -> list[list[Waiting]]:

@@ -17,6 +17,7 @@ from master.membership.authority import Authority
 from master.membership.capacity import Capacity
 from master.membership.members import Members
 from tiger.errors import ConflictError, TigerError
+from tiger.topology.places import node_of
 from tiger.wire.limits import BATCH_MAX
 from tiger.wire.messages import Copy, Label, Part, Source
 from tiger.wire.stripes import CODE, PARITY, Extent, Stripe, Window, extents, pack_labels
@@ -86,8 +87,9 @@ class Coder:
             home, staying = homes[blob.id], members.safety(blob).staying
             if home not in staying and home in members.outlooks and staying:
                 domain = members.outlooks[home].domain
-                near = (place for place in staying if members.outlooks[place].domain == domain)
-                transfers.append(Transfer(blob.id, next(near, staying[-1]), home))
+                near = [place for place in staying if members.outlooks[place].domain == domain]
+                free = [place for place in staying if node_of(place) not in members.held]
+                transfers.append(Transfer(blob.id, (near or free or staying)[-1], home))
         for start in range(0, len(transfers), BATCH_MAX):
             await self._mover.carry(transfers[start : start + BATCH_MAX], "move", "to fill a lane")
 

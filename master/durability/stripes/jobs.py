@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -18,6 +19,7 @@ from tiger.wire.stripes import Member
 
 NEW = -1
 """The old stripe of a blob that has none."""
+_EXTRA_RAW_SHARE_MAX = 0.1
 
 
 class Candidate(NamedTuple):
@@ -59,11 +61,20 @@ class Job:
     replaced: set[int] = field(default_factory=set)
     """Old stripes, all of whose live members are in the new ones."""
 
+    @property
+    def is_padded(self) -> bool:
+        """Members stay where they are in a rewrite, so the dead may leave its lanes uneven."""
+        lanes, parity, _ = self.stripes[0]
+        live_bytes = sum(m.model_bytes for one in self.stripes for lane in one.lanes for m in lane)
+        raw_bytes = live_bytes + len(parity) * sum(one.lane_model_bytes for one in self.stripes)
+        return raw_bytes > (1 + _EXTRA_RAW_SHARE_MAX) * live_bytes * (1 + len(parity) / len(lanes))
+
 
 def plan_jobs(
     candidates: Sequence[Candidate], members: Members, controller: Controller, at: Conditions
 ) -> list[Job]:
     """An old stripe is rewritten whole or not at all. Blobs that no job has must wait."""
+    candidates = sorted(candidates, key=_ranges_in_order)
     while candidates:
         stripes = controller.code(_due(candidates, members), at)
         homes = zip(candidates, stripes.homes(len(candidates)).tolist(), strict=True)
@@ -74,6 +85,18 @@ def plan_jobs(
         left_out = set(stuck[::2])
         candidates = [one for one in candidates if one.stripe not in left_out]
     return []
+
+
+def _ranges_in_order(one: Candidate) -> tuple[int, ...]:
+    return () if one.stripe == NEW else (one.blob.id, one.member.offset_bytes)
+
+
+def _extend(lane: list[Member], member: Member) -> None:
+    """Ranges that meet are joined, or each rewrite would leave a blob in more pieces."""
+    last = lane[-1] if lane and lane[-1].blob == member.blob else None
+    if last and last.offset_bytes + last.size_bytes == member.offset_bytes:
+        member = replace(lane.pop(), size_bytes=last.size_bytes + member.size_bytes)
+    lane.append(member)
 
 
 def _due(candidates: Sequence[Candidate], members: Members) -> Due:
@@ -112,7 +135,7 @@ def _jobs(candidates: Sequence[Candidate], stripes: Stripes, members: Members) -
         jobs[job_of[stripe]].stripes.append(planned[-1])
     for row, offset, size, stripe, lane, volume in zip(*(c.tolist() for c in laid), strict=True):
         one, job = candidates[row], jobs[job_of[stripe]]
-        planned[stripe].lanes[lane].append(one.part(offset, size))
+        _extend(planned[stripe].lanes[lane], one.part(offset, size))
         job.homes[one.blob.id] = members.places[volume]
         job.replaced |= {one.stripe} - {NEW}
     yield from jobs.values()

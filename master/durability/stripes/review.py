@@ -54,7 +54,7 @@ class Review:
                 # A dead member cannot be rebuilt once another of its stripes has gone.
                 found.unsettled = True
                 worn.append((_waiting(lanes, live), 0, -inf))
-            elif wear := await self._wear(lanes, live, last_s):
+            elif wear := await self._wear(lanes, live, last_s, conditions.now_s):
                 worn.append((_waiting(lanes, live), *wear))
         if worn:
             stripes, dead_bytes, dead_s = zip(*worn, strict=True)
@@ -96,7 +96,7 @@ class Review:
         return blob.is_coded or self._members.can_do_without_parity(blob)
 
     async def _wear(
-        self, lanes: StripeLayout, live: list[Blob], last_s: float
+        self, lanes: StripeLayout, live: list[Blob], last_s: float, now_s: float
     ) -> tuple[int, float] | None:
         """Its dead model bytes, and since when it has had some. None if it is as it was made."""
         row, living = lanes.row, {blob.id for blob in live}
@@ -104,7 +104,7 @@ class Review:
             return 0, -inf
         if not (dead := [one for *_, one in row.stripe.members() if one.blob not in living]):
             return None
-        if row.dead_s == inf:
+        if row.dead_s > now_s:  # never noted, or noted by a clock that was ahead
             async with self._catalogue.editing() as edit:
                 edit.load_stripes([row.stripe.id])
                 edit.stripes[row.stripe.id] = row = row._replace(dead_s=last_s)

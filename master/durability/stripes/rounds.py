@@ -1,6 +1,7 @@
 """Runs coding in rounds, which are far apart so that each wakes its volumes for much work."""
 
 import asyncio
+from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from math import inf
@@ -13,6 +14,7 @@ from master.durability.repair import Repair
 from master.durability.stripes import batches
 from master.durability.stripes.batches import Waiting
 from master.durability.stripes.coder import Coder
+from master.durability.stripes.conversion import Conversion
 from master.durability.stripes.jobs import Candidate, Job, plan_jobs
 from master.durability.stripes.review import Review
 from master.membership.authority import Authority
@@ -23,7 +25,7 @@ from tiger.clock import Clock, SteadyClock
 from tiger.placement.parity.groups import reserve_bytes
 from tiger.placement.problem import Conditions
 from tiger.progress import Progress, unwatched
-from tiger.units import DAY_S, format_bytes
+from tiger.units import DAY_S
 
 _JOBS_AT_ONCE = 4
 _POLL_S = 0.05
@@ -34,8 +36,6 @@ _REST_FACTOR = 10
 _FRUITLESS_MAX = 3
 _MEMBER_BYTES = 48
 """About what a member adds to its stripe's header, beside its label's text."""
-_CONVERTING_SHARE = 0.25
-"""Of the free room, the most that the extra copies of a conversion take at a time."""
 
 
 class Rounds:
@@ -57,11 +57,15 @@ class Rounds:
         self._courier, self._controller = courier, controller
         self._clock, self._steady = clock, steady
         self._review, self._turn = Review(catalogue, members, repair), asyncio.Lock()
+        self._conversion = Conversion(catalogue, members, capacity)
         parity, ran_s = catalogue.settings.get("coded", (None, -inf))
-        self._ran_s: float = ran_s if parity == members.site.spec.service.parity else -inf
+        believed = parity == members.site.spec.service.parity and ran_s <= steady.model_s()
+        self._ran_s: float = ran_s if believed else -inf
         self._reviewed: object = None
         self._again_s, self._rest_until_s, self._pause_s = inf, 0.0, 0.0
-        self._failed = False
+        self._failed = self._retrying = False
+        self._padded: list[Waiting] = []
+        """Stale stripes of this round that are better coded afresh than rewritten."""
         self.warning = ""
 
     async def run_if_due(self) -> None:
@@ -73,10 +77,13 @@ class Rounds:
         due = self._steady.model_s() - self._ran_s >= period_s or now_s >= self._again_s
         if not due and self._reviewed == self._situation:
             return
-        async with self._turn:
-            if not (await self._round(unwatched) if due else await self._look()):
-                end_s = asyncio.get_running_loop().time()
-                self._rest_until_s = end_s + _REST_FACTOR * (end_s - now_s)
+        fruitful = False
+        try:
+            async with self._turn:
+                fruitful = await self._round(unwatched) if due else await self._look()
+        finally:
+            end_s = asyncio.get_running_loop().time()
+            self._rest_until_s = end_s + _REST_FACTOR * (end_s - now_s) * (not fruitful)
 
     async def finish(self, progress: Progress) -> dict[str, Any]:
         """For `tiger migrate`: rounds until all that is due is coded, or nothing more can be."""
@@ -102,24 +109,27 @@ class Rounds:
         await self._authority.ready()
         site, now_s = self._members.site, asyncio.get_running_loop().time
         began_s, situation, store = self._steady.model_s(), self._situation, site.spec.store
-        self._failed, self.warning = False, ""
+        self._retrying, self._failed, self._padded, self.warning = self._failed, False, [], ""
         work, freeing = self._work_done, self._courier.is_owing or self._capacity.settling
         reviewed = await self._review.run(
             self._conditions(0), self._ran_s if self._ran_s > -inf else began_s
         )
-        waiting, stale = await self._convert(reviewed.unwanted, progress), reviewed.stale
+        waiting, stale = list[Waiting](), reviewed.stale
         if site.spec.lanes:
             async for due in batches.due_blobs(self._catalogue, site, self._clock):
-                waiting = [*{item.id: item for item in [*waiting, *due]}.values()]
-                waiting, stale = await self._code([*stale, *waiting], progress), []
+                waiting, stale = await self._code([*stale, *waiting, *due], progress), []
             await self._code(stale, progress)
+        await self._convert(self._padded + reviewed.unwanted, waiting, progress)
         await self._catalogue.set(coded=[site.spec.service.parity, began_s])
         self._ran_s, self._reviewed = began_s, situation
         fruitful = self._work_done != work
         # A full cluster codes a little at a time, and each round frees room for the next.
-        short = not self._capacity.open_bytes[self._members.writable].all()
-        more = short and (fruitful or freeing) and (waiting or reviewed.stale)
-        if more or self._failed or reviewed.unsettled:
+        with self._catalogue.reading() as view:
+            undone = {item.id for item in reviewed.stale}.intersection(view.stripe_ids())
+        full = not self._capacity.open_bytes[self._members.writable].all()
+        short = bool(undone or self.warning or (full and waiting))
+        more = short and (fruitful or freeing)
+        if more or self._failed or reviewed.unsettled or (self._padded and fruitful):
             least_s = store.heartbeat_s + (store.drop_delay_s + 2 * store.heartbeat_s) * short
             self._pause_s = least_s if fruitful else max(2 * self._pause_s, least_s)
             self._again_s = now_s() + self._pause_s
@@ -140,45 +150,25 @@ class Rounds:
             self._again_s = 0.0
         return needed and not self._again_s
 
-    async def _convert(self, unwanted: list[Waiting], progress: Progress) -> list[Waiting]:
-        """A few stripes at a time go back to copies, and their blobs are coded afresh if wanted."""
-        waiting, count = list[Waiting](), len(unwanted)
-        while unwanted and self._has_room_for_copies():
-            budget_bytes, some = _CONVERTING_SHARE * self._open_bytes, list[int]()
-            while unwanted and (not some or budget_bytes > 0):
-                some.append(unwanted[0].id)
-                budget_bytes -= unwanted.pop(0).model_bytes * self._members.site.spec.copies
-            await self._review.dissolve(some)
-            await self._until_repaired(inf)
-            freed = [await self._review.remove([stripe]) for stripe in some]
-            if self._members.site.spec.lanes:
-                with self._catalogue.reading() as view:
-                    blobs, files = view.sound_blobs(b.id for one in freed for b in one or ())
-                waiting += [
-                    batches.waiting(blob, batches.label_bytes(files[blob.name]))
-                    for blob in blobs.values()
-                    if batches.may_be_coded(blob) and blob.name in files
-                ]
-                waiting = await self._code(waiting, unwatched)
-            if None in freed:
-                self._failed = True
-                break
-            progress(1 - len(unwanted) / count)
-        return waiting
+    async def _convert(self, old: list[Waiting], left: list[Waiting], progress: Progress) -> None:
+        """A few stripes at a time go back to copies, and their blobs are coded afresh if wanted.
 
-    def _has_room_for_copies(self) -> bool:
-        """A conversion to copies that could only fill the cluster is not begun."""
-        spec, totals = self._members.site.spec, self._catalogue.totals
-        more_bytes = (
-            totals.coded_bytes * (spec.copies - 1) - totals.parity_bytes - totals.dead_bytes
-        )
-        if spec.lanes or more_bytes <= self._open_bytes:
-            return True
-        self.warning = (
-            f"files keep their parity, since {spec.copies} copies need {format_bytes(more_bytes)} "
-            f"more and {format_bytes(self._open_bytes)} is free: add disks, or set service.parity"
-        )
-        return False
+        It stops when coding does, or it would fill the cluster with copies.
+        """
+        rest = deque(old)
+        while rest and not self._failed:
+            if obstacle := self._conversion.obstacle(rest[0]):
+                self.warning = f"files keep their parity, since {obstacle}"
+                break
+            await self._review.dissolve(some := self._conversion.take_slice(rest))
+            await self._until_repaired(inf)
+            for stripe in some:
+                freed = await self._review.remove([stripe])
+                self._failed |= freed is None
+                with self._catalogue.reading() as view:
+                    left += [batches.waiting(*one) for one in batches.codable(view, freed or ())]
+            left = await self._code(left, unwatched) if self._members.site.spec.lanes else []
+            progress(1 - len(rest) / len(old))
 
     async def _code(self, items: list[Waiting], progress: Progress) -> list[Waiting]:
         """Gives the blobs that are too few to fill lanes."""
@@ -200,7 +190,7 @@ class Rounds:
             for done, batch in enumerate(dealt):
                 await self._until_repaired(_REPAIR_FIRST_S)
                 async with slots:
-                    jobs = self._plan(batch)
+                    jobs = [job for job in self._plan(batch) if not self._sets_aside(job, batch)]
                 taken = {blob for job in jobs for blob in job.homes}
                 left += [item for item in batch if not item.is_stripe and item.id not in taken]
                 for job in jobs:
@@ -209,6 +199,16 @@ class Rounds:
                 await asyncio.sleep(0)
                 progress(done / len(dealt))
         return left[: batches.WAITING_MAX]
+
+    def _sets_aside(self, job: Job, batch: Sequence[Waiting]) -> bool:
+        """Only what a delete or a repair has made stale is coded afresh, so this ends."""
+        old = [item for item in batch if item.is_stripe and item.id in job.replaced]
+        if not (old and job.is_padded) or self._retrying:
+            return False
+        if sum(item.model_bytes for item in old) >= self._conversion.slice_bytes:
+            return False
+        self._padded += old
+        return True
 
     def _plan(self, batch: Sequence[Waiting]) -> list[Job]:
         members = self._members
@@ -244,10 +244,6 @@ class Rounds:
         room_bytes = self._capacity.room_bytes - kept_bytes
         conditions = self._capacity.conditions(self._steady.model_s())
         return replace(conditions, stored_bytes=site.volumes.capacity_bytes - room_bytes.clip(0))
-
-    @property
-    def _open_bytes(self) -> float:
-        return float(self._capacity.open_bytes[self._members.writable].sum())
 
     async def _until_repaired(self, most_s: float) -> None:
         end_s = asyncio.get_running_loop().time() + most_s

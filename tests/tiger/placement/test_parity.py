@@ -223,6 +223,7 @@ def test_a_stripe_is_rewritten_when_much_is_dead_or_long_dead_or_space_is_short(
     dead, days = np.array([0, 1, 1, 10, 30]), np.array([-np.inf, 1, 30, 1, 1])
     assert to_rewrite(site, empty, 100 - dead, dead, days * DAY_S).tolist() == [0, 0, 1, 0, 1]
     assert to_rewrite(site, full, 100 - dead, dead, days * DAY_S).tolist() == [0, 0, 1, 1, 1]
+    assert not to_rewrite(site, full, np.array([10**6]), np.array([1]), np.zeros(1)).any()
 
 
 def test_a_blob_waits_a_while_for_its_growing_folder():

@@ -10,7 +10,7 @@ from tiger.arrays import Bools, Floats, Ints
 from tiger.placement.problem import NOWHERE, Conditions
 from tiger.site.model import Site
 
-_DEAD_SHARE_MAX = 0.25
+_DEAD_SHARE_MIN, _DEAD_SHARE_MAX = 0.01, 0.25
 _SHORT_SHARE = 0.05
 
 
@@ -144,6 +144,6 @@ def to_rewrite(
     short = free_bytes < _SHORT_SHARE * capacity_bytes.sum(dtype=float)
     share = dead_bytes / np.maximum(live_bytes + dead_bytes, 1)
     # When space is short, the deadest half go first: they free the most for what is read.
-    least = np.median(share[share > 0]) if short and share.any() else 1
+    least = max(np.median(share[share > 0]), _DEAD_SHARE_MIN) if short and share.any() else 1
     overdue = dead_for_s >= site.spec.store.reclaim_s
     return np.asarray((share >= min(least, _DEAD_SHARE_MAX)) | overdue)
