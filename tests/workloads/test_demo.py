@@ -16,6 +16,9 @@ def test_the_demo_saves_power_and_migrates_by_itself(tmp_path):
     assert done["migration"]["replans"]["share"] > 0
     assert done["migration"]["moved_bytes"] > 0
     assert done["replay"]["errors"] == 0
+    loss = done["loss"]
+    assert loss["files_read"] == 400 and loss["files_rebuilt"] > 50
+    assert loss["coded_share"] > 0.95 and loss["raw_per_stored_byte"] < 1.6
     assert done["report"] == str(tmp_path / "tiger-demo.html")
     assert "Money saved a year" in (tmp_path / "tiger-demo.html").read_text()
 

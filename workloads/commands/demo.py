@@ -19,10 +19,10 @@ def demo(
     seed: SeedOption = 0,
     json: JsonFlag = False,
 ) -> None:
-    """Run a local cluster through the main job, start to finish, in about half a minute.
+    """Run a local cluster through the main job, start to finish, in under a minute.
 
     It stores files, replays a trace whose popularity shifts, lets the monitor migrate, and compares
-    power and cooling before and after.
+    power and cooling before and after. Then it codes the files, kills a node and reads them all.
 
     Example: tiger demo
     """
@@ -31,11 +31,13 @@ def demo(
 
     report = report.absolute()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    done = run_demo(seed, partial(print, file=sys.stderr if json else sys.stdout, flush=True))
-    write_report(done, report)
+    done, loss = run_demo(seed, partial(print, file=sys.stderr if json else sys.stdout, flush=True))
+    write_report(done, loss, report)
     if json:
         outcome = figures(done) | {"saving": saving(done), "migration": done.migration}
-        print_json(outcome | {"replay": asdict(done.replay), "report": str(report)})
+        print_json(
+            outcome | {"replay": asdict(done.replay), "loss": asdict(loss), "report": str(report)}
+        )
         return
     print_table(HEADER, rows(done), f"\n{NOTE}")
     print(

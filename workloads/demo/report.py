@@ -5,6 +5,7 @@ from pathlib import Path
 from monitor import charts
 from monitor.charts import HtmlPage, PageSection, Table, Tile
 from tiger.units import HOUR_S, KWH_J, YEAR_S
+from workloads.demo.loss import Loss
 from workloads.demo.run import BASELINE, POLICY, SETTINGS, SITE, SPEED, Demo
 from workloads.report.headline import yearly_tiles
 from workloads.report.metrics import yearly
@@ -51,11 +52,12 @@ def saving(demo: Demo) -> float:
     return 1 - (demo.after.it_w + demo.after.cooling_w) / (demo.before.it_w + demo.before.cooling_w)
 
 
-def write_report(demo: Demo, path: Path) -> None:
+def write_report(demo: Demo, loss: Loss, path: Path) -> None:
     events = [(f"{time_s / HOUR_S:.1f} h", event) for time_s, event in demo.events]
     tables = [
         Table("What happened", (), events, text_columns=2),
         Table("Before and after", HEADER, rows(demo), NOTE.replace(":", ".")),
+        Table(f"Then, with parity {loss.parity}", (), _loss_rows(loss)),
     ]
     settings = {"site": SITE, "speed": SPEED, "seed": demo.seed, **SETTINGS}
     method = charts.provenance(demo.site, settings)
@@ -66,6 +68,15 @@ def write_report(demo: Demo, path: Path) -> None:
         _tiles(demo),
         [_over_time(demo), _room(demo), PageSection("Figures", tables), method],
     ).save(path)
+
+
+def _loss_rows(loss: Loss) -> list[list[str]]:
+    return [
+        ["Bytes coded", f"{loss.coded_share:.0%}"],
+        ["Raw bytes for each stored byte", f"{loss.raw_per_stored_byte:.2f}"],
+        [f"Files read with node {loss.lost_node} killed", str(loss.files_read)],
+        ["Of those, rebuilt from parity", str(loss.files_rebuilt)],
+    ]
 
 
 def _tiles(demo: Demo) -> list[Tile]:

@@ -18,6 +18,7 @@ from tiger.errors import TigerError
 from tiger.launcher.local import LocalCluster
 from tiger.site.model import Site
 from tiger.units import DAY_S, HOUR_S, format_bytes
+from workloads.demo.loss import Loss, code_and_lose_a_node
 from workloads.demo.samples import Sample, mean, scrape
 from workloads.replay.run import Replay, ReplayResult
 from workloads.traces.trace import Row
@@ -57,7 +58,7 @@ class Demo:
     """That part of the cluster's last status."""
 
 
-def run_demo(seed: int, say: Callable[[str], None]) -> Demo:
+def run_demo(seed: int, say: Callable[[str], None]) -> tuple[Demo, Loss]:
     """Everything runs in a temporary folder, which is gone afterwards."""
     say(f"Starting a master and datanodes for the {SITE!r} preset, at {SPEED:,} times real time.")
 
@@ -65,13 +66,12 @@ def run_demo(seed: int, say: Callable[[str], None]) -> Demo:
         async with AsyncClient(cluster.connection) as client, aiohttp.ClientSession() as session:
             return await _Director(cluster, client, session, seed, say).run()
 
-    with (
-        tempfile.TemporaryDirectory(prefix="tiger-demo-") as folder,
-        LocalCluster(
+    with tempfile.TemporaryDirectory(prefix="tiger-demo-") as folder:
+        with LocalCluster(
             SITE, folder, speed=SPEED, overrides=SETTINGS, processes=2, roles=("master", "datanode")
-        ) as cluster,
-    ):
-        return asyncio.run(run(cluster))
+        ) as cluster:
+            demo = asyncio.run(run(cluster))
+        return demo, code_and_lose_a_node(SITE, folder, SPEED, SETTINGS, say)
 
 
 class _Director:
