@@ -4,6 +4,7 @@ Each row ends with a checksum of its other columns, which every read checks.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from math import inf
 from typing import Any, Literal, NamedTuple
 
@@ -281,5 +282,5 @@ Change = Deleted | Refused | Relabelled
 decode_change = Decoder(Change).decode
 _metadata = Decoder(dict[str, str]).decode
 _ids = Decoder(list[int]).decode
-_coding = Decoder(Coding | None).decode
+_coding = lru_cache(maxsize=1024)(Decoder(Coding | None).decode)
 _replicas = Decoder(list[Replica]).decode

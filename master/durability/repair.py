@@ -24,7 +24,7 @@ from tiger.wire.messages import CopyId
 
 _LANES = 4
 _QUEUE_MAX = 200_000
-_BATCH_BLOBS = 256
+_BATCH_BLOBS = 1000
 _BATCH_BYTES = 2**30
 _RETRY_MAX_S = 300.0
 

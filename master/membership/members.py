@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -30,6 +31,12 @@ class Member:
     clock_s: float
     """Its own model time at its last heartbeat."""
     online: bool = True
+
+
+@lru_cache(maxsize=4096)
+def _sole_copy(place: int, damaged: bool, outlook: Outlook | None, wanted: int) -> Safety:
+    """All the coded blobs of a volume share one answer."""
+    return assess([(place, 0, damaged)], {place: outlook} if outlook else {}, wanted)
 
 
 class Members:
@@ -126,6 +133,9 @@ class Members:
         self._refresh(old ^ self._crowded)
 
     def safety(self, blob: Blob) -> Safety:
+        if len(blob.replicas) == 1:
+            [(place, _, damaged)] = blob.replicas
+            return _sole_copy(place, damaged, self.outlooks.get(place), self.copies_wanted(blob))
         return assess(blob.replicas, self.outlooks, self.copies_wanted(blob))
 
     def copies_wanted(self, blob: Blob) -> int:

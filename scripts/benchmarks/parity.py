@@ -16,6 +16,7 @@ from _measure import peak_mib, table, timed
 from peers import fetch, free_ports, settle, start, when_ready
 
 import tiger
+from tiger.topology.places import place_of
 
 SERVERS = 4
 WORK = {
@@ -143,7 +144,14 @@ def tiger_cluster(stack, folder, count, size_bytes, capacity):
     status = client.status(fresh=True)
     lane_bytes = max(path.stat().st_size for path in folder.glob("nodes/*/volumes/*/*.blob"))
     coding_mib = max(map(peak_mib, datanodes))
-    lost = max(status["volumes"], key=lambda volume: volume["used_bytes"])
+    located = client.locate_many(files)
+    coded = [file.entry.name for file in located if file.rebuilders]
+    assert len(coded) > 0.95 * count, status["coded_bytes"]
+    client.delete_many(files.keys() - coded)  # the last few wait, with their one copy
+    time.sleep(1)
+    place = client.locate(coded[len(coded) // 2]).parts[0].places[0]
+    volumes = client.status(fresh=True)["volumes"]
+    lost = next(one for one in volumes if place_of(one["node"], one["index"]) == place)
     for path in (folder / f"nodes/{lost['node']}/volumes/{lost['index']}").iterdir():
         path.unlink()
     settle()
@@ -157,7 +165,7 @@ def tiger_cluster(stack, folder, count, size_bytes, capacity):
     rebuild_s = time.perf_counter() - began_s
     peaks = {"coding MiB": coding_mib, "rebuilding MiB": max(map(peak_mib, datanodes))}
     assert (found := client.run("fsck", verify=True, collect=False))["ok"], found
-    assert client.get_many(files) == list(files.values())
+    assert client.get_many(coded) == [files[name] for name in coded]
     rates = {"code": status["coded_bytes"] / code_s, "rebuild": repair["bytes"] / rebuild_s}
     return {name: rate / 1e6 for name, rate in rates.items()} | peaks | {"lane": lane_bytes / 2**20}
 

@@ -10,7 +10,7 @@ from tiger.launcher.local import LocalCluster
 from tiger.topology.places import node_of
 
 PARITY = "4+2"
-_SETTINGS = {"service.parity": PARITY, "store.code_after_s": 0}
+_SETTINGS = {"service.parity": PARITY, "service.failure_domain": "node", "store.code_after_s": 0}
 
 
 @dataclass(frozen=True)

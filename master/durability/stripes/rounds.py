@@ -180,11 +180,14 @@ class Rounds:
         left, slots = list[Waiting](), asyncio.Semaphore(_JOBS_AT_ONCE)
 
         async def run(job: Job) -> None:
+            members, coded = self._members, False
             try:
-                self._failed |= not await self._coder.run(job)
+                coded = await self._coder.run(job)
+                self._failed |= not coded
             finally:
                 slots.release()
-                self._repair.reconsider(job.homes)
+                if not coded or members.draining_places or not members.online.all():
+                    self._repair.reconsider(job.homes)
 
         async with asyncio.TaskGroup() as running:
             for done, batch in enumerate(dealt):
