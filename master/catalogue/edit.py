@@ -35,6 +35,7 @@ from tiger.errors import FullError
 from tiger.units import format_bytes
 from tiger.wire.limits import HIDDEN
 from tiger.wire.messages import node_of
+from tiger.wire.versions import OLD
 
 Key = TypeVar("Key")
 Item = TypeVar("Item")
@@ -60,11 +61,12 @@ class Edit:
         """Those that change."""
         self._old_settings = settings
         self._old_files: dict[str, File] = {}
+        self._sought: set[str] = set()
         self._old_blobs: dict[int, Blob] = {}
         self._old_stripes: dict[int, StripeRow] = {}
 
     def load_files(self, names: Iterable[str]) -> None:
-        """Load files with their blobs. Do all loading before the first change."""
+        """Load files with their blobs. Each name is read once, so its changes stand."""
         for fault in self.load_sound_files(names).values():
             raise fault
 
@@ -74,9 +76,13 @@ class Edit:
         def load(some: list[str]) -> dict[str, File]:
             found = self.view.files(some)
             self.load_blobs(blob for file in found.values() for blob in file.blobs)
-            return {name: file for name, file in found.items() if file.parts(self.blobs)}
+            for file in found.values():
+                file.parts(self.blobs)
+            return found
 
-        found, faults = self.view.apart(load, set(names) - self._old_files.keys())
+        wanted = set(names) - self._sought
+        found, faults = self.view.apart(load, wanted) if wanted else ({}, {})
+        self._sought |= wanted - faults.keys()
         self._old_files |= found
         self.files |= found
         return faults
@@ -99,6 +105,10 @@ class Edit:
         check_quota(self.usage, file.name, file.size_bytes - (old.size_bytes if old else 0))
         if old:
             self.remove_file(old.name, keep_blobs=set(file.blobs))
+        self.put_file(file)
+
+    def put_file(self, file: File) -> None:
+        """Under a name that is free, whatever the quota."""
         self.files[file.name] = file
         self._count(file, 1)
 
@@ -177,8 +187,8 @@ class Edit:
         elif limit_bytes is None:
             self.usage.pop(prefix, None)
         else:
-            (files, used_bytes), (_, hidden_bytes) = map(self.view.usage, (prefix, HIDDEN + prefix))
-            self.usage[prefix] = [files, used_bytes + hidden_bytes, limit_bytes]
+            usages = [self.view.usage(kind + prefix) for kind in ("", HIDDEN, OLD)]
+            self.usage[prefix] = [usages[0][0], sum(used for _, used in usages), limit_bytes]
 
     def flush(self) -> None:
         connection = self.view.connection
@@ -206,7 +216,7 @@ class Edit:
 
     def _count(self, file: File, sign: int) -> None:
         for prefix, counts in self.usage.items():
-            if file.name.removeprefix(HIDDEN).startswith(prefix):
+            if file.name.removeprefix(OLD).removeprefix(HIDDEN).startswith(prefix):
                 counts[0] += 0 if file.name.startswith(HIDDEN) else sign
                 counts[1] += sign * file.size_bytes
 
@@ -240,7 +250,7 @@ def _change_row(number: int, change: Change) -> Row:
 
 
 def check_quota(usage: dict[str, list[Any]], name: str, more_bytes: int) -> None:
-    """The hidden parts of an upload count against the prefix that it is bound for."""
+    """Old versions, and the hidden parts of an upload, count against their file's prefix."""
     for prefix, (_, used_bytes, limit_bytes) in usage.items():
         if limit_bytes is None or more_bytes <= 0 or used_bytes + more_bytes <= limit_bytes:
             continue

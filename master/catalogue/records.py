@@ -114,6 +114,7 @@ class File(NamedTuple):
     first_version: int
     """The version at which these bytes were committed; a change of metadata keeps it."""
     blobs: list[int]
+    """A delete marker has none."""
     begun: int
     """The stamp of the write that made it."""
     conditional: bool = False
@@ -144,7 +145,7 @@ class File(NamedTuple):
                 break
             parts.append(blob)
             offset_bytes += blob.size_bytes
-        if offset_bytes != self.size_bytes or not 0 < len(parts) == len(self.blobs):
+        if offset_bytes != self.size_bytes or len(parts) != len(self.blobs):
             raise DamageError(f"{self.name!r} does not match its parts")
         return parts
 
@@ -273,10 +274,20 @@ class Relabelled(Struct, array_like=True, tag=3):
     modified_s: float
     metadata: dict[str, str]
     offsets_bytes: dict[int, int]
-    """By blob."""
+    """By blob. A delete marker has none, and is on no volume."""
 
 
-Change = Deleted | Refused | Relabelled
+class Configured(Struct, array_like=True, tag=4):
+    """A bucket's name, and its `BucketRecord`."""
+
+    name: str
+    packed: bytes
+    stamp: int
+    since: int
+    pending: tuple[int, ...]
+
+
+Change = Deleted | Refused | Relabelled | Configured
 """What a recovery could not learn from the volumes. Nodes keep these too, until a snapshot does."""
 
 decode_change = Decoder(Change).decode

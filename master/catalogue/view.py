@@ -89,6 +89,12 @@ class View:
                 self._on_damage(faults.setdefault(key, error))
         return found, faults
 
+    def at_one_moment(self, read: Callable[[], Found]) -> Found:
+        """A commit may land between two queries; then they are simply run again."""
+        query = "SELECT term, commits FROM terms ORDER BY term DESC LIMIT 1"
+        before, found = self.execute(query).all(), read()
+        return found if self.execute(query).all() == before else read()
+
     def sound_blobs(self, ids: Iterable[int]) -> tuple[dict[int, Blob], dict[str, File]]:
         """Blobs and their files, without the damaged."""
         blobs, _ = self.apart(self.blobs, ids)

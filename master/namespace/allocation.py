@@ -111,7 +111,9 @@ class Allocator:
         if file.near is None or file.model_bytes > self._whole_bytes_max:
             return None
         with self._catalogue.reading() as view:
-            blobs = view.blobs(other.blobs[-1] for other in view.files([file.near]).values())
+            blobs = view.blobs(
+                b for near in view.files([file.near]).values() for b in near.blobs[-1:]
+            )
         places = [at for blob in blobs.values() for at in self._members.safety(blob).staying]
         volumes = [self._members.volume_at[place] for place in places[:copies]]
         fits = writable[volumes] & (self._capacity.open_bytes[volumes] >= file.model_bytes)

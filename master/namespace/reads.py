@@ -1,8 +1,11 @@
 """The requests that only read the catalogue. None of them wakes a disk."""
 
+from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from typing import Any
 
+from master.catalogue import versions
 from master.catalogue.records import Blob, File
 from master.catalogue.store import Catalogue
 from master.catalogue.view import PAST_EVERY_NAME, View
@@ -10,18 +13,15 @@ from master.durability.lanes import Range, windows
 from master.membership.authority import Authority
 from master.membership.members import Members
 from master.steering.routing import Routing
-from tiger.errors import NotFoundError, TigerError
+from tiger.errors import TigerError
 from tiger.wire.limits import HIDDEN
 from tiger.wire.messages import Entry, place_of
 from tiger.wire.stripes import Window
+from tiger.wire.versions import NULL, OLD, Version, address, no_such_file, split
 
 _REBUILDERS = 3
 _NEIGHBOUR_BITS = 10
 """Files that were written together get the same rebuilders, so that their reads can be batched."""
-
-
-def no_such_file(name: str) -> NotFoundError:
-    return NotFoundError(f"there is no file {name!r}")
 
 
 class Reading:
@@ -34,9 +34,11 @@ class Reading:
     async def stat(self, names: list[str]) -> list[Entry | TigerError]:
         await self._authority.ready()
         with self._catalogue.reading() as view:
-            files, faults = view.apart(view.files_or_absent, names)
+            files, faults = view.apart(partial(versions.files_at, view), names)
         return [
-            files[name].entry() if name in files else faults.get(name) or no_such_file(name)
+            Entry(name, *files[name][1:6])
+            if name in files
+            else faults.get(name) or no_such_file(name)
             for name in names
         ]
 
@@ -47,8 +49,8 @@ class Reading:
             found, faults = view.apart(partial(_with_parts, view), names)
         used: set[int] = set()
         files = [
-            self._locate(*found[name], used)
-            if name in found
+            self._locate(name, *found[name], used)
+            if name in found and found[name][1]
             else faults.get(name) or no_such_file(name)
             for name in names
         ]
@@ -80,14 +82,31 @@ class Reading:
         folders = [name for name, entry in shown if entry is None]
         return [e for _, e in shown if e], folders, shown[-1][0] if len(found) > limit else None
 
+    async def versions(
+        self, prefix: str, after: str, after_version: str, delimiter: str, limit: int
+    ) -> tuple[list[Version], list[str], tuple[str, str] | None]:
+        """As `page`. A null version that has gone has no place, so its name begins again."""
+        await self._authority.ready()
+        with self._catalogue.reading() as view:
+            after_rank, last = after_version, after_version and address(after, after_version)
+            if after_version == NULL:
+                null = versions.find(view, last)
+                after_rank = versions.rank(null) if null else ""
+            start = after.encode() + (b"" if after_version else b"\1")
+            items = partial(_versions_and_folders, view, prefix, start, after_rank, delimiter)
+            found = view.at_one_moment(lambda: list(islice(items(after), limit + 1)))
+        shown = found[:limit]
+        folders = [name for name, _, version in shown if version is None]
+        return [v for *_, v in shown if v], folders, shown[-1][:2] if len(found) > limit else None
+
     async def windows(self, ranges: list[Range]) -> list[Window]:
         await self._authority.ready()
         with self._catalogue.reading() as view:
             return windows(view, self._members, ranges)
 
-    def _locate(self, file: File, blobs: list[Blob], used: set[int]) -> tuple[Any, ...]:
+    def _locate(self, name: str, file: File, blobs: list[Blob], used: set[int]) -> tuple[Any, ...]:
         orders, cold = self._routing.route(blobs)
-        parts = []
+        entry, parts = (name, *file[1:6]), []
         for blob, places in zip(blobs, orders, strict=True):
             parts.append((blob.id, blob.size_bytes, blob.model_bytes, places))
             used.update(places)
@@ -96,17 +115,36 @@ class Reading:
             own = self._members.urls(parts[0][-1]).values()  # asked only once it has failed
             rebuilders.sort(key=lambda node: self._members.nodes[node].url in own)
             used.update(place_of(node, 0) for node in rebuilders)
-            return file[:6], parts, cold, rebuilders
-        return file[:6], parts, cold
+            return entry, parts, cold, rebuilders
+        return entry, parts, cold
+
+
+def _versions_and_folders(
+    view: View, prefix: str, start: bytes, after_rank: str, delimiter: str, after: str
+) -> Iterator[tuple[str, str, Version | None]]:
+    """Each with the name and rank at which a listing goes on."""
+    last = after if after_rank else None
+    while True:
+        for file in versions.every_version(view, prefix, start, after_rank):
+            name = split(file.name)[0]
+            if (cut := name.find(delimiter, len(prefix)) if delimiter else -1) >= 0:
+                break
+            is_latest, last = name != last or not file.name.startswith(OLD), name
+            yield name, versions.rank(file), Version(versions.own_entry(file), is_latest)
+        else:
+            return
+        if (folder := name[: cut + len(delimiter)]) > after:
+            yield folder, "", None
+        start, after_rank = folder.encode() + PAST_EVERY_NAME, ""
 
 
 def _with_parts(view: View, names: list[str]) -> dict[str, tuple[File, list[Blob]]]:
     """A commit may land between the two queries; then the files are simply read again."""
     while True:
-        files = view.files_or_absent(names)
+        files = versions.files_at(view, names)
         blobs = view.blobs({blob for file in files.values() for blob in file.blobs})
         try:
             return {name: (file, file.parts(blobs)) for name, file in files.items()}
         except TigerError:
-            if view.files(names) == files:
+            if versions.files_at(view, names) == files:
                 raise

@@ -3,22 +3,26 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
+from master.catalogue.buckets import UNSET, record_for
 from master.catalogue.edit import Edit, check_quota
 from master.catalogue.records import NEVER_MOVED_S, Blob, File, Refused, Replica
 from master.catalogue.store import Catalogue
+from master.catalogue.versions import granted, own_entry
 from master.durability.witnesses import Witnesses
 from master.membership.authority import Authority
 from master.membership.members import Members
 from master.namespace.allocation import Allocator
+from master.namespace.calendar import Calendar
+from master.namespace.history import History
 from master.namespace.leases import Lease, Leases
 from master.namespace.order import Order, check_version
-from tiger.clock import Clock
 from tiger.errors import FullError, InputError, TigerError, UnavailableError
 from tiger.wire.batching import Batcher
 from tiger.wire.blocks import BLOCK_BYTES
-from tiger.wire.limits import FILE_BYTES_MAX, RATE_MAX_PER_S, check_attributes, check_name
+from tiger.wire.limits import FILE_BYTES_MAX, RATE_MAX_PER_S, check_attributes
 from tiger.wire.messages import Entry, Grant, Grants, Part, Ticket, Wanted, Written
 from tiger.wire.tickets import Tickets
+from tiger.wire.versions import check_writable
 
 _REQUESTS_PER_SYNC = 64
 
@@ -36,12 +40,12 @@ class Uploads:
         leases: Leases,
         witnesses: Witnesses,
         tickets: Tickets,
-        clock: Clock,
+        calendar: Calendar,
         committed: Committed,
     ) -> None:
         self._catalogue, self._authority, self._members = catalogue, authority, members
         self._allocator, self._leases, self._witnesses = allocator, leases, witnesses
-        self._tickets, self._clock, self._committed = tickets, clock, committed
+        self._tickets, self._calendar, self._committed = tickets, calendar, committed
         self._commit = Batcher(self._commit_requests, _REQUESTS_PER_SYNC)
 
     async def allocate(
@@ -58,7 +62,7 @@ class Uploads:
             for file, stamp, fault in zip(files, stamps, faults, strict=True)
             if not fault
         ]
-        now_s, spec = self._clock.wall_s(), self._members.site.spec
+        now_s, spec = self._calendar.look(), self._members.site.spec
         leases = self._allocator.allocate(accepted, avoid_places, avoid_nodes, now_s)
         issued = self._catalogue.next_id()
         grants = (
@@ -108,7 +112,7 @@ class Uploads:
 
     def _refusal(self, file: Wanted, form_only: bool = False) -> TigerError | None:
         try:
-            check_name(file.name)
+            check_writable(file.name)
             if not 0 <= file.size_bytes <= file.model_bytes <= FILE_BYTES_MAX:
                 raise InputError(
                     f"a file has 0 to {FILE_BYTES_MAX} bytes, and no fewer in the model"
@@ -135,6 +139,8 @@ class Uploads:
                 return check_quota(usage, file.name, file.size_bytes)
         with self._catalogue.reading() as view:
             old = view.files([file.name]).get(file.name)
+        if record_for(self._catalogue.settings, file.name).since and file.begun:
+            return None  # its first try may have become an old version
         if not (old and old.begun == file.begun):
             check_version(file.name, old, file.if_version)
         return check_quota(usage, file.name, file.size_bytes - (old.size_bytes if old else 0))
@@ -168,9 +174,10 @@ class Uploads:
             edit.load_sound_files(edit.view.sound_blobs(repeated)[1])
             order = self._order(edit, (lease.wanted for lease in leases.values()))
             existed, unused, outcomes = set(edit.files), dict(leases), []
+            history = History(edit, self._catalogue, self._calendar)
             for files in requests:
                 logged, repeats = len(edit.changes), any(f.blob not in unused for f in files)
-                results = [self._accept(edit, order, file, unused) for file in files]
+                results = [self._accept(edit, order, history, file, unused) for file in files]
                 outcomes.append((results, repeats or len(edit.changes) > logged))
         self._leases.end(leases)
         made = [
@@ -182,13 +189,18 @@ class Uploads:
         return outcomes
 
     def _accept(
-        self, edit: Edit, order: Order, written: Written, leases: dict[int, Lease]
+        self, edit: Edit, order: Order, history: History, written: Written, leases: dict[int, Lease]
     ) -> Entry | TigerError:
         if (lease := leases.pop(written.blob, None)) is None:
             if (blob := edit.blobs.get(written.blob)) and blob.name in edit.files:
-                return edit.files[blob.name].entry()
+                return own_entry(edit.files[blob.name])
             return UnavailableError("the upload's lease has ended, so it must be sent again")
         try:
+            check_attributes(written.etag, written.metadata)
+            if not self._leases.may_commit(lease):
+                raise UnavailableError("a later try of this write has taken its place")
+            if history.bucket(lease.wanted.name).since:
+                return self._add_version(edit, order, history, written, lease)
             return self._add(edit, order, written, lease)
         except TigerError as error:
             self._refuse(edit, order, lease)
@@ -196,10 +208,7 @@ class Uploads:
 
     def _add(self, edit: Edit, order: Order, written: Written, lease: Lease) -> Entry:
         name, size_bytes, _, _, _, begun, if_version = lease.wanted
-        check_attributes(written.etag, written.metadata)
-        if not self._leases.may_commit(lease):
-            raise UnavailableError("a later try of this write has taken its place")
-        attributes = size_bytes, written.etag, self._clock.wall_s(), written.metadata
+        attributes = size_bytes, written.etag, self._calendar.look(), written.metadata
         if order.is_done(name, begun):
             _discard(edit, lease.parts)
             return edit.files[name].entry()
@@ -209,16 +218,34 @@ class Uploads:
         blobs = self._synced_blobs(name, lease.parts, written.synced)
         version, ids = order.version(name, begun), [blob.id for blob in blobs]
         file = File(name, version, *attributes, version, ids, begun, if_version is not None)
+        if (metadata := granted(file, UNSET)) != file.metadata:
+            version = edit.next_id()
+            file = file._replace(version=version, first_version=version, metadata=metadata)
         edit.add_file(file)
-        for blob, part in zip(blobs, lease.parts, strict=True):
+        for blob in blobs:
             edit.blobs[blob.id] = blob
             if size_bytes > BLOCK_BYTES and version == begun:  # a stream's ETag comes last
                 edit.relabel(blob)
-            if len(blob.replicas) < len(part.places):
-                _discard(edit, [part._replace(places=sorted({*part.places} - {*blob.places}))])
+        _discard_unsynced(edit, lease.parts)
         if version != begun:
             edit.relabel_file(file)
         return file.entry()
+
+    def _add_version(
+        self, edit: Edit, order: Order, history: History, written: Written, lease: Lease
+    ) -> Entry:
+        name, size_bytes, _, _, _, begun, if_version = lease.wanted
+        attributes = size_bytes, written.etag, self._calendar.look(), written.metadata
+        ids = [part.blob for part in lease.parts]
+        write = File(name, begun, *attributes, begun, ids, begun, if_version is not None)
+        entry = history.earlier_try(write) or history.add(
+            write, self._synced_blobs(name, lease.parts, written.synced), if_version
+        )
+        if ids[0] in edit.blobs:
+            _discard_unsynced(edit, lease.parts)
+        else:
+            self._refuse(edit, order, lease)
+        return entry
 
     def _synced_blobs(self, name: str, parts: list[Part], synced: list[list[int]]) -> list[Blob]:
         if len(synced) != len(parts):
@@ -239,6 +266,12 @@ class Uploads:
 def _log_refusal(edit: Edit, order: Order, write: Wanted) -> None:
     if not (order.is_done(write.name, write.begun) or write.name in order.damaged):
         edit.log(Refused(write.name, write.begun))
+
+
+def _discard_unsynced(edit: Edit, parts: Sequence[Part]) -> None:
+    for part in parts:
+        if len((blob := edit.blobs[part.blob]).replicas) < len(part.places):
+            _discard(edit, [part._replace(places=sorted({*part.places} - {*blob.places}))])
 
 
 def _discard(edit: Edit, parts: Sequence[Part]) -> None:

@@ -29,8 +29,11 @@ from master.membership.hardware import HardwareChanges
 from master.membership.members import Members
 from master.membership.roster import Roster
 from master.namespace.allocation import Allocator
+from master.namespace.buckets import Buckets
+from master.namespace.calendar import SAVE_PERIOD_S, Calendar
 from master.namespace.keys import Access
 from master.namespace.leases import Leases, Pins
+from master.namespace.lifecycle import Lifecycle
 from master.namespace.reads import Reading
 from master.namespace.uploads import Uploads
 from master.namespace.writes import Writes
@@ -118,10 +121,13 @@ class Master:
 
         allocator = Allocator(catalogue, members, capacity, placing, self.leases, self.courier)
         self.reading = Reading(*core, self.routing)
+        self.calendar = calendar = Calendar(catalogue, clock)
         self.uploads = Uploads(
-            *core, allocator, self.leases, witnesses, tickets, clock, self._committed
+            *core, allocator, self.leases, witnesses, tickets, calendar, self._committed
         )
-        self.writes = Writes(catalogue, authority, witnesses, clock, placing.gone)
+        self.writes = Writes(catalogue, authority, witnesses, calendar, placing.gone)
+        naming = catalogue, authority, witnesses, self.leases, calendar
+        self.buckets, self.lifecycle = Buckets(*naming), Lifecycle(*naming, placing.gone)
         self.access = access = Access(catalogue, authority, gate)
 
         self.heartbeats = Heartbeats(
@@ -156,6 +162,7 @@ class Master:
         finally:
             with suppress(TigerError, TimeoutError):
                 await self.steering.save()
+                await self.calendar.save()
                 await self.savings.save()
                 async with asyncio.timeout(_STOP_S):  # no later master can commit these
                     await self.uploads.abandon(list(self.leases.held))
@@ -214,6 +221,8 @@ class Master:
                 "stat": self.reading.stat,
                 "lookup": self.reading.lookup,
                 "page": self.reading.page,
+                "versions": self.reading.versions,
+                "bucket": self.buckets.settings,
                 "windows": self.reading.windows,
                 "pin": self.pins.pin,
                 "begin": writes.begin,
@@ -242,6 +251,8 @@ class Master:
             "allocate": uploads.allocate,
             "abandon": uploads.abandon,
             "annotate": writes.annotate,
+            "amend": writes.amend,
+            "configure": self.buckets.configure,
             "compose": writes.compose,
             "policy": self.steering.policy,
             "add_node": hardware.add_node,
@@ -274,6 +285,8 @@ class Master:
             (store.heartbeat_s / 2, self.risk.review, 0.0),
             (5 * store.heartbeat_s, self.savings.keep, store.heartbeat_s),
             (store.audit_period_s, self.audit.run, store.audit_period_s),
+            (store.audit_period_s, self.lifecycle.run, min(store.audit_period_s, SAVE_PERIOD_S)),
+            (SAVE_PERIOD_S, self.calendar.save, SAVE_PERIOD_S),
             (store.snapshot_period_s, self.snapshots.spread, first_snapshot_s),
         ]
         for period_s, step, first_s in loops:

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from urllib.parse import parse_qsl, urlencode
 
 from tiger.errors import InputError, NotFoundError
-from tiger.wire.limits import HIDDEN
+from tiger.wire.limits import HIDDEN, check_name
 from tiger.wire.messages import Entry
 
 OLD = f"{HIDDEN}{HIDDEN}old/"
@@ -77,6 +77,12 @@ def no_such_file(name: str) -> NotFoundError:
     return NotFoundError(f"there is no {f'version {version} of' if version else 'file'} {own!r}")
 
 
+def check_writable(name: str) -> None:
+    check_name(name)
+    if name.startswith(OLD):
+        raise InputError("a version's bytes and metadata cannot be changed")
+
+
 def rank_of(stamp: int) -> str:
     """The id of the version that this write makes. Ranks sort newest first."""
     return f"{_LAST_STAMP - stamp:016x}"
@@ -95,7 +101,7 @@ def is_marker(entry: Entry) -> bool:
 
 
 def tags_of(entry: Entry) -> dict[str, str]:
-    return dict(parse_qsl(entry.metadata.get(TAGS, ""), keep_blank_values=True))
+    return read_tags(entry.metadata.get(TAGS, ""))
 
 
 def cold_class(entry: Entry) -> str | None:
@@ -141,6 +147,10 @@ def read_retention(text: str) -> Retention:
     except ValueError:
         pass
     raise InputError(f"a retention is governance or compliance, and a time; not {text!r}")
+
+
+def read_tags(text: str) -> dict[str, str]:
+    return dict(check_tags(dict(parse_qsl(text, keep_blank_values=True))))
 
 
 def check_tags(tags: Mapping[str, str], most: int = TAGS_MAX) -> Mapping[str, str]:

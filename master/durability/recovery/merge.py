@@ -9,19 +9,22 @@ from master.catalogue.records import (
     NEVER_MOVED_S,
     RELABEL,
     Blob,
+    Change,
     Deleted,
     Errand,
     File,
     Refused,
+    Relabelled,
     Replica,
     StripeRow,
-    decode_change,
 )
 from master.catalogue.store import ID_MAX
+from master.catalogue.versions import GRANTED, without
 from master.catalogue.view import PAST_EVERY_NAME, View
 from tiger.wire.limits import BATCH_MAX
 from tiger.wire.messages import Copy, Label
 from tiger.wire.stripes import DEAD, PARITY, UNDECIDED, unpack_labels
+from tiger.wire.versions import RANK, stamp_of
 
 Piece = tuple[Label, Blob]
 
@@ -140,29 +143,41 @@ class Evidence:
             labels[label.version] = label
         return self.known[blob]
 
-    def files(self, changes: dict[int, bytes]) -> Iterator[tuple[File, list[Blob]]]:
-        """The newest whole version of each name. Other blobs stay on their volumes as leftovers."""
-        names: set[str] = set()
+    def files(self, changes: dict[int, Change]) -> Iterator[tuple[File, list[Blob]]]:
+        """Each whole version that is not known to be gone, newest first, and then the markers."""
         taken: set[int] = set()  # by a newer version, as the parts of a composed file are
         coded = {blob for row in self.usable_stripes().values() for blob in row.stripe.blobs()}
-        for _, pieces in sorted(self._living_versions(changes).items(), reverse=True):
-            if (whole := self._whole(pieces, coded)) and taken.isdisjoint(whole[0].blobs):
-                taken.update(whole[0].blobs)
-                if whole[0].name not in names:
-                    names.add(whole[0].name)
-                    self.leftovers.difference_update(whole[0].blobs)
-                    yield whole
-
-    def _living_versions(self, changes: dict[int, bytes]) -> dict[tuple[int, str], list[Piece]]:
         deleted: dict[str, int] = {}
-        refused: dict[tuple[str, int], int] = {}
-        for number, packed in sorted(changes.items()):
-            change = decode_change(packed)
+        for change in changes.values():
             if isinstance(change, Deleted):
                 deleted[change.name] = max(change.version, deleted.get(change.name, 0))
-            elif isinstance(change, Refused):
+        for _, pieces in sorted(self._living_versions(changes, deleted).items(), reverse=True):
+            if (whole := self._whole(pieces, coded)) and taken.isdisjoint(whole[0].blobs):
+                taken.update(whole[0].blobs)
+                yield whole
+        for marker in self._markers(changes.values()):
+            if marker.version > deleted.get(marker.name, 0):
+                yield marker, []
+
+    def _markers(self, changes: Iterable[Change]) -> Iterable[File]:
+        markers = {name: file for name, file in self.old_files.items() if not file.blobs}
+        for one in changes:
+            if isinstance(one, Relabelled) and not (
+                one.offsets_bytes or self._is_decided(one.version)
+            ):
+                entry = one.name, one.version, 0, "", one.modified_s, one.metadata
+                begun = stamp_of(one.metadata[RANK])
+                markers.setdefault(one.name, File(*entry, one.version, [], begun))
+        return markers.values()
+
+    def _living_versions(
+        self, changes: dict[int, Change], deleted: dict[str, int]
+    ) -> dict[tuple[int, str], list[Piece]]:
+        refused: dict[tuple[str, int], int] = {}
+        for number, change in changes.items():
+            if isinstance(change, Refused):
                 refused[change.name, change.version] = number
-            else:
+            elif isinstance(change, Relabelled):
                 rest = change.size_bytes, change.etag, change.modified_s, change.metadata
                 for blob_id, offset_bytes in change.offsets_bytes.items():
                     if known := self.known.get(blob_id):
@@ -170,9 +185,13 @@ class Evidence:
                         known.labels[change.version] = label
         versions = defaultdict(list)
         for blob, labels in self.known.values():
+            # The log may have forgotten why the labels from before the old catalogue's are void.
+            listed = self.old_files[blob.name].version if blob.name else 0
             for version, label in labels.items() if blob.id not in self.dead else ():
                 name = label.name
-                if version > deleted.get(name, 0) and blob.id > refused.get((name, version), 0):
+                if version > max(deleted.get(name, 0), listed - 1) and blob.id > refused.get(
+                    (name, version), 0
+                ):
                     versions[version, name].append((label, blob))
         return versions
 
@@ -189,9 +208,11 @@ class Evidence:
         if (old := self.old_files.get(name)) and (old.version, old.blobs) == (version, ids):
             return old, blobs
         etag = etag or f"{version:032x}-{len(ids)}"  # the dash tells S3 clients that it is no MD5
-        return File(
-            name, version, size_bytes, etag, modified_s, metadata, version, ids, version
-        ), blobs
+        if version < min(ids):  # a first label, which a client wrote
+            metadata = without(metadata, GRANTED)
+        begun = stamp_of(metadata[RANK]) if RANK in metadata else version
+        entry = name, version, size_bytes, etag, modified_s, metadata
+        return File(*entry, version, ids, begun), blobs
 
 
 def _chain(pieces: list[Piece]) -> list[Piece]:

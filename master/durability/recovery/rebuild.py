@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import random
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import count
@@ -14,6 +15,7 @@ from typing import Any
 from sqlalchemy import Connection, delete
 
 from master.catalogue import engine
+from master.catalogue.buckets import BUCKETS
 from master.catalogue.copying import copy_catalogue
 from master.catalogue.edit import Edit
 from master.catalogue.records import SCHEMA, StripeRow, decode_change
@@ -22,6 +24,7 @@ from master.catalogue.topology import store_topology
 from master.catalogue.view import View
 from master.durability.recovery.candidates import Candidate, best_first, readable
 from master.durability.recovery.gathering import Gathering
+from master.durability.recovery.histories import Whole, add_files, recovered_buckets
 from master.durability.recovery.merge import Evidence
 from master.durability.recovery.stripes import with_codings
 from tiger.durable import sync_folder
@@ -31,6 +34,7 @@ from tiger.wire.auth import Gate
 from tiger.wire.reading import MissingError
 from tiger.wire.stripes import read_header
 from tiger.wire.transport import Transport
+from tiger.wire.versions import OLD
 
 log = logging.getLogger(__name__)
 
@@ -152,9 +156,9 @@ class Recovery:
         term = self._new_term(evidence, changes, rng)
         add_term(connection, term, now_s, is_open=False)
         edit = Edit(View(connection), {}, count(term).__next__)
-        for file, blobs in evidence.files(changes):
-            edit.add_file(file)
-            edit.blobs |= {blob.id: blob for blob in blobs}
+        edit.changes = {number: decode_change(changes[number]) for number in sorted(changes)}
+        found = list(evidence.files(edit.changes))
+        self._write_buckets(edit, found)
         edit.stripes = evidence.usable_stripes()
         undecided = evidence.known.keys() - evidence.dead if self._absent else set()
         edit.blobs |= with_codings(edit.stripes, edit.blobs, evidence.all_replicas(), undecided)
@@ -165,17 +169,27 @@ class Recovery:
                 edit.relabel(blob)
         for errand in evidence.errands:
             edit.drop(*errand[2:])
-        edit.changes = {number: decode_change(packed) for number, packed in changes.items()}
         store_topology(edit, self._topology, None)
         edit.flush()
         self._write_settings(Edit(View(connection), {"usage": edit.usage}, int), evidence, term)
         return {
             "files": edit.usage[""][0],
-            "newer_files": len(edit.files.keys() - evidence.old_files.keys()),
-            "deleted_files": len(evidence.old_files.keys() - edit.files.keys()),
+            "newer_files": len(_own(edit.files) - _own(evidence.old_files)),
+            "deleted_files": len(_own(evidence.old_files) - _own(edit.files)),
             "leftover_blobs": len(evidence.leftovers),
             "unscanned_volumes": len(self._absent),
         }
+
+    def _write_buckets(self, edit: Edit, found: list[Whole]) -> None:
+        """With their files. The time since the clock was last seen will count as a jump."""
+        old = next((one.settings for one in best_first(self._nodes.candidates)), {})
+        buckets = recovered_buckets(old, edit.changes.values(), (file for file, _ in found))
+        add_files(edit, found, buckets)
+        if buckets:
+            seen_s = max((file.modified_s for file, _ in found), default=None)
+            edit.settings[BUCKETS] = buckets
+            if calendar := old.get("calendar") or (seen_s and (seen_s, ())):
+                edit.settings["calendar"] = calendar
 
     def _new_term(self, evidence: Evidence, changes: dict[int, bytes], rng: random.Random) -> int:
         nodes = self._nodes
@@ -215,3 +229,7 @@ class Recovery:
         if base is None or base.path == self._present:
             return str(kept) if base else None
         return "a datanode's snapshot" if base.path.parent == self._scratch else str(base.path)
+
+
+def _own(names: Iterable[str]) -> set[str]:
+    return {name for name in names if not name.startswith(OLD)}

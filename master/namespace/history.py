@@ -1,0 +1,158 @@
+"""Adds and destroys versions within one edit. Each step can be repeated, or be late.
+
+A late write or delete takes its place behind the versions that began after it. Every method checks
+all that can fail before it changes anything, since other requests share the edit.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from heapq import merge
+from itertools import chain
+
+from master.catalogue import versions
+from master.catalogue.buckets import BucketRecord, record_for
+from master.catalogue.edit import Edit, check_quota
+from master.catalogue.records import Blob, Deleted, File, Refused
+from master.catalogue.store import Catalogue
+from master.catalogue.versions import is_null, old_name, own_entry, rank
+from master.namespace.calendar import Calendar
+from master.namespace.locks import lock_on
+from master.namespace.order import check_version
+from tiger.errors import ConflictError
+from tiger.wire.messages import Entry
+from tiger.wire.versions import (
+    IS_NULL,
+    MARKER,
+    NULL,
+    RANK,
+    RETAINED,
+    address,
+    rank_of,
+    split,
+)
+
+
+class History:
+    def __init__(self, edit: Edit, catalogue: Catalogue, calendar: Calendar) -> None:
+        self._edit, self._catalogue, self._calendar = edit, catalogue, calendar
+        self._touched: dict[str, set[str]] = defaultdict(set)
+        """By name, the addresses for which the database is behind this edit."""
+
+    def bucket(self, name: str) -> BucketRecord:
+        return record_for(self._catalogue.settings, name)
+
+    def of(self, name: str) -> Iterator[File]:
+        """Newest first."""
+        edit, touched = self._edit, self._touched.get(name, set())
+        current = self._loaded(name)
+        stored = (one for one in versions.old_versions(edit.view, name) if one.name not in touched)
+        changed = [edit.files[one] for one in sorted(touched) if one in edit.files]
+        return chain(filter(None, [current]), merge(stored, changed))
+
+    def find(self, asked: str) -> File | None:
+        """What a name or an address holds, loaded."""
+        name, version = split(asked)
+        if version == NULL:
+            null = next(filter(is_null, self.of(name)), None)
+            return null and self._loaded(null.name)
+        current = self._loaded(name)
+        if version is None or (current and rank(current) == version):
+            return current
+        return self._loaded(asked)
+
+    def earlier_try(self, write: File) -> Entry | None:
+        """What it made, even if that has been destroyed since."""
+        own = address(write.name, rank_of(write.begun))
+        if file := self.find(own):
+            return own_entry(file)
+        since = self.bucket(write.name).since
+        deletions = self._edit.view.deletions([own, write.name], write.begun)
+        earlier = [*filter(None, [self._loaded(write.name)]), *deletions]
+        if (
+            own in self._touched.get(write.name, ())
+            or any(deletion.name == own for deletion in deletions)
+            or any(write.begun <= change.begun < since for change in earlier)  # as `Order` has it
+        ):
+            return write.entry()
+        return None
+
+    def add(self, write: File, blobs: list[Blob], if_version: int | None) -> Entry:
+        """Store a new version or marker, unless a later null version has already replaced it."""
+        edit, name = self._edit, write.name
+        current, latest = self._loaded(name), next(self.of(name), None)
+        check_version(name, current, if_version)
+        is_late = latest is not None and rank(latest) < rank_of(write.begun)
+        if latest and is_late and (latest.conditional or write.conditional):
+            raise ConflictError(f"{name!r} was changed by a request that began after this one")
+        write = self._granted(write)
+        null = self.find(address(name, NULL)) if is_null(write) else None
+        if null and rank(null) < rank(write):
+            return write.entry()
+        check_quota(edit.usage, name, write.size_bytes - (null.size_bytes if null else 0))
+        if null:
+            self._remove(null)
+        if current and current is not null and not is_late:
+            self._move(current, old_name(current))
+        if is_late or MARKER in write.metadata:
+            if blobs:  # whose first labels name it as current
+                edit.log(Refused(name, write.begun))
+            write = write._replace(name=old_name(write))
+        if RETAINED in write.metadata:
+            self._calendar.keep(edit)
+        return own_entry(self._put(write, blobs))
+
+    def mark(self, name: str, begun: int, conditional: bool) -> Entry:
+        marker = File(name, begun, 0, "", self._calendar.look(), {}, begun, [], begun, conditional)
+        return self.earlier_try(marker) or self.add(marker, [], None)
+
+    def destroy(self, file: File, bypass: bool = False) -> None:
+        """The version behind it becomes current, unless that is a marker."""
+        name = split(file.name)[0]
+        self._edit.load_files([file.name])
+        heir = next((one for one in self.of(name) if one.name != file.name), None)
+        if heir and (heir.name == name or MARKER in heir.metadata):
+            heir = None
+        heir = heir and self._loaded(heir.name)
+        self._remove(file, bypass)
+        if heir:
+            self._move(heir, name)
+
+    def _granted(self, write: File) -> File:
+        self._calendar.look()
+        bucket, version = self.bucket(write.name).settings, self._edit.next_id()
+        write = write._replace(version=version, first_version=version)
+        if write.blobs:
+            return write._replace(metadata=versions.granted(write, bucket))
+        null = {IS_NULL: ""} if bucket.versioning == "suspended" else {}
+        return write._replace(metadata={RANK: rank_of(write.begun), MARKER: ""} | null)
+
+    def _loaded(self, name: str) -> File | None:
+        self._edit.load_files([name])
+        return self._edit.files.get(name)
+
+    def _put(self, file: File, blobs: list[Blob]) -> File:
+        self._edit.put_file(file)
+        self._edit.blobs |= {blob.id: blob._replace(name=file.name) for blob in blobs}
+        self._edit.relabel_file(file)
+        self._touch(file)
+        return file
+
+    def _move(self, file: File, name: str) -> None:
+        """The new label is logged first, so that witnesses never know only of the delete."""
+        edit, blobs = self._edit, file.parts(self._edit.blobs)
+        edit.remove_file(file.name, keep_blobs=file.blobs)
+        metadata = versions.ranked(file)
+        self._put(file._replace(name=name, version=edit.next_id(), metadata=metadata), blobs)
+        edit.log(Deleted(file.name, file.begun, file.version, file.conditional))
+
+    def _remove(self, file: File, bypass: bool = False) -> None:
+        """The one way by which a version of a versioned bucket ceases to be."""
+        if lock := lock_on(file, self._calendar, bypass):
+            raise lock
+        self._edit.remove_file(file.name)
+        self._touch(file)
+        for name in sorted({file.name, old_name(file)}):
+            self._edit.log(Deleted(name, file.begun, file.version, file.conditional))
+
+    def _touch(self, file: File) -> None:
+        self._touched[split(file.name)[0]].add(old_name(file))
