@@ -6,6 +6,7 @@ from .errors import CorruptError as CorruptError
 from .errors import DeniedError as DeniedError
 from .errors import FullError as FullError
 from .errors import InputError as InputError
+from .errors import LockedError as LockedError
 from .errors import NotFoundError as NotFoundError
 from .errors import TigerError as TigerError
 from .errors import UnavailableError as UnavailableError
@@ -22,5 +23,10 @@ from .thermal.cooling import Climate as Climate
 from .thermal.cooling import cool as cool
 from .thermal.cooling import recommend as recommend
 from .thermal.cooling import safe_supply_c as safe_supply_c
+from .wire.buckets import Bucket as Bucket
+from .wire.buckets import DefaultRetention as DefaultRetention
+from .wire.buckets import Rule as Rule
 from .wire.messages import Entry as Entry
 from .wire.messages import Located as Located
+from .wire.versions import Retention as Retention
+from .wire.versions import Version as Version

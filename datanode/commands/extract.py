@@ -20,6 +20,9 @@ def extract(
     volumes: Annotated[list[Path], typer.Argument(metavar="VOLUME", help="Volumes' folders.")],
     target: Annotated[Path, typer.Argument(metavar="TARGET", help="The folder to write into.")],
     prefix: Annotated[str, typer.Option(help="Only names that start with this.")] = "",
+    versions: Annotated[
+        bool, typer.Option("--versions", help="Old versions too, as NAME.~ID~.")
+    ] = False,
     json: JsonFlag = False,
 ) -> None:
     """Get files off a volume, with no master. Name several for files that span them.
@@ -31,8 +34,12 @@ def extract(
     Example: tiger extract /srv/tiger/nodes/0/volumes/2 rescued
     """
     with progress("Extracting") as advance:
-        result = asyncio.run(extract_files(LocalFilesystem(), volumes, target, prefix, advance))
+        result = asyncio.run(
+            extract_files(LocalFilesystem(), volumes, target, prefix, advance, versions)
+        )
     line = f"Wrote {result.files:,} files, {format_bytes(result.size_bytes)}, to {target}"
+    if result.old_versions_left:
+        line += f"; --versions would add {result.old_versions_left:,} old versions"
     print_result(asdict(result), json, line)
     for path in result.damaged:
         print(printable(f"{path}: passed over damaged or unfinished records"), file=sys.stderr)

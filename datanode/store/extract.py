@@ -18,6 +18,7 @@ from tiger.progress import Progress, unwatched
 from tiger.wire.limits import HIDDEN
 from tiger.wire.messages import Label
 from tiger.wire.stripes import DEAD, unpack_labels
+from tiger.wire.versions import split
 
 
 class _Part(NamedTuple):
@@ -30,6 +31,7 @@ class _Part(NamedTuple):
 class Extracted:
     files: int = 0
     size_bytes: int = 0
+    old_versions_left: int = 0
     failed: dict[str, str] = field(default_factory=dict)
     """By name, why a file was not written."""
     damaged: list[str] = field(default_factory=list)
@@ -42,15 +44,21 @@ async def extract(
     target: Path,
     prefix: str = "",
     progress: Progress = unwatched,
+    versions: bool = False,
 ) -> Extracted:
-    """Write the newest version of each file whole, or not at all. No file is overwritten."""
+    """Write the newest version of each file whole, or not at all. No file is overwritten.
+
+    With `versions`, each old version is written too, as `NAME.~ID~`.
+    """
     result, folders = Extracted(), open_folders(filesystem, volumes)
     found = []
     for copy in (copy for folder in folders for copy in find_copies(folder, result.damaged)):
         found.append(copy)
         await asyncio.sleep(0)  # where an interrupt takes effect
     salvage = Salvage(found)
-    files = _files(salvage, prefix)
+    every = _files(salvage, prefix)
+    files = {_shown(name): one for name, one in every.items() if versions or not split(name)[1]}
+    result.old_versions_left = len(every) - len(files)
     for done, (name, parts) in enumerate(files.items()):
         try:
             result.size_bytes += await _write(local_path(target, name), _in_order(parts), salvage)
@@ -61,6 +69,11 @@ async def extract(
             result.failed[name] = f"{error.filename or target}: {error.strerror}"
         progress(done / len(files))
     return result
+
+
+def _shown(stored: str) -> str:
+    name, version = split(stored)
+    return f"{name}.~{version}~" if version else name
 
 
 def _files(salvage: Salvage, prefix: str) -> dict[str, list[_Part]]:
@@ -74,7 +87,7 @@ def _files(salvage: Salvage, prefix: str) -> dict[str, list[_Part]]:
     files: dict[str, list[_Part]] = defaultdict(list)
     for part in sorted(named.values(), key=lambda part: -part.label.version):
         name, version, *_ = part.label
-        wanted = name.startswith(prefix) and not name.startswith(HIDDEN)
+        wanted = (own := split(name)[0]).startswith(prefix) and not own.startswith(HIDDEN)
         if wanted and (name not in files or files[name][0].label.version == version):
             files[name].append(part)
     return {

@@ -35,7 +35,7 @@ from tiger.errors import FullError
 from tiger.units import format_bytes
 from tiger.wire.limits import HIDDEN
 from tiger.wire.messages import node_of
-from tiger.wire.versions import OLD
+from tiger.wire.versions import COLD, OLD
 
 Key = TypeVar("Key")
 Item = TypeVar("Item")
@@ -59,6 +59,7 @@ class Edit:
         self.changes: dict[int, Change] = {}
         self.settings: dict[str, Any] = {}
         """Those that change."""
+        self.has_cold_file = False
         self._old_settings = settings
         self._old_files: dict[str, File] = {}
         self._sought: set[str] = set()
@@ -110,6 +111,8 @@ class Edit:
     def put_file(self, file: File) -> None:
         """Under a name that is free, whatever the quota."""
         self.files[file.name] = file
+        if file.metadata.get(COLD) and not file.name.startswith(HIDDEN):
+            self.has_cold_file = True
         self._count(file, 1)
 
     def remove_file(self, name: str, keep_blobs: Iterable[int] = ()) -> None:

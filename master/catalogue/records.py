@@ -16,6 +16,7 @@ from xxhash import xxh3_64_intdigest
 from tiger.errors import CorruptError
 from tiger.wire.messages import Entry, Label
 from tiger.wire.stripes import DEAD, PARITY, UNDECIDED, Stripe, read_header
+from tiger.wire.versions import COLD, OLD
 
 SCHEMA = MetaData()
 
@@ -130,6 +131,11 @@ class File(NamedTuple):
         name, version, size_bytes, etag, at_s, metadata, first, blobs, begun, named = self
         entry = name.encode(), version, size_bytes, etag, at_s + 0.0, encode(metadata)
         return sealed(*entry, first, encode(blobs), begun, int(named))
+
+    @property
+    def is_cold(self) -> bool:
+        """Whether it is due for parity, however young."""
+        return self.name.startswith(OLD) or bool(self.metadata.get(COLD))
 
     def entry(self) -> Entry:
         return Entry._make(self[:6])

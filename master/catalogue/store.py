@@ -81,6 +81,7 @@ class Catalogue:
         self.lacks_room = ""
         """Why it should take no more files, if it should not."""
         self.on_errands: Callable[[Iterable[int]], None] = lambda nodes: None
+        self.on_cold_file: Callable[[], None] = lambda: None
         self.being_coded: set[int] = set()
         """Blobs that outlive their files, since parity that covers them may yet be committed."""
         self._reserve = reserve
@@ -175,6 +176,8 @@ class Catalogue:
             self.settings |= edit.settings
             self.last_change = max(edit.changes, default=self.last_change)
             self.on_errands(errand.node for errand in edit.errands)
+            if edit.has_cold_file:
+                self.on_cold_file()
 
     async def set(self, **settings: Any) -> None:
         async with self.editing() as edit:

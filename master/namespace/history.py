@@ -67,7 +67,7 @@ class History:
             return own_entry(file)
         since = self.bucket(write.name).since
         deletions = self._edit.view.deletions([own, write.name], write.begun)
-        earlier = [*filter(None, [self._loaded(write.name)]), *deletions]
+        earlier: list[File | Deleted] = [*filter(None, [self._loaded(write.name)]), *deletions]
         if (
             own in self._touched.get(write.name, ())
             or any(deletion.name == own for deletion in deletions)

@@ -16,6 +16,7 @@ from tiger.placement.problem import NOWHERE, Conditions, Files, Problem
 from tiger.policies import load_policy
 from tiger.site.model import Site
 from tiger.wire.messages import file_key
+from tiger.wire.versions import OLD
 
 _ROWS_AT_ONCE = 50_000
 
@@ -86,7 +87,9 @@ def _load(address: str, problem: Problem) -> Units:
             table, page = [], [b for b in map(Blob.from_row, rows) if _is_planned(b, problem)]
             for blob, name, _, _, model_bytes, _, replicas, _ in page:
                 held = [volume_at[r[0]] for r in replicas if r[0] in volume_at]
-                keys = file_key(name.rpartition("/")[0]), file_key(name)
+                # No rate or date is known under a negative key, so an old version is cold.
+                key = ~file_key(name) if name.startswith(OLD) else file_key(name)
+                keys = file_key(name.rpartition("/")[0]), key
                 table.append((blob, model_bytes, *keys, *(held + padding)[:copies]))
             numbers.append(np.array(table, np.int64).reshape(-1, 4 + copies))
             times.append(np.array([blob.moved_s for blob in page]))

@@ -26,6 +26,7 @@ class Promises:
     locked: set = field(default_factory=set)
     doomed: set = field(default_factory=set)
     destroyed: set = field(default_factory=set)
+    bucket: object = None
 
     def must_exist(self, at):
         return at in self.locked or not (at in self.doomed or split(at)[0] == EXPIRING)
@@ -39,14 +40,14 @@ class Keeper(User):
 
     @property
     def weights(self):
-        mine = {self.destroy: 3, self.lock: 1, self.put_locked: 1, self.read_version: 2}
-        return super().weights | mine | {self.toggle: 1, self.jump: 0.5}
+        mine = {self.destroy: 4, self.lock: 1.5, self.put_locked: 1, self.read_version: 2}
+        return super().weights | mine | {self.toggle: 1, self.jump: 1}
 
     async def make_buckets(self):
         brief = DefaultRetention(mode="governance", days=2 / DAY_S)
         rule = Rule(prefix="expiring", old_days=1 / DAY_S, expire_markers=True)
         settings = {"rules": [rule], "retention": self.rng.choice([None, brief])}
-        self.world.kept = await self.client.configure(
+        self.promises.bucket = await self.client.configure(
             "kept", versioning="enabled", locking=True, **settings
         )
 
@@ -107,10 +108,15 @@ class Keeper(User):
         if self.promises.made:
             await self._check(self.rng.choice(list(self.promises.made)))
 
+    async def stop_rules(self):
+        """So that nothing changes during the final check."""
+        assert await self.client.bucket("kept") == self.promises.bucket, "settings were lost"
+        await self.client.configure("kept", rules=[])
+        await self.world.settle()
+
     async def check_versions(self):
         """Gives the size of each old version, by the name that it is stored under."""
         await asyncio.gather(*map(self._check, self.promises.made))
-        assert await self.client.bucket("kept") == self.world.kept, "a bucket's settings were lost"
         found = [one async for one in self.client.versions() if one.entry.name in NAMES]
         assert len({one.address for one in found}) == len(found), "an id is in use twice"
         current = {one.entry.name for one in found if one.is_latest and not one.is_marker}

@@ -13,13 +13,15 @@ from master.durability.leftovers import Leftovers
 from master.durability.mover import Mover
 from master.durability.recovery.candidates import Candidate
 from master.durability.recovery.gathering import Gathering
+from master.durability.recovery.merge import Evidence
 from master.durability.recovery.rebuild import Recovery
 from master.durability.repair import Repair
 from master.durability.stripes.coder import Coder
 from master.durability.stripes.rounds import Rounds
 from master.durability.witnesses import Witnesses
 from master.membership.members import Members
-from master.namespace import uploads, writes
+from master.namespace import history, uploads, writes
+from master.namespace.calendar import Calendar
 from master.namespace.leases import Leases, Pins
 from master.namespace.order import Order
 from tests.datanode import memory
@@ -172,6 +174,21 @@ def a_node_stores_without_a_ticket(patch):
 @fault(Maintenance)
 def a_hold_is_ignored(patch):
     around(patch, Members, "review", lambda right, members, _: right(members, inf))
+
+
+@fault(Maintenance)
+def a_lock_is_ignored(patch):
+    patch(history, "lock_on", lambda *_: None)
+
+
+@fault(Maintenance)
+def a_jump_of_the_clock_is_believed(patch):
+    patch(Calendar, "now_s", lambda calendar, _: calendar.look())
+
+
+@fault(Catastrophe)
+def recovery_forgets_markers(patch):
+    patch(Evidence, "_markers", lambda *_: [])
 
 
 @fault(parity=True)

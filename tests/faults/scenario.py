@@ -2,6 +2,7 @@
 
 import asyncio
 
+from tests.faults import keeper
 from tests.faults.history import History
 from tests.faults.machines import Process
 from tests.faults.operator import Operator
@@ -18,23 +19,28 @@ ARCHIVE = [f"old{number % 3}/{number}" for number in range(16)]
 
 class Scenario:
     PATIENCES_S = 1, 5
+    VERSIONED_SHARE = 0.5
 
     def __init__(self, world):
         self.world, self.rng, self.history = world, world.rng, History()
         self.operator = Operator(world)
+        self.promises = keeper.Promises() if self.rng.random() < self.VERSIONED_SHARE else None
+        self.names = [*NAMES[:3], *keeper.NAMES] if self.promises else NAMES
         self.users = [self._user(f"client{number}") for number in range(3)]
         self.archive = ARCHIVE if world.site.spec.lanes else []
 
     async def fill(self):
         puts = [self.users[0].put(name, self.rng.randint(900, 1000)) for name in self.archive]
-        await asyncio.gather(*map(self.users[0].put, NAMES), *puts)
+        await asyncio.gather(*map(self.users[0].put, self.names), *puts)
+        if self.promises:
+            await self.users[0].make_buckets()
 
     async def work(self, most_s, *jobs):
         """Two users work beside the jobs, until one job ends or the time is up."""
         world = self.world
         working = [
-            world.processes["client0"].start(self.users[0].work(NAMES, 1.5)),
-            world.processes["client1"].start(self.users[1].work([*NAMES, *self.archive], 1.5)),
+            world.processes["client0"].start(self.users[0].work(self.names, 1.5)),
+            world.processes["client1"].start(self.users[1].work([*self.names, *self.archive], 1.5)),
         ]
         working += map(asyncio.create_task, jobs)
         stopped, _ = await asyncio.wait(working, timeout=most_s, return_when="FIRST_COMPLETED")
@@ -71,22 +77,27 @@ class Scenario:
 
     async def check(self):
         """Every name holds what it should, and every copy of it reads back."""
+        if self.promises:
+            await self.users[2].stop_rules()
         if self.archive:
             await self._finish_coding()
-        shown = {*NAMES, *self.archive}
+        shown = {*self.names, *self.archive}
         user, names = self.users[2], list(self.history.changes)
         contents = dict(zip(names, await asyncio.gather(*map(user.read, names)), strict=True))
         live = {name for name, content in contents.items() if content is not None}
         assert [entry.name async for entry in user.client.ls()] == sorted(live & shown)
+        old = await user.check_versions() if self.promises else {}
         blobs = self.world.blobs.values()
-        assert {blob.name for blob in blobs} - {""} == live
+        assert {blob.name for blob in blobs} - {""} == live | old.keys()
         usage = self.world.master.catalogue.settings["usage"][""]
-        assert usage[:2] == [len(live & shown), sum(len(contents[name]) for name in live)]
+        used_bytes = sum(len(contents[name]) for name in live) + sum(old.values())
+        assert usage[:2] == [len(live & shown), used_bytes]
         await asyncio.gather(*(self._verify(blob, at) for blob in blobs for at in blob.places))
         assert self.world.master.catalogue.totals.raw_bytes == sum(
             blob.size_bytes * len(blob.replicas) for blob in blobs
         )
         if self.world.stripes:
+            contents |= zip(old, await user.client.get_many(old), strict=True)
             await self._read_by_parity(contents)
 
     async def _finish_coding(self):
@@ -108,7 +119,8 @@ class Scenario:
 
     def _user(self, url):
         client = self.world.client(url, patience_s=self.rng.choice(self.PATIENCES_S))
-        user = User(client, self.history, self.rng, self.world.note)
+        parts = client, self.history, self.rng, self.world.note
+        user = keeper.Keeper(self.world, self.promises, *parts) if self.promises else User(*parts)
         user.may_miss_files = lambda: not self.world.judging
         return user
 

@@ -20,10 +20,14 @@ class User:
         self.limit_s = None
         """The longest that a request may take, apart from the pauses that it makes itself."""
 
-    async def work(self, names, rate_per_s):
+    @property
+    def weights(self):
         weights = {self.put: 5, self.stream: 1, self.compose: 1.5, self.annotate: 1}
         weights |= {self.delete: 2, self.read: 4, self.create: 1, self.give_up: 1}
-        weights |= {self.download: 0.5}
+        return weights | {self.download: 0.5}
+
+    async def work(self, names, rate_per_s):
+        weights = self.weights
         while True:
             (action,) = self.rng.choices(list(weights), list(weights.values()))
             try:

@@ -19,7 +19,7 @@ from tiger.placement.problem import folder_numbers
 from tiger.site.model import Site
 from tiger.wire.limits import BATCH_MAX, HIDDEN, MESSAGE_BYTES_MAX
 from tiger.wire.stripes import MEMBERS_MAX
-from tiger.wire.versions import COLD, OLD
+from tiger.wire.versions import OLD
 
 WAITING_MAX = 200_000
 _LABEL_BYTES_MAX = MESSAGE_BYTES_MAX // 4
@@ -56,8 +56,8 @@ async def due_blobs(catalogue: Catalogue, site: Site, clock: Clock) -> AsyncIter
 
 
 def _age_s(file: File, clock: Clock) -> float:
-    """A file of a cold class need not wait, nor one that a wrong clock dated far ahead."""
-    return inf if file.metadata.get(COLD) else abs(clock.wall_s() - file.modified_s) * clock.speed
+    """A cold file need not wait, nor one that a wrong clock dated far ahead."""
+    return inf if file.is_cold else abs(clock.wall_s() - file.modified_s) * clock.speed
 
 
 def codable(view: View, blobs: Iterable[Blob]) -> list[tuple[Blob, File]]:

@@ -33,6 +33,8 @@ _REPAIR_FIRST_S = 60.0
 """Repair may never run out of work, and a round must still end."""
 _REST_FACTOR = 10
 """A round reads the whole catalogue, so one that codes nothing is followed by a longer rest."""
+_HINT_QUIET_S = 60.0
+"""Files of a cold class are coded once none has come for this long, so a batch takes one round."""
 _FRUITLESS_MAX = 3
 _MEMBER_BYTES = 48
 """About what a member adds to its stripe's header, beside its label's text."""
@@ -67,6 +69,8 @@ class Rounds:
         self._padded: list[Waiting] = []
         """Stale stripes of this round that are better coded afresh than rewritten."""
         self.warning = ""
+        self._hinted_s = inf
+        catalogue.on_cold_file = self._hurry
 
     async def run_if_due(self) -> None:
         """Between rounds, stripes are only looked at, after a change that may have harmed one."""
@@ -75,6 +79,8 @@ class Rounds:
             return
         period_s = min(spec.store.code_after_s, DAY_S)
         due = self._steady.model_s() - self._ran_s >= period_s or now_s >= self._again_s
+        if now_s >= self._hinted_s:
+            due, self._hinted_s = True, inf
         if not due and self._reviewed == self._situation:
             return
         fruitful = False
@@ -95,6 +101,9 @@ class Rounds:
             if self._again_s == inf:
                 break
         return {"coded_bytes": self._coder.coded_bytes - before_bytes}
+
+    def _hurry(self) -> None:
+        self._hinted_s = asyncio.get_running_loop().time() + _HINT_QUIET_S
 
     @property
     def _has_work(self) -> bool:
