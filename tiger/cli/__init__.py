@@ -39,6 +39,8 @@ Store files
   get        Fetch a file or a tree
   ls         List files
   rm         Delete files
+  bucket     Keep versions, lock and expire files in a top folder
+  lock       Lock a file's version
   replay     Replay a trace against the cluster
 
 Operate

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tiger.errors import InputError
-from tiger.units import parse_bytes, parse_duration_s
+from tiger.units import parse_bytes, parse_duration_s, parse_time_s
 
 if TYPE_CHECKING:
     from tiger.site.model import Site
@@ -27,6 +27,12 @@ SetOption = Annotated[
 ClusterOption = Annotated[
     Path | None,
     typer.Option(metavar="DIR", envvar="TIGER_CLUSTER", help="The folder with cluster.json."),
+]
+VersionOption = Annotated[
+    str | None, typer.Option(metavar="ID", help="One version, as `tiger ls --versions` names it.")
+]
+BypassFlag = Annotated[
+    bool, typer.Option("--bypass-governance", help="Override governance, with an admin's key.")
 ]
 
 
@@ -68,6 +74,11 @@ def column_mappings(settings: list[str] | None, *tables: str) -> list[dict[str, 
 def duration_option(*flags: str, help: str) -> Any:
     """An option in seconds that reads `90s` or `1d`. Give its default as such text, or a number."""
     return typer.Option(*flags, parser=_explained(parse_duration_s), metavar="DURATION", help=help)
+
+
+def time_option(*flags: str, help: str) -> Any:
+    """An option in seconds since 1970 that reads `2027-01-31 18:00`, or `6h` for that long ago."""
+    return typer.Option(*flags, parser=_explained(parse_time_s), metavar="TIME", help=help)
 
 
 def size_option(*flags: str, help: str) -> Any:

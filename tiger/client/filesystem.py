@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from itertools import compress
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,9 +14,11 @@ from fsspec import AbstractFileSystem
 from fsspec.spec import AbstractBufferedFile
 
 from tiger.client.blocking import Client
+from tiger.client.link import batches
 from tiger.client.renewal import Hold
 from tiger.errors import ConflictError, DeniedError, FullError, NotFoundError, TigerError
 from tiger.wire.messages import Entry
+from tiger.wire.versions import address
 
 _ERRNO = {NotFoundError: errno.ENOENT, DeniedError: errno.EACCES, FullError: errno.ENOSPC}
 
@@ -33,7 +36,7 @@ def _as_os_errors(path: str, conflict: int = errno.ESTALE) -> Iterator[None]:
 class TigerFileSystem(AbstractFileSystem):  # type: ignore[misc]
     """`tiger://NAME` is the file NAME. A folder exists while a file lies under it.
 
-    `cluster` is the folder with `cluster.json`; the default is `TIGER_CLUSTER`.
+    `open` and `cat_file` take a `version_id`. `cluster` is the folder with `cluster.json`; the default is `TIGER_CLUSTER`.
     """
 
     protocol = "tiger"
@@ -75,10 +78,15 @@ class TigerFileSystem(AbstractFileSystem):  # type: ignore[misc]
         return datetime.fromtimestamp(self.info(path).get("mtime", 0), UTC)
 
     def cat_file(
-        self, path: str, start: int | None = None, end: int | None = None, **_: Any
+        self,
+        path: str,
+        start: int | None = None,
+        end: int | None = None,
+        version_id: str | None = None,
+        **_: Any,
     ) -> bytes:
         with _as_os_errors(path):
-            located = self.client.locate(self._strip_protocol(path))
+            located = self.client.locate(_at(self._strip_protocol(path), version_id))
             wanted = range(located.entry.size_bytes)[start:end]
             return self.client.get(located, wanted.start, len(wanted))
 
@@ -106,8 +114,11 @@ class TigerFileSystem(AbstractFileSystem):  # type: ignore[misc]
         if not recursive and len(names) == 1:
             return self.rm_file(names[0])
         with _as_os_errors(str(path)):
-            markers = [f"{name}/" for name in names] if recursive else []
-            return self.client.delete_many(filter(None, names + markers))
+            names = list(filter(None, names + [f"{name}/" for name in names if recursive]))
+            for batch in batches(names):  # a folder's name must not get a delete marker
+                _, exist = self.client.call("begin", names=batch)
+                self.client.delete_many(compress(batch, exist))
+        return None
 
     def _open(self, path: str, mode: str = "rb", **options: Any) -> "TigerFile":
         return TigerFile(self, path, mode, **options)
@@ -118,13 +129,20 @@ class TigerFile(AbstractBufferedFile):  # type: ignore[misc]
 
     _pin: Hold | None = None
 
-    def __init__(self, fs: TigerFileSystem, path: str, mode: str, **options: Any) -> None:
+    def __init__(
+        self,
+        fs: TigerFileSystem,
+        path: str,
+        mode: str,
+        version_id: str | None = None,
+        **options: Any,
+    ) -> None:
         self._spool: IO[bytes]
         if mode == "rb":
             with _as_os_errors(path):
-                self._located = fs.client.locate(path)
+                self._located = fs.client.locate(_at(path, version_id))
             self._pin = fs.client.pin(self._located)
-            self.details = _file(self._located.entry)
+            self.details = _file(self._located.entry._replace(name=path))
         elif mode not in ("wb", "xb"):
             raise NotImplementedError("a file is written whole, with the mode w or x")
         super().__init__(fs, path, mode, **options)
@@ -163,6 +181,10 @@ class TigerFile(AbstractBufferedFile):  # type: ignore[misc]
         self._spool.write(self.buffer.getvalue())
         if final and self.autocommit:
             self.commit()
+
+
+def _at(name: str, version_id: str | None) -> str:
+    return address(name, version_id) if version_id else name
 
 
 def _file(entry: Entry) -> dict[str, Any]:

@@ -4,28 +4,29 @@ import asyncio
 import shutil
 import signal
 import sys
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import nullcontext
-from json import dumps
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Annotated, Any, TypeVar
 
 import typer
 
-from tiger.cli.options import ClusterOption, JsonFlag
+from tiger.cli.options import BypassFlag, ClusterOption, JsonFlag, VersionOption, time_option
 from tiger.cli.output import print_result, printable, progress
 from tiger.client import multipart
 from tiger.client.asynchronous import AsyncClient
+from tiger.client.link import checked
 from tiger.client.multipart import UploadKey
 from tiger.client.paths import local_path
-from tiger.errors import InputError, NotFoundError
+from tiger.commands import listing
+from tiger.errors import InputError, LockedError, NotFoundError
 from tiger.progress import Progress
 from tiger.units import format_bytes
 from tiger.wire.blocks import BLOCK_BYTES
 from tiger.wire.limits import HIDDEN, check_name
 from tiger.wire.messages import Entry
+from tiger.wire.versions import Version, address, split
 
 T = TypeVar("T")
 
@@ -34,6 +35,9 @@ Local = Annotated[Path, typer.Argument(metavar="LOCAL", help="A local path; - is
 Recursive = Annotated[bool, typer.Option("--recursive", "-r", help="A whole tree.")]
 Uploads = Annotated[
     bool, typer.Option("--uploads", help="Unfinished S3 multipart uploads, in place of files.")
+]
+At = Annotated[
+    float | None, time_option("--at", help="As it was then: '2027-01-31 18:00' (UTC), or 6h ago.")
 ]
 
 _SMALL_AT_ONCE, _LARGE_AT_ONCE = 256, 4
@@ -85,6 +89,8 @@ def get(
     name: Name,
     local: Local,
     recursive: Recursive = False,
+    version: VersionOption = None,
+    at: At = None,
     cluster: ClusterOption = None,
     json: JsonFlag = False,
 ) -> None:
@@ -93,11 +99,21 @@ def get(
     Example: tiger get -r backup/photos restored
     """
 
+    async def one(client: AsyncClient) -> str:
+        if at is None:
+            return address(name, version) if version else name
+        await _check_versioned(client, name)
+        async for found in client.as_of(name, at):
+            if found.entry.name == name:
+                return found.address
+            break
+        raise NotFoundError(f"no version of {name!r} from that time is kept")
+
     async def tree(client: AsyncClient) -> list[Entry]:
-        found = await _in_folder(client, name) or [await client.stat(name)]
+        found = await _in_folder(client, name, at) or [await client.stat(await one(client))]
         # An empty file whose name ends in / only marks a folder, as S3 tools write them.
-        entries = [entry for entry in found if entry.size_bytes or not entry.name.endswith("/")]
-        paths = {e.name: local_path(local, e.name.removeprefix(_folder(name))) for e in entries}
+        entries = [entry for entry in found if entry.size_bytes or not _own(entry).endswith("/")]
+        paths = {_own(e): local_path(local, _own(e).removeprefix(_folder(name))) for e in entries}
         folders = {path.parent for path in paths.values()}
         above = folders.union(*(folder.parents for folder in folders))
         if both := [file for file, path in paths.items() if path in above]:
@@ -106,7 +122,7 @@ def get(
             folder.mkdir(parents=True, exist_ok=True)
         sizes = [entry.size_bytes for entry in entries]
         return await _each(
-            "Fetching", entries, sizes, lambda e: client.download(e.name, paths[e.name])
+            "Fetching", entries, sizes, lambda e: client.download(e.name, paths[_own(e)])
         )
 
     async def run() -> list[Entry]:
@@ -115,17 +131,22 @@ def get(
                 return await tree(client)
             path = local_path(local, name.rpartition("/")[2]) if local.is_dir() else local
             return await _each(
-                "Fetching", [name], [1], lambda _: client.download(name, path.resolve())
+                "Fetching",
+                [await one(client)],
+                [1],
+                lambda file: client.download(file, path.resolve()),
             )
 
     async def to_pipe() -> None:
         async with AsyncClient(cluster) as client:
             with sys.stdout.buffer if str(local) == "-" else local.open("wb") as pipe:
-                async for block in client.stream(name):
+                async for block in client.stream(await one(client)):
                     await asyncio.to_thread(pipe.write, block)  # the loop must renew the pin
 
     if str(local) == "-" and (recursive or json):
         raise InputError("- gives standard output to one file's bytes, so it takes no -r or --json")
+    if version and (recursive or at is not None):
+        raise InputError("--version is of one file, so it takes no -r or --at")
     is_device = local.exists() and not local.is_file() and not local.is_dir()
     if str(local) == "-" or (is_device and not recursive):
         asyncio.run(to_pipe())
@@ -138,6 +159,10 @@ def ls(
     long: Annotated[bool, typer.Option("--long", "-l", help="Add sizes and UTC times.")] = False,
     _: Annotated[bool, typer.Option("--recursive", "-r", help="It always is.")] = False,
     uploads: Uploads = False,
+    versions: Annotated[
+        bool, typer.Option("--versions", help="Every version and delete marker, with its lock.")
+    ] = False,
+    at: At = None,
     cluster: ClusterOption = None,
     json: JsonFlag = False,
 ) -> None:
@@ -148,9 +173,16 @@ def ls(
 
     async def run() -> None:
         async with AsyncClient(cluster) as client:
+            if versions:
+                return await listing.show_versions(client.versions(prefix), json)
             entries = _uploads(client, prefix) if uploads else client.ls(prefix)
-            await (_list_as_json(entries) if json else _list(entries, long))
+            if at is not None:
+                await _check_versioned(client, prefix)
+                entries = (found.entry async for found in client.as_of(prefix, at))
+            return await listing.show_files(entries, long, json)
 
+    if uploads + versions + (at is not None) > 1:
+        raise InputError("give only one of --uploads, --versions and --at")
     asyncio.run(run())
 
 
@@ -158,10 +190,17 @@ def rm(
     names: Annotated[list[str], typer.Argument(metavar="NAME")],
     recursive: Recursive = False,
     uploads: Uploads = False,
+    version: VersionOption = None,
+    versions: Annotated[
+        bool, typer.Option("--versions", help="Destroy every version and delete marker.")
+    ] = False,
+    bypass_governance: BypassFlag = False,
     cluster: ClusterOption = None,
     json: JsonFlag = False,
 ) -> None:
     """Delete files, or with -r a folder's files and unfinished uploads. It wakes no disk.
+
+    Under versioning a file only gets a delete marker. Removing that by its id brings it back.
 
     Example: tiger rm -r backup/photos
     """
@@ -173,19 +212,30 @@ def rm(
         if recursive or uploads:
             prefix = _folder(name) if recursive else name + HIDDEN
             keys = [key async for key, _ in multipart.unfinished(client, prefix)]
-        files = await _in_folder(client, name) if recursive and not uploads else []
+        files = await _in_folder(client, name) if recursive and not (uploads or versions) else []
+        if versions:
+            files = await _every_version(client, name, recursive)
         if uploads and not keys:
             raise NotFoundError(f"{name!r} has no unfinished upload")
-        return files if files or keys else [await client.stat(name)], keys
+        one = address(name, version) if version else name
+        return files if files or keys else [await client.stat(one)], keys
 
     async def run() -> tuple[list[Entry], int]:
         async with AsyncClient(cluster) as client:
             found = [await find(client, name) for name in names]
-            await client.delete_many(entries := [file for files, _ in found for file in files])
+            entries = [file for files, _ in found for file in files]
+            outcomes = await client.delete_each(entries, bypass_governance=bypass_governance)
+            if (kept := sum(isinstance(one, LockedError) for one in outcomes)) and len(entries) > 1:
+                print(f"tiger: kept {kept:,} locked versions of {len(entries):,}", file=sys.stderr)
+            checked(outcomes)
             for key in (keys := [key for _, some in found for key in some]):
                 await multipart.remove(client, key)
             return entries, len(keys)
 
+    if version and (recursive or uploads or versions or len(names) > 1):
+        raise InputError("--version takes one NAME, and no -r, --uploads or --versions")
+    if uploads and versions:
+        raise InputError("give --uploads or --versions, not both")
     with progress("Deleting"):
         deleted, aborted = asyncio.run(run())
     _report("Deleted", deleted, json, aborted)
@@ -224,21 +274,6 @@ async def _uploads(client: AsyncClient, prefix: str) -> AsyncIterator[Entry]:
         yield record._replace(name=key.name, size_bytes=size_bytes, etag="", metadata=metadata)
 
 
-async def _list(entries: AsyncIterator[Entry], long: bool) -> None:
-    async for entry in entries:
-        when = time.strftime("%Y-%m-%d %H:%M", time.gmtime(entry.modified_s)) if long else ""
-        print(f"{entry.size_bytes:>13}  {when}  " * long + printable(entry.name))
-
-
-async def _list_as_json(entries: AsyncIterator[Entry]) -> None:
-    """Entry by entry, since a listing may not fit in memory."""
-    listed = False
-    async for entry in entries:
-        print("," if listed else '{"files": [', dumps(entry._asdict()), sep="\n  ", end="")
-        listed = True
-    print("\n]}" if listed else '{"files": []}')
-
-
 def _folder(name: str) -> str:
     return name.removesuffix("/") + "/" if name not in ("", "/") else ""
 
@@ -254,7 +289,33 @@ def _walk(folder: Path) -> Iterator[Path]:
             print(f"tiger: skipped {printable(str(path))}: not a regular file", file=sys.stderr)
 
 
-async def _in_folder(client: AsyncClient, name: str) -> list[Entry]:
+def _own(entry: Entry) -> str:
+    return split(entry.name)[0]
+
+
+def _addressed(version: Version) -> Entry:
+    return version.entry._replace(name=version.address)
+
+
+async def _check_versioned(client: AsyncClient, name: str) -> None:
+    """Or what is left of a folder might be taken for all that it held."""
+    if (await client.bucket(bucket := name.partition("/")[0])).versioning == "off":
+        raise InputError(f"--at needs a bucket with versioning, and {bucket!r} has none")
+
+
+async def _every_version(client: AsyncClient, name: str, recursive: bool) -> list[Entry]:
+    """Oldest first, so that none becomes current on the way."""
+    prefix = _folder(name) if recursive else name
+    found = [one async for one in client.versions(prefix) if recursive or one.entry.name == name]
+    if recursive and not found:
+        return await _every_version(client, name, recursive=False)
+    return [_addressed(one) for one in reversed(found)]
+
+
+async def _in_folder(client: AsyncClient, name: str, at_s: float | None = None) -> list[Entry]:
+    if at_s is not None:
+        await _check_versioned(client, name)
+        return [_addressed(one) async for one in client.as_of(_folder(name), at_s)]
     entries = [entry async for entry in client.ls(_folder(name))]
     if not entries and not _folder(name):
         raise NotFoundError("the cluster holds no files")
