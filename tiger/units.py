@@ -1,9 +1,6 @@
 """Durations and sizes as people write them."""
 
 import re
-import time
-from contextlib import suppress
-from datetime import UTC, datetime
 from math import floor, isfinite, log10
 
 from tiger.errors import InputError
@@ -32,15 +29,6 @@ def _quantity(text: str, units: dict[str, float], expected: str) -> float:
 
 def parse_duration_s(text: str) -> float:
     return _quantity(text, _SECONDS, "a duration such as 90s, 15m, 6h or 1d")
-
-
-def parse_time_s(text: str) -> float:
-    """A date and time, in UTC unless it names a zone; or a duration, for that long ago."""
-    with suppress(ValueError, OverflowError):
-        when = datetime.fromisoformat(text.strip().upper().removesuffix("UTC").strip())
-        return when.replace(tzinfo=when.tzinfo or UTC).timestamp()
-    expected = "a time such as '2027-01-31 18:00' (UTC), or how long ago, such as 6h"
-    return time.time() - _quantity(text.strip().removesuffix("ago"), TIME_UNITS_S, expected)
 
 
 def parse_bytes(text: str) -> int:

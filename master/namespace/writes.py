@@ -14,6 +14,7 @@ from master.namespace.history import History
 from master.namespace.locks import amended
 from master.namespace.order import Order, check_version, deletes
 from tiger.errors import ConflictError, InputError, TigerError
+from tiger.wire.auth import CALLER, Role
 from tiger.wire.batching import Batcher
 from tiger.wire.limits import PARTS_MAX, check_attributes, check_batch, check_metadata, check_name
 from tiger.wire.messages import Entry
@@ -178,7 +179,7 @@ class Writes:
 
 
 def _is_admin() -> bool:
-    return True
+    return CALLER.get().role >= Role.ADMIN
 
 
 def _delete(

@@ -1,14 +1,17 @@
 """Arguments that mean the same in every command."""
 
+import time
 import tomllib
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path, PosixPath
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tiger.errors import InputError
-from tiger.units import parse_bytes, parse_duration_s, parse_time_s
+from tiger.units import parse_bytes, parse_duration_s
 
 if TYPE_CHECKING:
     from tiger.site.model import Site
@@ -79,6 +82,17 @@ def duration_option(*flags: str, help: str) -> Any:
 def time_option(*flags: str, help: str) -> Any:
     """An option in seconds since 1970 that reads `2027-01-31 18:00`, or `6h` for that long ago."""
     return typer.Option(*flags, parser=_explained(parse_time_s), metavar="TIME", help=help)
+
+
+def parse_time_s(text: str) -> float:
+    """A date and time, in UTC unless it names a zone; or a duration, for that long ago."""
+    with suppress(ValueError, OverflowError):
+        when = datetime.fromisoformat(text.strip().upper().removesuffix("UTC").strip())
+        return when.replace(tzinfo=when.tzinfo or UTC).timestamp()
+    with suppress(InputError):
+        if (span := text.strip().removesuffix("ago").strip())[-1:].isalpha():
+            return time.time() - parse_duration_s(span)
+    raise InputError(f"{text!r} is not a time such as '2027-01-31 18:00' (UTC), or 6h for 6h ago")
 
 
 def size_option(*flags: str, help: str) -> Any:

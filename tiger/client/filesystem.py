@@ -36,7 +36,9 @@ def _as_os_errors(path: str, conflict: int = errno.ESTALE) -> Iterator[None]:
 class TigerFileSystem(AbstractFileSystem):  # type: ignore[misc]
     """`tiger://NAME` is the file NAME. A folder exists while a file lies under it.
 
-    `open` and `cat_file` take a `version_id`. `cluster` is the folder with `cluster.json`; the default is `TIGER_CLUSTER`.
+    `open` and `cat_file` take a `version_id`.
+
+    `cluster` is the folder with `cluster.json`; the default is `TIGER_CLUSTER`.
     """
 
     protocol = "tiger"
