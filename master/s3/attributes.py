@@ -10,9 +10,10 @@ from collections.abc import Mapping
 from email.utils import formatdate
 from functools import lru_cache
 
-from master.s3 import checksums
+from master.s3 import checksums, traits
 from master.s3.errors import S3Error
 from tiger.wire.messages import Entry
+from tiger.wire.versions import OWN as MASTERS
 
 USER = "x-amz-meta-"
 KEPT = {
@@ -49,15 +50,23 @@ def from_headers(headers: Mapping[str, str]) -> dict[str, str]:
 def to_headers(entry: Entry) -> dict[str, str]:
     headers = validators(entry)
     headers["Accept-Ranges"], headers["Content-Type"] = "bytes", "binary/octet-stream"
+    has_traits = False
     for key, value in entry.metadata.items():
         if key.startswith(_OWN):
             if key[1:] in KEPT:
                 headers[KEPT[key[1:]]] = header_value(value)
+            elif key.startswith(MASTERS):
+                has_traits = True
         elif _TOKEN.fullmatch(key):
             headers[USER + key] = header_value(value) if value.isascii() else _mime_word(value)
         else:
             headers["x-amz-missing-meta"] = str(int(headers.get("x-amz-missing-meta", 0)) + 1)
-    return headers
+    return headers | traits.shown(entry) if has_traits else headers
+
+
+def written(entry: Entry) -> dict[str, str]:
+    """The headers that answer a write."""
+    return {"ETag": etag(entry), **object_sum_headers(entry), **traits.made(entry)}
 
 
 def validators(entry: Entry) -> dict[str, str]:
@@ -75,6 +84,15 @@ def header_value(text: str) -> str:
 def described(metadata: Mapping[str, str]) -> dict[str, str]:
     """The keys that a client set, without those that tell of the bytes or of their upload."""
     return {key: value for key, value in metadata.items() if key[:1] != _OWN or key[1:] in KEPT}
+
+
+def of_bytes(entry: Entry) -> dict[str, str]:
+    """Those other keys, which a change of metadata keeps."""
+    return {
+        key: value
+        for key, value in entry.metadata.items()
+        if key[:1] == _OWN and key[1:] not in KEPT and not key.startswith(MASTERS)
+    }
 
 
 def with_sums(sums: Mapping[str, str]) -> dict[str, str]:

@@ -1,24 +1,30 @@
-"""Buckets. One exists while it has a marker (a hidden file), or a file or upload under it."""
+"""Buckets. One exists while it has a marker (a hidden file), or anything under it."""
 
 import asyncio
 import re
 from contextlib import suppress
+from typing import Any
 
 from aiohttp import web
 
+from master.s3 import traits
 from master.s3.body import Body
 from master.s3.call import Call
-from master.s3.documents import OWNER, timestamp
+from master.s3.documents import OWNER, children, timestamp
 from master.s3.errors import S3Error, not_implemented
 from tiger.client import multipart
 from tiger.client.asynchronous import AsyncClient
 from tiger.errors import ConflictError, NotFoundError
+from tiger.wire.buckets import Bucket
 from tiger.wire.limits import HIDDEN
+from tiger.wire.messages import Entry
 
 REGION = "us-east-1"
+LOCK_ENABLED = "x-amz-bucket-object-lock-enabled"
 MARKERS = f"{HIDDEN}{HIDDEN}bucket/"
 
 _NAME = re.compile(r"(?!.*(\.\.|\.-|-\.))(?!(\d+\.){3}\d+$)[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]")
+_REGION_NAME = re.compile(r"[\w.:-]{1,64}", re.ASCII)
 _TRUSTED_S = 1.0
 _BUCKETS_PER_PAGE = 10_000
 
@@ -29,11 +35,14 @@ class BucketCalls:
         self._recent: set[str] = set()
 
     async def require(self, bucket: str) -> None:
+        if not await self._exists(bucket):
+            raise S3Error("NoSuchBucket", f"there is no bucket {bucket!r}")
+
+    async def _exists(self, bucket: str) -> bool:
         try:
-            await self._client.stat(MARKERS + bucket)
+            return bool(await self._client.stat(MARKERS + bucket))
         except NotFoundError:
-            if await self.is_empty(bucket) and not await self._has_uploads(bucket):
-                raise S3Error("NoSuchBucket", f"there is no bucket {bucket!r}") from None
+            return not await self._is_empty(bucket) or await self._has_uploads(bucket)
 
     async def require_lately(self, bucket: str) -> None:
         """For writes. One that slips past another gateway's DeleteBucket revives the bucket."""
@@ -42,8 +51,31 @@ class BucketCalls:
             self._recent.add(bucket)
             asyncio.get_running_loop().call_later(_TRUSTED_S, self._recent.discard, bucket)
 
-    async def is_empty(self, bucket: str) -> bool:
-        return not (await self._client.page(f"{bucket}/", limit=1)).entries
+    async def _is_empty(self, bucket: str) -> bool:
+        return not (await self._client.version_page(f"{bucket}/", limit=1)).versions
+
+    async def settings(self, bucket: str) -> Bucket:
+        await self.require(bucket)
+        return await self._client.bucket(bucket)
+
+    async def configure(self, bucket: str, **changes: Any) -> None:
+        await self.require(bucket)
+        try:
+            await self._client.configure(bucket, **changes)
+        except ConflictError as error:
+            raise S3Error("InvalidBucketState", str(error)) from None
+
+    async def require_locking(self, bucket: str) -> None:
+        if not (await self._client.bucket(bucket)).locking:
+            await self.require(bucket)
+            raise S3Error("InvalidRequest", "the bucket has no object lock configuration")
+
+    async def traits_asked(self, call: Call) -> dict[str, str]:
+        """A lock that the master would refuse is refused before the bytes are sent."""
+        asked = traits.asked(call.headers)
+        if any(name in call.headers for name in traits.LOCK_HEADERS):
+            await self.require_locking(call.bucket)
+        return asked
 
     async def _has_uploads(self, bucket: str) -> bool:
         return await anext(multipart.unfinished(self._client, f"{bucket}/"), None) is not None
@@ -55,40 +87,70 @@ class BucketCalls:
                 "InvalidBucketName", "a bucket has a DNS name of 3 to 63 lower-case characters"
             )
         root = "CreateBucketConfiguration"
-        for setting in await Body(call).document(root, f"<{root}/>".encode()):
-            if setting.tag != "LocationConstraint":
-                raise not_implemented(f"a bucket's {setting.tag}")
+        settings = children(await Body(call).document(root, f"<{root}/>".encode()))
+        if not _REGION_NAME.fullmatch(region := settings.pop("LocationConstraint", "") or REGION):
+            raise S3Error("InvalidLocationConstraint", "a region is a name such as eu-west-1")
+        if settings:
+            raise not_implemented(f"a bucket's {min(settings)}")
+        if (locked := call.headers.get(LOCK_ENABLED, "false").lower()) not in ("true", "false"):
+            raise S3Error("InvalidArgument", f"{LOCK_ENABLED} is true or false")
+        if locked == "true":
+            await self._lock_new(call.bucket)
         try:
             await self._client.stat(MARKERS + call.bucket)
         except NotFoundError:
             with suppress(ConflictError):
-                await self._client.put(MARKERS + call.bucket, b"", if_version=0)
+                metadata = {"region": region}
+                await self._client.put(MARKERS + call.bucket, b"", metadata=metadata, if_version=0)
         return call.reply(200, {"Location": f"/{call.bucket}"})
+
+    async def _lock_new(self, bucket: str) -> None:
+        """Before the marker, so that nobody finds the bucket without its lock."""
+        if not await self._exists(bucket):
+            await self._client.configure(bucket, versioning="enabled", locking=True)
+        elif not (await self._client.bucket(bucket)).locking:
+            raise S3Error("BucketAlreadyOwnedByYou", "the bucket exists, without object lock")
+
+    async def forget(self, bucket: str) -> None:
+        """Clear the settings of an empty bucket."""
+        await self.require(bucket)
+        try:
+            await self._client.forget_bucket(bucket)
+        except ConflictError:
+            raise S3Error("BucketNotEmpty", f"the bucket {bucket!r} is not empty") from None
 
     async def remove(self, bucket: str) -> None:
         self._recent.discard(bucket)
         await self._client.delete_many([MARKERS + bucket])
 
     async def head(self, call: Call) -> web.StreamResponse:
-        await self.require(call.bucket)
-        return call.reply(200, {"x-amz-bucket-region": REGION})
+        return call.reply(200, {"x-amz-bucket-region": await self._region(call.bucket)})
 
     async def location(self, call: Call) -> web.StreamResponse:
-        await self.require(call.bucket)
-        return call.document("LocationConstraint", {})
+        region = await self._region(call.bucket)
+        return call.document("LocationConstraint", "" if region == REGION else region)
 
-    async def versioning(self, call: Call) -> web.StreamResponse:
-        await self.require(call.bucket)
-        return call.document("VersioningConfiguration", {})
+    async def _region(self, bucket: str) -> str:
+        """It is only a name: the one that the bucket was made with."""
+        try:
+            return _region_of(await self._client.stat(MARKERS + bucket))
+        except NotFoundError:
+            await self.require(bucket)
+            return REGION
 
     async def list(self, call: Call) -> web.StreamResponse:
         prefix, after = call.query.get("prefix", ""), call.query.get("continuation-token", "")
         if not 0 < (most := call.count("max-buckets", _BUCKETS_PER_PAGE)) <= _BUCKETS_PER_PAGE:
             raise S3Error("InvalidArgument", f"max-buckets is from 1 to {_BUCKETS_PER_PAGE}")
-        created_s = await self._all() if call.query.get("bucket-region", REGION) == REGION else {}
-        names = sorted(name for name in created_s if name.startswith(prefix) and name > after)
+        known, region = await self._all(), call.query.get("bucket-region")
+        names = sorted(name for name in known if name.startswith(prefix) and name > after)
+        names = [name for name in names if region in (None, known[name][1])]
         shown = [
-            {"Name": name, "CreationDate": timestamp(created_s[name]), "BucketRegion": REGION}
+            {
+                "Name": name,
+                "CreationDate": timestamp(known[name][0]),
+                "BucketRegion": known[name][1],
+            }
             for name in names[:most]
         ]
         fields = {
@@ -99,15 +161,20 @@ class BucketCalls:
         }
         return call.document("ListAllMyBucketsResult", fields)
 
-    async def _all(self) -> dict[str, float]:
-        """When each was made. A folder of the native client has no such time."""
-        created_s: dict[str, float] = {}
-        after: str | None = ""
+    async def _all(self) -> dict[str, tuple[float, str]]:
+        """When and where each was made. A folder of the native client has no such time."""
+        names: set[str] = set()
+        after: tuple[str, str] | None = "", ""
         while after is not None:
-            _, folders, after = await self._client.page(after=after, delimiter="/")
-            created_s |= {folder[:-1]: 0 for folder in folders if folder[:-1].isprintable()}
+            _, folders, after = await self._client.version_page(after=after, delimiter="/")
+            names |= {folder[:-1] for folder in folders if folder[:-1].isprintable()}
         async for upload, _ in multipart.unfinished(self._client, ""):
-            created_s[upload.name.partition("/")[0]] = 0
-        async for marker in self._client.ls(MARKERS):
-            created_s[marker.name.removeprefix(MARKERS)] = marker.modified_s
-        return created_s
+            names.add(upload.name.partition("/")[0])
+        return dict.fromkeys(names, (0, REGION)) | {
+            marker.name.removeprefix(MARKERS): (marker.modified_s, _region_of(marker))
+            async for marker in self._client.ls(MARKERS)
+        }
+
+
+def _region_of(marker: Entry) -> str:
+    return marker.metadata.get("region", REGION)

@@ -9,12 +9,13 @@ from urllib.parse import unquote
 from aiohttp import web
 
 from master.s3.cursor import arriving
-from master.s3.documents import PROLOGUE, Fields, render
+from master.s3.documents import PROLOGUE, Content, Fields, render
 from master.s3.errors import S3Error
 from master.s3.form import Form, read_form
 from master.s3.signer import Signer
 from tiger.errors import TigerError
 from tiger.wire.limits import HIDDEN
+from tiger.wire.versions import address
 
 XML = "application/xml"
 REPLY_DEADLINE_S = 50.0
@@ -59,6 +60,14 @@ class Call:
     @property
     def only_reads(self) -> bool:
         return self.method in ("GET", "HEAD") or (self.method == "POST" and "restore" in self.query)
+
+    @property
+    def target(self) -> str:
+        return target_of(self.name, self.query.get("versionId"))
+
+    @property
+    def bypasses(self) -> bool:
+        return self.headers.get("x-amz-bypass-governance-retention", "").lower() == "true"
 
     async def open_form(self) -> None:
         """A POST to a bucket is a form. Its fields name the key, and stand for the headers."""
@@ -109,8 +118,14 @@ class Call:
         headers["x-amz-request-id"] = self.id
         return web.Response(status=status, headers=headers, body=body)
 
-    def document(self, root: str, fields: Fields) -> web.Response:
-        return self.reply(200, {"Content-Type": XML}, PROLOGUE + render(root, fields))
+    def document(
+        self,
+        root: str,
+        fields: Content,
+        headers: Mapping[str, str] = {},
+        status: int = 200,
+    ) -> web.Response:
+        return self.reply(status, {**headers, "Content-Type": XML}, PROLOGUE + render(root, fields))
 
     def refusal(self, error: S3Error) -> web.Response:
         headers = error.headers | {"Content-Type": XML}
@@ -125,14 +140,16 @@ class Call:
         await self.response.prepare(self.request)
         return self.response
 
-    async def slow_document(self, root: str, work: Awaitable[Fields]) -> web.StreamResponse:
+    async def slow_document(
+        self, root: str, work: Awaitable[Fields], headers: Mapping[str, str]
+    ) -> web.StreamResponse:
         """As S3 does for a long copy: status 200, blanks, and then the result or the error."""
         task = asyncio.ensure_future(work)
         try:
             await asyncio.wait([task], timeout=_KEEP_ALIVE_S)
             if task.done():
-                return self.document(root, task.result())
-            response = await self.begin(200, {"Content-Type": XML})
+                return self.document(root, task.result(), headers)
+            response = await self.begin(200, {**headers, "Content-Type": XML})
             await response.write(PROLOGUE)
             while not (await asyncio.wait([task], timeout=_KEEP_ALIVE_S))[0]:
                 await response.write(b" ")
@@ -169,6 +186,11 @@ def file_name(bucket: str, key: str) -> str:
     if HIDDEN in (name := f"{bucket}/{key}"):
         raise S3Error("InvalidURI", "a bucket or key cannot hold a NUL character")
     return name
+
+
+def target_of(name: str, version: str | None) -> str:
+    """A name, or the address of one of its versions."""
+    return name if version is None else address(name, version)
 
 
 def whole_number(text: str, what: str) -> int:

@@ -6,15 +6,22 @@ from tiger.client.writer import DigestError
 _CODES = {
     400: """
         AuthorizationHeaderMalformed AuthorizationQueryParametersError BadDigest BadRequest
-        EntityTooSmall IncompleteBody InvalidArgument InvalidBucketName InvalidDigest InvalidPart
-        InvalidPartOrder InvalidRequest InvalidToken InvalidURI KeyTooLongError
-        MalformedTrailerError MalformedXML MaxMessageLengthExceeded MetadataTooLarge RequestTimeout
-        XAmzContentSHA256Mismatch
+        EntityTooLarge EntityTooSmall IncompleteBody InvalidArgument InvalidBucketName InvalidDigest
+        InvalidLocationConstraint
+        InvalidPart InvalidPartOrder InvalidPolicyDocument InvalidRequest InvalidRetentionPeriod
+        InvalidStorageClass InvalidTag InvalidToken InvalidURI KeyTooLongError MalformedPOSTRequest
+        MalformedTrailerError MalformedXML MaxMessageLengthExceeded
+        MaxPostPreDataLengthExceededError MetadataTooLarge RequestTimeout XAmzContentSHA256Mismatch
     """,
     403: "AccessDenied InvalidAccessKeyId QuotaExceeded RequestTimeTooSkewed SignatureDoesNotMatch",
-    404: "NoSuchBucket NoSuchKey NoSuchUpload",
+    404: """
+        NoSuchBucket NoSuchBucketPolicy NoSuchCORSConfiguration NoSuchKey
+        NoSuchLifecycleConfiguration NoSuchObjectLockConfiguration NoSuchTagSet NoSuchUpload
+        NoSuchVersion NoSuchWebsiteConfiguration ObjectLockConfigurationNotFoundError
+        ReplicationConfigurationNotFoundError ServerSideEncryptionConfigurationNotFoundError
+    """,
     405: "MethodNotAllowed",
-    409: "BucketNotEmpty ConditionalRequestConflict",
+    409: "BucketAlreadyOwnedByYou BucketNotEmpty ConditionalRequestConflict InvalidBucketState",
     411: "MissingContentLength",
     412: "PreconditionFailed",
     416: "InvalidRange",
@@ -26,9 +33,10 @@ STATUS_OF_CODE = {code: status for status, codes in _CODES.items() for code in c
 
 _TRANSLATED = {
     DigestError: "BadDigest",
-    errors.DeniedError: "AccessDenied",
     errors.InputError: "InvalidArgument",
     errors.NotFoundError: "NoSuchKey",
+    errors.DeniedError: "AccessDenied",
+    errors.LockedError: "AccessDenied",
     errors.FullError: "QuotaExceeded",
     errors.ConflictError: "ServiceUnavailable",
     errors.UnavailableError: "ServiceUnavailable",

@@ -44,10 +44,17 @@ async def read_form(content_type: str, pieces: AsyncIterator[bytes]) -> Form:
         if (name := given["name"].lower()) == "file":
             filename = re.split(r"[/\\]", given["filename"])[-1]
             fields = {key: value.replace("${filename}", filename) for key, value in fields.items()}
-            return Form(fields, cursor.until(delimiter))
+            return Form(fields, _file(cursor, delimiter))
         value = await text(delimiter)
         fields[name] = f"{fields[name]},{value}" if name in fields else value
     raise S3Error("InvalidArgument", "a form needs a field named file")
+
+
+async def _file(cursor: Cursor, delimiter: bytes) -> AsyncIterator[bytes]:
+    async for piece in cursor.until(delimiter):
+        yield piece
+    if await cursor.some(1) + await cursor.some(1) not in (b"--", b"\r\n"):
+        raise _malformed("its boundary occurs inside the file")
 
 
 def _parameters(head: str, header: str) -> dict[str, str]:

@@ -6,13 +6,18 @@ from urllib.parse import quote
 
 from aiohttp import web
 
+from master.s3 import traits
 from master.s3.attributes import etag
 from master.s3.buckets import BucketCalls
-from master.s3.call import Call
+from master.s3.call import Call, target_of
 from master.s3.documents import OWNER, Fields, timestamp
 from master.s3.errors import S3Error
-from tiger.client.asynchronous import AsyncClient, Page
+from tiger.client.asynchronous import AsyncClient, Page, VersionPage
 from tiger.wire.limits import BATCH_MAX
+from tiger.wire.messages import Entry
+from tiger.wire.versions import Version
+
+_OPTIONAL = "x-amz-optional-object-attributes"
 
 
 class ListingOptions:
@@ -23,6 +28,7 @@ class ListingOptions:
         self.delimiter = call.query.get("delimiter", "")
         self.asked = call.count(most_parameter, BATCH_MAX)
         self.most = min(self.asked, BATCH_MAX)
+        self.shows_restores = "RestoreStatus" in call.headers.get(_OPTIONAL, "")
         self._encoding = call.query.get("encoding-type")
         if self._encoding not in (None, "url"):
             raise S3Error("InvalidArgument", "the only encoding-type is url")
@@ -75,20 +81,30 @@ class Listing:
         return call.document("ListBucketResult", fields)
 
     async def versions(self, call: Call) -> web.StreamResponse:
-        """In a bucket without versioning, each key has the one version `null`."""
         terms, marker = ListingOptions(call), call.query.get("key-marker", "")
-        version = call.query.get("version-id-marker", "")
-        if version and not (marker and version == "null"):
-            raise S3Error("InvalidArgument", "a version-id-marker is null, and needs a key-marker")
-        page = await self._page(terms, marker)
+        if version := call.query.get("version-id-marker", ""):
+            if not marker:
+                raise S3Error("InvalidArgument", "a version-id-marker needs a key-marker")
+            target_of(marker, version)
+        page = VersionPage([], [], None)
+        if terms.most:
+            page = await self._client.version_page(
+                call.name + terms.prefix,
+                after=(call.name + marker, version),
+                delimiter=terms.delimiter,
+                limit=terms.most,
+            )
+        if not page.versions and not page.prefixes:
+            await self._buckets.require(call.bucket)
+        last_name, last_version = page.after or (None, None)
         fields = _summary(terms, page) | {
             "KeyMarker": terms.shown(marker),
             "VersionIdMarker": version,
-            "NextKeyMarker": terms.key(page.after),
-            "NextVersionIdMarker": page.after and "null",
-            "Version": _rows(terms, page, {"VersionId": "null", "IsLatest": True, "Owner": OWNER}),
+            "NextKeyMarker": terms.key(last_name),
+            "NextVersionIdMarker": last_version or None,
         }
-        return call.document("ListVersionsResult", fields)
+        rows = (_version_row(terms, one) for one in page.versions)
+        return call.document("ListVersionsResult", (fields, *rows))
 
     async def _page(self, terms: ListingOptions, after: str) -> Page:
         page, folder = Page([], [], None), f"{terms.bucket}/"
@@ -104,23 +120,36 @@ class Listing:
         return page
 
 
-def _summary(terms: ListingOptions, page: Page) -> dict[str, Any]:
+def _summary(terms: ListingOptions, page: Page | VersionPage) -> dict[str, Any]:
     fields = {"Name": terms.bucket, "MaxKeys": terms.asked}
     return fields | terms.fields(page.prefixes, page.after is not None)
 
 
 def _rows(terms: ListingOptions, page: Page, more: Fields) -> list[Fields]:
-    return [
-        {
-            "Key": terms.key(entry.name),
-            "LastModified": timestamp(entry.modified_s),
-            "ETag": etag(entry),
-            "Size": entry.size_bytes,
-            "StorageClass": "STANDARD",
-            **more,
-        }
-        for entry in page.entries
-    ]
+    return [_row(terms, entry, more) for entry in page.entries]
+
+
+def _row(terms: ListingOptions, entry: Entry, more: Fields) -> Fields:
+    row = {
+        "Key": terms.key(entry.name),
+        "LastModified": timestamp(entry.modified_s),
+        "ETag": etag(entry),
+        "Size": entry.size_bytes,
+        "StorageClass": traits.storage_class(entry),
+        **more,
+    }
+    if terms.shows_restores and (until_s := traits.restored_until_s(entry)):
+        expiry = timestamp(until_s)
+        row["RestoreStatus"] = {"IsRestoreInProgress": False, "RestoreExpiryDate": expiry}
+    return row
+
+
+def _version_row(terms: ListingOptions, version: Version) -> Fields:
+    more = {"VersionId": version.id, "IsLatest": version.is_latest, "Owner": OWNER}
+    row = _row(terms, version.entry, more)
+    if version.is_marker:
+        return {"DeleteMarker": {tag: row[tag] for tag in ("Key", "LastModified", *more)}}
+    return {"Version": row}
 
 
 def _token(key: str) -> str:

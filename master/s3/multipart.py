@@ -7,14 +7,15 @@ from typing import Any
 
 from aiohttp import web
 
-from master.s3 import attributes, checksums, conditions, documents, uploads
+from master.s3 import attributes, checksums, conditions, documents, traits, uploads
 from master.s3.body import Body
 from master.s3.buckets import BucketCalls
 from master.s3.call import Call, whole_number
 from master.s3.documents import OWNER, Fields, timestamp
 from master.s3.errors import S3Error
 from master.s3.listing import ListingOptions
-from master.s3.transfers import COPY_SOURCE, Transfers
+from master.s3.parts import remembered
+from master.s3.transfers import COPY_SOURCE, Transfers, source_headers
 from master.s3.uploads import MultipartUpload, no_such_upload
 from tiger.client import multipart
 from tiger.client.asynchronous import AsyncClient
@@ -22,10 +23,11 @@ from tiger.client.multipart import UploadKey, part_number
 from tiger.errors import ConflictError, NotFoundError
 from tiger.wire.limits import BATCH_MAX, HIDDEN, PARTS_MAX
 from tiger.wire.messages import Entry
+from tiger.wire.versions import ASKED
 
 _PART_BYTES_MIN = 5 * 2**20
 _MADE_BY = ":upload"
-_PEOPLE = {"Initiator": OWNER, "Owner": OWNER, "StorageClass": "STANDARD"}
+_PEOPLE = {"Initiator": OWNER, "Owner": OWNER}
 
 
 class Multipart:
@@ -36,7 +38,7 @@ class Multipart:
         call.require_storable_key()
         await self._buckets.require(call.bucket)
         asked = map(call.headers.get, ("x-amz-checksum-algorithm", "x-amz-checksum-type"))
-        metadata = attributes.from_headers(call.headers)
+        metadata = attributes.from_headers(call.headers) | await self._buckets.traits_asked(call)
         upload = await uploads.begin(self._client, call.name, metadata, *asked)
         response = call.document(
             "InitiateMultipartUploadResult", _named(call) | {"UploadId": upload.key.id}
@@ -68,7 +70,7 @@ class Multipart:
             await self._keep(upload, part)
             return _part_fields(upload, part)
 
-        return await call.slow_document("CopyPartResult", copy())
+        return await call.slow_document("CopyPartResult", copy(), source_headers(source.entry))
 
     async def complete(self, call: Call) -> web.StreamResponse:
         """A client that missed the reply may ask again, and gets the same one."""
@@ -85,9 +87,8 @@ class Multipart:
         await multipart.remove(self._client, _key(call))
         location = f"{call.request.scheme}://{call.headers.get('host')}{call.raw_path}"
         fields = {"Location": location, **_named(call), "ETag": attributes.etag(entry)}
-        return call.document(
-            "CompleteMultipartUploadResult", fields | attributes.object_sum_fields(entry)
-        )
+        fields |= attributes.object_sum_fields(entry)
+        return call.document("CompleteMultipartUploadResult", fields, traits.made(entry))
 
     async def abort(self, call: Call) -> web.StreamResponse:
         """Parts that have lost their record are an upload too."""
@@ -99,9 +100,7 @@ class Multipart:
 
     async def delete_bucket(self, call: Call) -> web.StreamResponse:
         """Its unfinished uploads go with it."""
-        await self._buckets.require(call.bucket)
-        if not await self._buckets.is_empty(call.bucket):
-            raise S3Error("BucketNotEmpty", f"the bucket {call.bucket!r} is not empty")
+        await self._buckets.forget(call.bucket)
         async for upload, _ in multipart.unfinished(self._client, call.name):
             await multipart.remove(self._client, upload)
         await self._buckets.remove(call.bucket)
@@ -198,7 +197,11 @@ class Multipart:
         if size not in (None, str(sum(part.size_bytes for part in parts))):
             raise S3Error("InvalidRequest", "x-amz-mp-object-size is not the size of the parts")
         sums = attributes.with_sums({upload.algorithm: _checksum(call, upload, parts)})
-        metadata = attributes.described(upload.record.metadata) | sums | {_MADE_BY: upload.key.id}
+        asked = upload.record.metadata
+        metadata = attributes.described(asked) | {key: asked[key] for key in asked.keys() & ASKED}
+        metadata |= sums | {_MADE_BY: upload.key.id}
+        if upload.declared:
+            metadata |= remembered(upload.algorithm, parts)
         etag = _joined_etag([part.etag for part in parts])
         if_version = await conditions.version_to_replace(self._client, call.name, call.headers)
         try:
@@ -269,7 +272,8 @@ def _named(call: Call) -> dict[str, str]:
 
 def _upload_fields(upload: MultipartUpload) -> dict[str, Any]:
     sums = {"ChecksumAlgorithm": upload.algorithm.upper(), "ChecksumType": upload.kind}
-    return {"UploadId": upload.key.id, **_PEOPLE, **(sums if upload.declared else {})}
+    fields = {"UploadId": upload.key.id, "StorageClass": traits.storage_class(upload.record)}
+    return fields | _PEOPLE | (sums if upload.declared else {})
 
 
 def _part_fields(upload: MultipartUpload, part: Entry) -> dict[str, Any]:

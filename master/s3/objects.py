@@ -1,27 +1,17 @@
-"""PutObject, CopyObject, DeleteObject and DeleteObjects."""
-
-import asyncio
-from collections.abc import Mapping
+"""PutObject and CopyObject."""
 
 from aiohttp import web
 
-from master.s3 import attributes, checksums, conditions, documents
+from master.s3 import attributes, checksums, conditions, documents, traits
 from master.s3.body import Body
 from master.s3.buckets import BucketCalls
-from master.s3.call import Call, file_name
+from master.s3.call import Call
 from master.s3.documents import Fields
 from master.s3.errors import S3Error
-from master.s3.transfers import Transfers, require_null_version
+from master.s3.transfers import Transfers, source_headers
 from tiger.client.asynchronous import AsyncClient
-from tiger.errors import NotFoundError, TigerError
-from tiger.wire.limits import BATCH_MAX, check_name
-from tiger.wire.messages import Entry, Located
-
-DELETE_CONDITIONS = {
-    "ETag": "if-match",
-    "Size": "x-amz-if-match-size",
-    "LastModifiedTime": "x-amz-if-match-last-modified-time",
-}
+from tiger.wire.messages import Entry
+from tiger.wire.versions import COLD, TAGS
 
 
 class Objects:
@@ -30,102 +20,66 @@ class Objects:
 
     async def put(self, call: Call) -> web.StreamResponse:
         body, metadata = Body(call), attributes.from_headers(call.headers)
-        if_version = await self._prepare(call)
+        if_version = await self.prepare(call, metadata)
         with conditions.racing(if_version):
             entry = await self._transfers.receive(call.name, body, metadata, if_version=if_version)
-        headers = attributes.object_sum_headers(entry)
-        return call.reply(200, headers | {"ETag": attributes.etag(entry)})
+        return call.reply(200, attributes.written(entry))
 
     async def copy(self, call: Call) -> web.StreamResponse:
-        directive = call.headers.get("x-amz-metadata-directive", "COPY")
-        if directive not in ("COPY", "REPLACE"):
-            raise S3Error("InvalidArgument", "x-amz-metadata-directive is COPY or REPLACE")
-        if_version, source = await self._prepare(call), await self._transfers.source(call)
-        metadata = attributes.described(source.entry.metadata)
-        if directive == "REPLACE":
-            metadata = attributes.from_headers(call.headers)
-        algorithms = had = [*attributes.sums_of(source.entry)]
+        replaces, retags = _replaces(call, "metadata"), _replaces(call, "tagging")
+        metadata = attributes.from_headers(call.headers) if replaces else {}
+        if_version, source = await self.prepare(call, metadata), await self._transfers.source(call)
+        old = source.entry
+        if not replaces:
+            metadata |= attributes.described(old.metadata)
+        if not retags:
+            metadata.pop(TAGS, None)
+            metadata |= {key: old.metadata[key] for key in old.metadata.keys() & {TAGS}}
+        algorithms = had = [*attributes.sums_of(old)]
         if asked := call.headers.get("x-amz-checksum-algorithm"):
             algorithms = [checksums.named(asked)]
-        if source.entry.name != call.name or algorithms != had:
-            copying = self._copy(call, source, algorithms, metadata, if_version)
-            return await call.slow_document("CopyObjectResult", copying)
-        if directive == "COPY":
-            raise S3Error("InvalidRequest", "a copy onto itself must replace the metadata")
-        entry = await self._annotate(source.entry, metadata, if_version)
-        return call.document("CopyObjectResult", _copied(entry))
+        headers = source_headers(old)
+        if old.name == call.name and algorithms == had:
+            if not (replaces or retags or traits.CLASS in call.headers):
+                raise S3Error("InvalidRequest", "a copy onto itself must change something")
+            if (await self._client.bucket(call.bucket)).versioning == "off":
+                entry = await self._annotate(old, metadata, if_version)
+                return call.document("CopyObjectResult", _copied(entry))
 
-    async def delete(self, call: Call) -> web.StreamResponse:
-        terms = {field: call.headers.get(name) for field, name in DELETE_CONDITIONS.items()}
-        await self._buckets.require_lately(call.bucket)
-        if file := await self._deletable(call.name, terms):
-            await self._client.delete_many([file])
-        return call.reply(204)
-
-    async def delete_many(self, call: Call) -> web.StreamResponse:
-        document = await Body(call).document("Delete")
-        asked = [documents.children(element) for element in document.iterfind("Object")]
-        if not 0 < len(asked) <= BATCH_MAX or not all(terms.get("Key") for terms in asked):
-            raise documents.malformed(f"it needs 1 to {BATCH_MAX} objects, each with a key")
-        await self._buckets.require(call.bucket)
-        found = await asyncio.gather(*(self._judge(call.bucket, terms) for terms in asked))
-        await self._client.delete_many([file for file in found if isinstance(file, str | Entry)])
-        deleted, errors = [], []
-        for terms, outcome in zip(asked, found, strict=True):
-            named = {"Key": terms["Key"], "VersionId": terms.get("VersionId")}
-            if isinstance(outcome, S3Error):
-                errors.append(named | {"Code": outcome.code, "Message": str(outcome)})
-            else:
-                deleted.append(named)
-        quiet = document.findtext("Quiet", "").lower() == "true"
-        return call.document("DeleteResult", {"Deleted": [] if quiet else deleted, "Error": errors})
-
-    async def _prepare(self, call: Call) -> int | None:
-        call.require_storable_key()
-        await self._buckets.require_lately(call.bucket)
-        return await conditions.version_to_replace(self._client, call.name, call.headers)
-
-    async def _copy(
-        self,
-        call: Call,
-        source: Located,
-        algorithms: list[str],
-        metadata: dict[str, str],
-        if_version: int | None,
-    ) -> Fields:
-        whole = range(source.entry.size_bytes)
-        with conditions.racing(if_version):
-            return _copied(
-                await self._transfers.copy(
+        async def copy() -> Fields:
+            whole = range(old.size_bytes)
+            with conditions.racing(if_version):
+                entry = await self._transfers.copy(
                     call, call.name, source, whole, algorithms, metadata, if_version=if_version
                 )
-            )
+            headers.update(traits.made(entry))
+            return _copied(entry)
+
+        return await call.slow_document("CopyObjectResult", copy(), headers)
+
+    async def prepare(self, call: Call, metadata: dict[str, str]) -> int | None:
+        """Adds the traits that the request asks for, and gives the version that it may replace."""
+        call.require_storable_key()
+        await self._buckets.require_lately(call.bucket)
+        if not traits.HEADERS.isdisjoint(call.headers):
+            metadata |= await self._buckets.traits_asked(call)
+        return await conditions.version_to_replace(self._client, call.name, call.headers)
 
     async def _annotate(self, entry: Entry, new: dict[str, str], if_version: int | None) -> Entry:
         if if_version not in (None, entry.version):
             raise conditions.failed("on the target")
-        kept = attributes.with_sums(attributes.sums_of(entry))
+        cleared = dict.fromkeys(entry.metadata.keys() & {TAGS, COLD}, "")
         with conditions.racing(if_version):
-            return await self._client.annotate(entry, new | kept)
+            return await self._client.annotate(entry, cleared | new | attributes.of_bytes(entry))
 
-    async def _judge(self, bucket: str, terms: dict[str, str]) -> str | Entry | S3Error | None:
-        try:
-            require_null_version(terms.get("VersionId"))
-            return await self._deletable(file_name(bucket, terms["Key"]), terms)
-        except TigerError as error:
-            return S3Error.of(error)
 
-    async def _deletable(self, name: str, terms: Mapping[str, str | None]) -> str | Entry | None:
-        """With no condition, the name: even if it is free, an earlier PUT must be overtaken."""
-        if all(terms.get(field) is None for field in DELETE_CONDITIONS):
-            check_name(name)
-            return name
-        try:
-            entry = await self._client.stat(name)
-        except NotFoundError:
-            return None
-        conditions.require_deletable(entry, *map(terms.get, DELETE_CONDITIONS))
-        return entry
+def _replaces(call: Call, what: str) -> bool:
+    if (directive := call.headers.get(f"x-amz-{what}-directive", "COPY")) not in (
+        "COPY",
+        "REPLACE",
+    ):
+        raise S3Error("InvalidArgument", f"x-amz-{what}-directive is COPY or REPLACE")
+    return directive == "REPLACE"
 
 
 def _copied(entry: Entry) -> Fields:

@@ -5,12 +5,13 @@ from contextlib import aclosing
 
 from aiohttp import web
 
-from master.s3 import attributes, conditions
+from master.s3 import attributes, conditions, parts
 from master.s3.call import REPLY_DEADLINE_S, Call
-from master.s3.errors import S3Error, not_implemented
+from master.s3.errors import S3Error
+from master.s3.finding import Finder
 from master.s3.slots import Slots
 from tiger.client.asynchronous import AsyncClient
-from tiger.errors import ConflictError
+from tiger.errors import ConflictError, NotFoundError
 from tiger.wire.blocks import BLOCK_BYTES
 from tiger.wire.messages import Located
 
@@ -21,25 +22,23 @@ _DOWNLOADS_MAX = 1024
 
 
 class ObjectReads:
-    def __init__(self, client: AsyncClient) -> None:
+    def __init__(self, client: AsyncClient, finder: Finder) -> None:
+        self._finder = finder
         self._client, self._slots = client, Slots(_DOWNLOADS_MAX, "large downloads")
 
     async def get(self, call: Call) -> web.StreamResponse:
         """If the object is replaced before its first byte has gone, the new one is read."""
         for _ in range(_TRIES):
             try:
-                return await self._get(call, await self._client.locate(call.name))
+                return await self._get(call, await self._client.locate(call.target))
+            except NotFoundError:
+                raise await self._finder.absence(call.target) from None
             except ConflictError:
                 if call.response is not None:
                     raise
             except TimeoutError:
                 raise S3Error("SlowDown", f"no copy answered in {REPLY_DEADLINE_S:g} s") from None
         raise S3Error("SlowDown", "the object keeps being replaced")
-
-    async def tagging(self, call: Call) -> web.StreamResponse:
-        """No object has tags. `aws s3 cp` asks before it copies one in parts."""
-        await self._client.stat(call.name)
-        return call.document("Tagging", {"TagSet": {}})
 
     async def _get(self, call: Call, located: Located) -> web.StreamResponse:
         entry = located.entry
@@ -92,15 +91,15 @@ def _describe(call: Call, located: Located) -> tuple[int, dict[str, str], range]
 
 
 def _part_range(call: Call, located: Located, headers: dict[str, str]) -> range:
-    """The ETag of a multipart object counts its parts, and its blobs give their sizes."""
     if "range" in call.headers:
         raise S3Error("InvalidRequest", "a request cannot have both a Range and a partNumber")
-    sizes = [located.entry.size_bytes]
-    if count := located.entry.etag.partition("-")[2]:
-        sizes = [part.size_bytes for part in located.parts]
-        if str(len(sizes)) != count:
-            raise not_implemented("partNumber where a part spans volumes; use a Range")
-        headers["x-amz-mp-parts-count"] = count
-    if not 0 < (number := call.count("partNumber", 0)) <= len(sizes):
+    entry = located.entry
+    found = [parts.ObjectPart(range(entry.size_bytes), attributes.sums_of(entry))]
+    if count := parts.count_of(entry):
+        found, headers["x-amz-mp-parts-count"] = parts.parts_of(located), str(count)
+    if not 0 < (number := call.count("partNumber", 0)) <= len(found):
         raise S3Error("InvalidPart", f"the object has no part {number}")
-    return range(sum(sizes[: number - 1]), sum(sizes[:number]))
+    span, sums = found[number - 1]
+    if sums and call.headers.get("x-amz-checksum-mode") == "ENABLED":
+        headers |= attributes.object_sum_headers(entry) | attributes.sum_headers(sums)
+    return span

@@ -6,12 +6,12 @@ from typing import Any
 
 from master.s3 import attributes, checksums, conditions
 from master.s3.body import Body
-from master.s3.buckets import BucketCalls
-from master.s3.call import Call, decode, file_name
+from master.s3.call import Call, decode, file_name, target_of
 from master.s3.errors import S3Error
+from master.s3.finding import Finder
 from master.s3.slots import Slots
 from tiger.client.asynchronous import AsyncClient
-from tiger.errors import NotFoundError
+from tiger.wire import versions
 from tiger.wire.blocks import BLOCK_BYTES
 from tiger.wire.messages import Entry, Located
 
@@ -24,9 +24,9 @@ _UNSIZED_BYTES_MAX = 4 * 2**20
 class Transfers:
     """`options` are those of `AsyncClient.put`. Checksums join `metadata` at the last byte."""
 
-    def __init__(self, client: AsyncClient, buckets: BucketCalls) -> None:
-        self._client, self._buckets = client, buckets
-        self._slots = Slots(_UPLOADS_MAX, "large uploads and copies")
+    def __init__(self, client: AsyncClient, finder: Finder) -> None:
+        self._client, self._finder = client, finder
+        self.slots = Slots(_UPLOADS_MAX, "large uploads and copies")
 
     async def receive(
         self, name: str, body: Body, metadata: dict[str, str], **options: Any
@@ -43,7 +43,7 @@ class Transfers:
 
         if body.size_bytes is not None and body.size_bytes <= BLOCK_BYTES:
             return await whole()
-        async with self._slots.held(body.request):
+        async with self.slots.held(body.request):
             if body.size_bytes is None:
                 return await whole(S3Error("MissingContentLength", "a long body needs a length"))
             options |= {"size_bytes": body.size_bytes, "expect_md5": body.md5}
@@ -55,11 +55,11 @@ class Transfers:
         bucket, _, key = decode(path).removeprefix("/").partition("/")
         if not bucket or not key:
             raise S3Error("InvalidArgument", f"{COPY_SOURCE} has the form bucket/key")
-        require_null_version(version or None)
         try:
-            located = await self._client.locate(file_name(bucket, key))
-        except NotFoundError:
-            await self._buckets.require(bucket)
+            located = await self._finder.locate(target_of(file_name(bucket, key), version or None))
+        except S3Error as error:
+            if error.code == "MethodNotAllowed":
+                raise S3Error("InvalidRequest", "a delete marker cannot be copied") from None
             raise
         if conditions.is_unchanged(call.headers, located.entry, f"{COPY_SOURCE}-"):
             raise conditions.failed("on the source")
@@ -86,12 +86,12 @@ class Transfers:
             metadata.update(attributes.with_sums(sums))
 
         with await self._client.pin(source):
-            async with self._slots.held(call.request), aclosing(stream()) as pieces:
+            async with self.slots.held(call.request), aclosing(stream()) as pieces:
                 return await self._client.put(
                     name, pieces, size_bytes=len(wanted), metadata=metadata, **options
                 )
 
 
-def require_null_version(version: str | None) -> None:
-    if version not in (None, "null"):
-        raise S3Error("InvalidArgument", "buckets have no versioning, so the only version is null")
+def source_headers(source: Entry) -> dict[str, str]:
+    versioned = versions.RANK in source.metadata
+    return {f"{COPY_SOURCE}-version-id": versions.version_id(source)} if versioned else {}

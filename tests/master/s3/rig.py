@@ -78,6 +78,19 @@ def read(s3, bucket, key, **options):
     return s3.get_object(Bucket=bucket, Key=key, **options)["Body"].read()
 
 
+def upload_in_parts(s3, where, pieces, **options):
+    upload = where | {"UploadId": s3.create_multipart_upload(**where, **options)["UploadId"]}
+    summed = {key: options[key] for key in options.keys() & {"ChecksumAlgorithm"}}
+    parts = [
+        {
+            "PartNumber": n,
+            "ETag": s3.upload_part(**upload, PartNumber=n, Body=piece, **summed)["ETag"],
+        }
+        for n, piece in enumerate(pieces, 1)
+    ]
+    return s3.complete_multipart_upload(**upload, MultipartUpload={"Parts": parts})
+
+
 def starts(client):
     return sum(volume["starts"] for volume in client.status(fresh=True)["volumes"])
 

@@ -191,18 +191,14 @@ def test_what_is_not_implemented_says_so_and_changes_nothing(s3, bucket):
     for call in [
         lambda: s3.put_object(**where, ACL="public-read"),
         lambda: s3.put_object(**where, ServerSideEncryption="AES256"),
-        lambda: s3.put_object(**where, StorageClass="GLACIER"),
-        lambda: s3.put_object(**where, Tagging="a=b"),
         lambda: s3.put_object(**where, WriteOffsetBytes=4),
-        lambda: s3.put_object_acl(**where, ACL="private"),
-        lambda: s3.put_object_tagging(**where, Tagging={"TagSet": []}),
-        lambda: s3.delete_object_tagging(**where),
-        lambda: s3.restore_object(**where),
-        lambda: s3.get_object_attributes(**where, ObjectAttributes=["ETag"]),
-        lambda: s3.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={}),
+        lambda: s3.put_object_acl(**where, ACL="public-read"),
+        lambda: s3.restore_object(**where, RestoreRequest={"Type": "SELECT"}),
+        lambda: s3.put_bucket_versioning(
+            Bucket=bucket, VersioningConfiguration={"Status": "Enabled", "MFADelete": "Enabled"}
+        ),
         lambda: s3.delete_bucket_policy(Bucket=bucket),
-        lambda: s3.get_bucket_lifecycle_configuration(Bucket=bucket),
-        lambda: s3.create_bucket(Bucket="locked", ObjectLockEnabledForBucket=True),
+        lambda: s3.put_bucket_policy(Bucket=bucket, Policy="{}"),
     ]:
         with refused("NotImplemented"):
             call()

@@ -102,8 +102,24 @@ def test_rclone_syncs_and_then_wakes_nothing(tmp_path, tree):
         assert float(native.stat(f"mirror/a/{names[1]}").metadata["mtime"]) == 1e9
         rclone("purge", "t:mirror/b")
         assert starts(native) == before and all_asleep(native)
-        assert read(s3_client(cluster), "mirror", "a/big") == (folder / "big").read_bytes()
-        assert starts(native) > before
+        reader = s3_client(cluster, native.call("add_key", role="read", label=""))
+        reply = reader.restore_object(Bucket="mirror", Key="a/big", RestoreRequest={"Days": 1})
+        assert reply["ResponseMetadata"]["HTTPStatusCode"] == 202
+        eventually(lambda: starts(native) > before)
+        assert read(reader, "mirror", "a/big") == (folder / "big").read_bytes()
+
+
+def test_rclone_reaches_old_versions(cluster, bucket, tmp_path):
+    rclone, remote = tool("rclone", cluster), f"t:{bucket}"
+    rclone("backend", "versioning", remote, "Enabled")
+    for text in ("old", "newer"):
+        (tmp_path / "k").write_text(text)
+        rclone("copy", "--s3-storage-class", "GLACIER", tmp_path, remote)
+    rclone("delete", remote)
+    assert rclone("cat", remote) == ""
+    assert sorted(rclone("lsf", "--s3-versions", "--format", "s", remote).split()) == ["3", "5"]
+    rclone("purge", remote)
+    assert bucket not in rclone("lsf", "t:")
 
 
 def test_restic_across_a_migration(tmp_path, tree):
@@ -114,7 +130,7 @@ def test_restic_across_a_migration(tmp_path, tree):
     ):
         restic = tool("restic", cluster)
         restic("init")
-        restic("backup", folder)
+        restic("backup", "-o", "s3.storage-class=GLACIER", folder)
         assert native.migrate("tiger")["moved_files"] > 0
         assert "no errors" in restic("check", "--read-data")
         restic("restore", "latest", "--target", tmp_path / "restored")
