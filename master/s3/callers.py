@@ -14,11 +14,11 @@ _CLIENTS_KEPT = 1024
 class CallersClient:
     """Stands for the client of whoever sent the present request."""
 
-    def __init__(self, make: Callable[[Credential], AsyncClient]) -> None:
+    def __init__(self, make: Callable[[Credential | None], AsyncClient]) -> None:
         self._make = lru_cache(_CLIENTS_KEPT)(make)
         self._present = ContextVar[AsyncClient]("client")
 
-    def act_for(self, credential: Credential) -> None:
+    def act_for(self, credential: Credential | None) -> None:
         self._present.set(self._make(credential))
 
     def __getattr__(self, name: str) -> Any:

@@ -17,6 +17,7 @@ from master.s3.buckets import BucketCalls
 from master.s3.call import Call
 from master.s3.callers import CallersClient
 from master.s3.errors import STATUS_OF_CODE, S3Error
+from master.s3.logged import LoggedClient
 from master.s3.routes import Route, Router
 from master.s3.signature import Verifier
 from tiger.client.asynchronous import AsyncClient
@@ -26,6 +27,7 @@ from tiger.wire.connection import Connection
 from tiger.wire.identity import Identity
 from tiger.wire.limits import REQUESTS_WAITING_MAX
 from tiger.wire.listener import Listener, announce, listening
+from tiger.wire.logs import AccessLog
 from tiger.wire.transport import HttpTransport
 from tiger.wire.web import Monitoring
 
@@ -131,7 +133,7 @@ class Gateway:
         return call.response
 
 
-async def serve(folder: Path, listener: Listener) -> None:
+async def serve(folder: Path, listener: Listener, access_log: AccessLog | None = None) -> None:
     identity = Identity.load(folder)
     connection = replace(Connection.find(folder), **identity.server_credential()._asdict())
     # The gateway bounds its own requests, and slow ones must not make others wait to connect.
@@ -139,7 +141,11 @@ async def serve(folder: Path, listener: Listener) -> None:
     gate = identity.gate()
 
     def client_for(key: Credential | None) -> AsyncClient:
-        return AsyncClient(connection, transport=transport.acting_for(key)) if key else own
+        if key is None:
+            return own
+        if access_log:
+            return LoggedClient(connection, transport.acting_for(key), access_log, key.access_key)
+        return AsyncClient(connection, transport=transport.acting_for(key))
 
     async with (
         AsyncClient(connection, transport=transport) as own,

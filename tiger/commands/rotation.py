@@ -19,7 +19,7 @@ from tiger.wire.transport import HttpTransport
 Step = Literal["begin", "switch", "finish"]
 
 _SETTLING_S = 2 * RELOAD_PERIOD_S
-_TRIES = 3
+_TRIES = 2
 _SPREAD = f"Copy {Identity.FILE} to every server that has its own folder, gateways too."
 _ADVICE = {
     "begin": f"A new secret is accepted. {_SPREAD} Then run `tiger keys rotate switch`.",

@@ -12,6 +12,7 @@ from tiger.errors import InputError
 from tiger.wire.limits import HIDDEN
 
 _FILES = 10
+_HEADER = "time_s,op,name,size_bytes,access_key\n"
 _AWKWARD = re.compile(r"""^['=+\-@\s]|\s$|[%",;|\x00-\x1f\x7f]""")
 
 
@@ -40,7 +41,11 @@ class AccessLog(BoundedLog):
     """A TRACE table, with one more column."""
 
     def __init__(self, path: Path, most_bytes: float) -> None:
-        super().__init__(path, most_bytes, "time_s,op,name,size_bytes,access_key\n")
+        if path.is_file():
+            with path.open("rb") as file:
+                if not _HEADER.encode().startswith(file.read(len(_HEADER))):
+                    raise InputError(f"{path} is not an access log, and would be written over")
+        super().__init__(path, most_bytes, _HEADER)
 
     def note(self, access_key: str, op: str, files: Iterable[tuple[str, int | None]]) -> None:
         """Hidden files, such as an upload's parts, are left out."""
