@@ -51,12 +51,13 @@ def test_no_request_fails_and_the_old_secret_opens_nothing(tmp_path):
 
             def work():
                 with Client(replace(cluster.connection, **user._asdict())) as client:
-                    for number in itertools.count():
+                    number = 0
+                    while not stop.wait(0.1):
+                        number += 1
                         client.put("bbb/native", data := bytes([number % 256]) * 300_000)
                         s3.put_object(Bucket="bbb", Key="s3", Body=read(s3, "bbb", "native"))
                         assert client.get("bbb/s3") == data
-                        if stop.wait(0.1):
-                            return number
+                return number
 
             def rotate(step):
                 tiger("keys", "rotate", step, "--cluster", folder)

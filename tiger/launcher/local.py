@@ -194,12 +194,15 @@ class LocalCluster:
             time.sleep(0.05)
 
     def _follow(self, stopping: threading.Event) -> None:
-        epoch = 0
+        epoch, secret = 0, Identity.load(self.folder).secret
         # A cancelled call is one that the interpreter's exit overtook.
-        with suppress(CancelledError), self._own_client(patience_s=_FOLLOW_S) as client:
+        with suppress(CancelledError), ExitStack() as clients:
+            client = clients.enter_context(self._own_client(_FOLLOW_S))
             while not stopping.wait(_FOLLOW_S):
                 record = None
-                with suppress(TigerError):  # the master is away, and is asked again
+                with suppress(TigerError, OSError):  # the master is away, and is asked again
+                    if secret != (rotated := Identity.load(self.folder).secret):
+                        secret, client = rotated, clients.enter_context(self._own_client(_FOLLOW_S))
                     record = client.call("topology", known_epoch=epoch)
                 if record:
                     topology = topology_from_record(record)
