@@ -107,6 +107,19 @@ async def test_files_are_coded_while_a_node_with_their_copies_is_held(world):
     assert not world.master.coder.failures
 
 
+@with_parity(nodes=7, store__code_after_s=20, store__audit_period_s=1000)
+async def test_a_full_volume_and_steady_writes_do_not_bring_rounds_closer(world):
+    client, master, coded_at_s = world.client(), world.master, {}
+    world.judging = False  # for speed
+    master.capacity.reserve(([master.members.places[0]], [2**60]))
+    await client.put("waits for its like", bytes(2 * BLOCK_BYTES))
+    for second in range(75):
+        await client.put_many({f"{second}/{n}": bytes(3000 + 300 * n) for n in range(7)})
+        await asyncio.sleep(1)
+        coded_at_s.setdefault(master.coder.stripes_made, second)
+    assert 2 < len(coded_at_s) <= 6
+
+
 @with_parity(store__repair_after_s=1000)
 async def test_any_two_nodes_may_be_away_and_fsck_says_what_is_short(world):
     client = await filled(world)

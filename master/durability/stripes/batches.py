@@ -39,15 +39,17 @@ class Waiting(NamedTuple):
     is_stripe: bool = False
 
 
-async def due_blobs(catalogue: Catalogue, site: Site, clock: Clock) -> AsyncIterator[list[Waiting]]:
-    """The oldest first, in lots that bound the memory used."""
+async def due_blobs(
+    catalogue: Catalogue, site: Site, clock: Clock, at_wall_s: float
+) -> AsyncIterator[list[Waiting]]:
+    """Those that were due then, the oldest first, in lots that bound the memory used."""
     found, ages_s, names, after = list[Waiting](), list[float](), list[str](), 0
     while after < LAST_ID:
         with catalogue.reading() as view:
             page, after = view.sound_blobs_after(after, BATCH_MAX)
             for blob, file in codable(view, page):
                 found.append(waiting(blob, file))
-                ages_s.append(_age_s(file, clock))
+                ages_s.append(_age_s(file, clock, at_wall_s))
                 names.append(blob.name)
         if found and (len(found) >= WAITING_MAX or after == LAST_ID):
             yield list(compress(found, old_enough(site, np.array(ages_s), folder_numbers(names))))
@@ -55,9 +57,10 @@ async def due_blobs(catalogue: Catalogue, site: Site, clock: Clock) -> AsyncIter
         await asyncio.sleep(0.002)  # lookups come first
 
 
-def _age_s(file: File, clock: Clock) -> float:
+def _age_s(file: File, clock: Clock, at_wall_s: float) -> float:
     """A cold file need not wait, nor one that a wrong clock dated far ahead."""
-    return inf if file.is_cold else abs(clock.wall_s() - file.modified_s) * clock.speed
+    age_s = max(at_wall_s - file.modified_s, file.modified_s - clock.wall_s()) * clock.speed
+    return inf if age_s >= 0 and file.is_cold else age_s
 
 
 def codable(view: View, blobs: Iterable[Blob]) -> list[tuple[Blob, File]]:

@@ -63,6 +63,7 @@ class Rounds:
         parity, ran_s = catalogue.settings.get("coded", (None, -inf))
         believed = parity == members.site.spec.service.parity and ran_s <= steady.model_s()
         self._ran_s: float = ran_s if believed else -inf
+        self._due_wall_s = clock.wall_s()
         self._reviewed: object = None
         self._again_s, self._rest_until_s, self._pause_s = inf, 0.0, 0.0
         self._failed = self._retrying = False
@@ -78,28 +79,30 @@ class Rounds:
         if not self._has_work or self._turn.locked() or now_s < self._rest_until_s:
             return
         period_s = min(spec.store.code_after_s, DAY_S)
-        due = self._steady.model_s() - self._ran_s >= period_s or now_s >= self._again_s
+        anew = self._steady.model_s() - self._ran_s >= period_s
         if now_s >= self._hinted_s:
-            due, self._hinted_s = True, inf
+            anew, self._hinted_s = True, inf
+        due = anew or now_s >= self._again_s
         if not due and self._reviewed == self._situation:
             return
         fruitful = False
         try:
             async with self._turn:
-                fruitful = await self._round(unwatched) if due else await self._look()
+                fruitful = await self._round(anew, unwatched) if due else await self._look()
         finally:
             end_s = asyncio.get_running_loop().time()
             self._rest_until_s = end_s + _REST_FACTOR * (end_s - now_s) * (not fruitful)
 
     async def finish(self, progress: Progress) -> dict[str, Any]:
         """For `tiger migrate`: rounds until all that is due is coded, or nothing more can be."""
-        before_bytes, fruitless = self._coder.coded_bytes, 0
+        before_bytes, fruitless, anew = self._coder.coded_bytes, 0, True
         while self._has_work and fruitless < _FRUITLESS_MAX:
             async with self._turn:
-                fruitless = 0 if await self._round(progress) else fruitless + 1
+                fruitless = 0 if await self._round(anew, progress) else fruitless + 1
                 await self._until_dropped()
             if self._again_s == inf:
                 break
+            anew = False
         return {"coded_bytes": self._coder.coded_bytes - before_bytes}
 
     def _hurry(self) -> None:
@@ -113,11 +116,16 @@ class Rounds:
     def _situation(self) -> object:
         return self._members.site.epoch, self._repair.left_parity, self._repair.stuck
 
-    async def _round(self, progress: Progress) -> bool:
-        """Hold `_turn`. Gives whether it changed anything."""
+    async def _round(self, anew: bool, progress: Progress) -> bool:
+        """Hold `_turn`. Gives whether it changed anything.
+
+        Unless `anew`, it only finishes the last: files that have come due since wait, or steady
+        writes would keep rounds going and disks awake.
+        """
         await self._authority.ready()
         site, now_s = self._members.site, asyncio.get_running_loop().time
         began_s, situation, store = self._steady.model_s(), self._situation, site.spec.store
+        self._due_wall_s = self._clock.wall_s() if anew else self._due_wall_s
         self._retrying, self._failed, self._padded, self.warning = self._failed, False, [], ""
         work, freeing = self._work_done, self._courier.is_owing or self._capacity.settling
         reviewed = await self._review.run(
@@ -125,12 +133,15 @@ class Rounds:
         )
         waiting, stale = list[Waiting](), reviewed.stale
         if site.spec.lanes:
-            async for due in batches.due_blobs(self._catalogue, site, self._clock):
+            lots = batches.due_blobs(self._catalogue, site, self._clock, self._due_wall_s)
+            async for due in lots:
                 waiting, stale = await self._code([*stale, *waiting, *due], progress), []
             await self._code(stale, progress)
         await self._convert(self._padded + reviewed.unwanted, waiting, progress)
-        await self._catalogue.set(coded=[site.spec.service.parity, began_s])
-        self._ran_s, self._reviewed = began_s, situation
+        if anew:
+            await self._catalogue.set(coded=[site.spec.service.parity, began_s])
+            self._ran_s = began_s
+        self._reviewed = situation
         fruitful = self._work_done != work
         # A full cluster codes a little at a time, and each round frees room for the next.
         with self._catalogue.reading() as view:
