@@ -51,6 +51,12 @@ class StripeLayout:
         everyone = self.domains(place for places in self.places.values() for place in places)
         return everyone - self.domains(self.places[self.lane_of(blob)])
 
+    @cached_property
+    def is_apart(self) -> bool:
+        """Whether the loss of a domain costs it one lane at most."""
+        taken = [domain for places in self.places.values() for domain in self.domains(places)]
+        return len(taken) == len(set(taken))
+
     def intruders(self) -> Iterator[Blob]:
         """Coded blobs in an earlier lane's domain, as after a change of the domains' level."""
         owners: dict[int, int] = {}
@@ -121,7 +127,7 @@ class StripeReader:
         if not (stripes := self.of(blob)):
             return copies > 0, enough
         spare = self.spare(blob, online=True)
-        whole = spare >= max(lanes.width.parity for lanes in stripes)
+        whole = all(lanes.is_apart and spare >= lanes.width.parity for lanes in stripes)
         return copies > 0 or spare >= 0, whole or enough
 
     def closed_domains(self, blob: Blob) -> set[int]:

@@ -3,9 +3,11 @@
 import asyncio
 import random
 from itertools import combinations, pairwise
+from unittest import mock
 
 import pytest
 
+from master.durability.mover import Mover
 from tests.faults.staging import alerts, contents, fsck, recovered, restart_master, url_of, when
 from tests.faults.world import in_world
 from tiger import ConflictError, FullError, UnavailableError
@@ -420,3 +422,16 @@ async def test_lanes_that_come_to_share_a_domain_are_parted(world):
     await world.settle()
     world.kill("node0", "node1")
     assert len(coded(world)) > 80 and await contents(client) == ARCHIVE
+
+
+@with_parity(service__failure_domain="volume", nodes=5)
+async def test_lanes_that_share_a_domain_and_cannot_be_parted_are_reported(world):
+    world.judging = False
+    client = world.client()
+    await client.put_many(ARCHIVE)
+    await client.run("migrate", policy=None, dry_run=False)
+    world.edit_site(service__failure_domain="rack")
+    with mock.patch.object(Mover, "_prepare", return_value=[]):  # as in a full cluster
+        await restart_master(world)
+        await asyncio.sleep(10)
+        assert (await fsck(client))["short_of_copies"]
