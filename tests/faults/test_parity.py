@@ -8,7 +8,16 @@ from unittest import mock
 import pytest
 
 from master.durability.mover import Mover
-from tests.faults.staging import alerts, contents, fsck, recovered, restart_master, url_of, when
+from tests.faults.staging import (
+    alerts,
+    contents,
+    fsck,
+    move,
+    recovered,
+    restart_master,
+    url_of,
+    when,
+)
 from tests.faults.world import in_world
 from tiger import ConflictError, FullError, UnavailableError
 from tiger.clock import Clock
@@ -408,30 +417,26 @@ async def test_parts_of_a_file_that_a_forced_recovery_misses_are_not_reclaimed(w
     assert await client.get("whole") == whole + b"only in copies"
 
 
-@with_parity(service__failure_domain="volume", nodes=5)
-async def test_lanes_that_come_to_share_a_domain_are_parted(world):
+@with_parity(service__failure_domain="volume", nodes=5, store__code_after_s=10)
+async def test_lanes_that_come_to_share_a_domain_are_reported_and_parted(world):
+    client = world.client()
+    await client.put_many(ARCHIVE)
+    await asyncio.sleep(25)
     world.judging = False  # the judge takes each node for a domain
-    client = world.client()
-    await client.put_many(ARCHIVE)
-    await client.run("migrate", policy=None, dry_run=False)
-    world.edit_site(service__failure_domain="rack")
-    await restart_master(world)
-    await asyncio.sleep(120)
-    world.judging = True
-    await restart_master(world)
-    await world.settle()
-    world.kill("node0", "node1")
-    assert len(coded(world)) > 80 and await contents(client) == ARCHIVE
-
-
-@with_parity(service__failure_domain="volume", nodes=5)
-async def test_lanes_that_share_a_domain_and_cannot_be_parted_are_reported(world):
-    world.judging = False
-    client = world.client()
-    await client.put_many(ARCHIVE)
-    await client.run("migrate", policy=None, dry_run=False)
+    lanes = max((stripe.lanes for stripe in world.stripes.values()), key=lambda one: len(one[0]))
+    blob, other = (world.blobs[lane[len(lane) // 2].blob] for lane in lanes[:2])
+    (beside,) = set(places_of(world, node_of(other.places[0]))) - set(other.places)
+    assert await move(world, blob, blob.places[0], beside)
     world.edit_site(service__failure_domain="rack")
     with mock.patch.object(Mover, "_prepare", return_value=[]):  # as in a full cluster
         await restart_master(world)
         await asyncio.sleep(10)
         assert (await fsck(client))["short_of_copies"]
+    await restart_master(world)
+    await asyncio.sleep(60)
+    world.judging = True
+    await restart_master(world)
+    await world.settle()
+    assert (await fsck(client))["ok"]
+    world.kill("node0", "node1")
+    assert len(coded(world)) > 80 and await contents(client) == ARCHIVE
