@@ -39,7 +39,7 @@ def number(value: float, unit: str = "") -> str:
     """Three significant digits, or all of the whole ones. NaN is an unknown."""
     if not isfinite(value):
         return "n/a"
-    digits = 0 if value == round(value) else min(max(2 - floor(log10(abs(value))), 0), 6)
+    digits = 0 if round(value, 6) == round(value) else min(max(2 - floor(log10(abs(value))), 0), 6)
     return f"{value:z,.{digits}f}{' ' * (unit not in ('', '%'))}{unit}"
 
 

@@ -18,6 +18,7 @@ from master.membership.members import Members
 from tiger.clock import SteadyClock
 from tiger.wire.limits import HIDDEN
 from tiger.wire.messages import file_key
+from tiger.wire.versions import split
 
 _PAGE_BLOBS = 1000
 _NAMES_MAX = 100
@@ -49,13 +50,14 @@ class Risk:
         if away - self._surveyed_away:
             await self._audit.survey()
             self._rest_until_s = 0.0
-        self._surveyed_away, began_s = away, self._now_s()
+        began_s = self._now_s()
         situation = self._catalogue.position, away
         stale = self._doubted or (self._unsafe.size and situation != self._counted)
         if stale and began_s >= self._rest_until_s:
             await self._count()
             self._counted = situation
             self._rest_until_s = self._now_s() + _REST_RATIO * (self._now_s() - began_s)
+        self._surveyed_away = away
         if self._unsafe.size >= self._most_blobs or not self._unsafe.size:
             self._most_blobs, self._most_s = self._unsafe.size, self._now_s()
 
@@ -95,7 +97,7 @@ class Risk:
         self._unsafe, self._unreadable_files = np.array(unsafe, np.int64), unreadable.size
         self._short_files = np.setdiff1d(short, unreadable, assume_unique=True).size
         only_short = (name for name in names[1] if file_key(name) not in unreadable)
-        self._names = sorted(names[0]), sorted(only_short)
+        self._names = sorted(map(_shown, names[0])), sorted(map(_shown, only_short))
 
     def _unsafe_among(self, ids: list[int], seen: set[int]) -> list[tuple[Blob, bool]]:
         """The parts of files that lack redundancy, each with whether it can be read.
@@ -112,6 +114,16 @@ class Risk:
                 seen.update(fellows)
                 for part in fellows.values() or [blob]:
                     readable, protected = stripes.protection(part)
-                    if not protected and part.name and not part.name.startswith(HIDDEN):
+                    if not protected and _is_of_a_file(part):
                         unsafe.append((part, readable))
         return unsafe
+
+
+def _is_of_a_file(blob: Blob) -> bool:
+    """An old version counts as one. Parity, dead members and unfinished uploads do not."""
+    return split(blob.name)[0][:1] not in ("", HIDDEN)
+
+
+def _shown(name: str) -> str:
+    own, version = split(name)
+    return own + f" (version {version})" * bool(version)

@@ -16,7 +16,7 @@ const template = {
   },
 };
 const config = { responsive: true, displayModeBar: false, showTips: false };
-const PRINTED = { width: 660, height: 290 }; // within the margins of A4 and of Letter
+const PRINTED = { width: 660, height: 250 }; // within the margins of A4 and of Letter
 const SAVED = { width: 900, height: 420, lineChars: 135, lineHeight: 16 };
 
 const figureOf = (plot) => JSON.parse(plot.nextElementSibling.textContent);

@@ -40,6 +40,7 @@ class Table:
     wide: bool = True
     text_columns: int = 1
     if_empty: str = "None yet"
+    """With none, a table without rows is hidden."""
 
 
 @dataclass(frozen=True)
@@ -196,4 +197,5 @@ def _table(table: Table, name: str) -> str:
 
     head, body = row("th", table.header), "".join(row("td", cells) for cells in table.rows)
     content = f"<table><thead>{head}</thead>{body}</table>" if body else _tag("p", table.if_empty)
+    content *= bool(body or table.if_empty)
     return f'<div class="scroll" role="group" aria-label="{name}" data-part>{content}</div>'

@@ -75,7 +75,7 @@ def _best(cells: Sequence[Cell]) -> list[Tile]:
     note = ", ".join(
         filter(None, [f"{cost}: {cell.policy} against {baseline}", _place(cell.point)])
     )
-    label = f"Most saved a year in {experiment.name}"
+    label = f"Most saved a year: {experiment.name}"
     return [Tile(label, number(kwh, "kWh"), note, "good" if kwh > 0 else "bad")]
 
 

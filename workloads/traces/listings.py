@@ -32,8 +32,11 @@ _FIND = [
     )
 ]
 _UNIT_BYTES = {f"{prefix}iB": 1024.0**power for power, prefix in enumerate("KMGTPE", start=1)}
+# S3 quotes every cell. A copy that a spreadsheet has saved is known by its dates.
 _INVENTORY = (
-    r'^"[a-z0-9.-]{3,63}","[^"]+",(?P<versions>"[^"]*","(?:true|false)","\w+",)?"\d*"(,"\d{4}-)?'
+    r'^(?:(?=")|(?=.*\d{4}-\d\d-\d\dT))"?[\w.-]{3,63}"?(?P<gap>[,;\t])[^,;\t]+(?P=gap)'
+    r'(?P<versions>[^,;\t]*(?P=gap)"?(?i:true|false)"?(?P=gap)"?\w+"?(?P=gap))?'
+    r'(?:[^,;\t]*(?P=gap)"?(?P<date>\d{4}-\d\d-\d\dT)|"\d*")'
 )
 _NAMES_SAMPLED = 20_000
 
@@ -69,6 +72,8 @@ def _reader(path: Path) -> Callable[[Path], pl.DataFrame] | None:
     start = opening(path).decode(errors="replace")
     if start.lstrip()[:1] in ("[", "{") and re.search(r'"(Path|fileFormat)"\s*:', start):
         return _manifest if '"fileFormat"' in start else _rclone
+    if path.suffix.lower() == ".json":
+        raise InputError(f"{path}: is neither from `rclone lsjson` nor an S3 Inventory's manifest")
     if text.is_parquet(path):
         return _inventory if {"bucket", "key"} <= set(pl.read_parquet_schema(path)) else None
     lines = [line for line in start.splitlines() if line.strip()][:1_000]
@@ -82,7 +87,7 @@ def _reader(path: Path) -> Callable[[Path], pl.DataFrame] | None:
     if any(re.match(r" +PRE .*/$", line) for line in lines):
         raise InputError(f"{path}: lists only one folder; run `aws s3 ls` with --recursive")
     for pattern in (_AWS, *_FIND):
-        if re.match(pattern, lines[0]):
+        if re.match(pattern, lines[0].rstrip()):
             return lambda path: _lines(path, pattern)
     return None
 
@@ -93,7 +98,7 @@ def _lines(path: Path, pattern: str) -> pl.DataFrame:
     line = pl.col("line")
     for block in text.blocks(path):
         lines = pl.scan_lines(b"\n" + block.decode(errors="replace").encode()).slice(1)
-        frame = lines.select(line=pl.first()).with_row_index(ROW, row).collect()
+        frame = lines.select(line=pl.first().str.strip_chars_end()).with_row_index(ROW, row).collect()
         row += len(frame)
         frame = frame.filter(line.str.strip_chars() != "", ~line.str.contains(_AWS_TOTAL))
         frame = frame.with_columns(line.str.extract_groups(pattern).struct.unnest())
@@ -192,9 +197,9 @@ def _inventory_csv(path: Path) -> pl.DataFrame:
         raise InputError(f"{path}: is not an S3 Inventory with sizes")
     versions = [Text(name, nullable=True) for name in ("version_id", "is_latest", "marker")]
     columns = [Text("bucket"), Text("key"), *versions * bool(first["versions"])]
-    dates = [Date("modified_s", nullable=True)] * bool(first[2])
+    dates = [Date("modified_s", nullable=True)] * bool(first["date"])
     table = read_table(
-        path, [*columns, Integer("size_bytes", nullable=True), *dates], Fields(","), numbered=True
+        path, [*columns, Integer("size_bytes", nullable=True), *dates], Fields(), numbered=True
     )
     return table.with_columns(key=unquoted(table["key"].str.replace_all("+", " ", literal=True)))
 

@@ -47,7 +47,7 @@ def tiles(now: Snapshot, savings: dict[str, Any], span: str) -> list[Tile]:
         Tile(
             "Hottest inlet",
             number(read["hottest_c"], "°C"),
-            f"redline {spec.room.redline_c:g}, supply {read['supply_c']:.1f}",
+            f"redline {spec.room.redline_c:g} °C",
             "bad" if round(read["hottest_c"], 1) > spec.room.redline_c else "plain",
         ),
         _available(now),
@@ -81,7 +81,7 @@ def files_at_risk(now: Snapshot) -> Table:
     more = risk["unreadable_files"] + risk["short_files"] - len(rows)
     note = f"There are {more:,} more." * (more > 0)
     header = ["File", "State"]
-    return Table("Which files", header, rows, note, wide=False, text_columns=2, if_empty="None")
+    return Table("Which files", header, rows, note, wide=False, text_columns=2, if_empty="")
 
 
 def space(now: Snapshot) -> Table:
@@ -93,8 +93,7 @@ def space(now: Snapshot) -> Table:
 
 
 def meters(now: Snapshot) -> Table:
-    hint = "No meter has a reading. Declare them as [[sensors.meters]], to check the model."
-    return Table("Meters now", *states.meters(now.status["savings"]), wide=False, if_empty=hint)
+    return Table("Meters now", *states.meters(now.status["savings"]), if_empty="")
 
 
 def room(now: Snapshot) -> list[Block]:

@@ -23,6 +23,7 @@ from tiger.errors import TigerError, unknown
 from tiger.site.model import Site
 from tiger.topology.places import index_of, node_of
 from tiger.wire.limits import HIDDEN
+from tiger.wire.versions import split
 
 T = TypeVar("T")
 _Logged = tuple[str, str, Sequence[int], str, int | None]
@@ -45,6 +46,7 @@ class EventLog:
         self, action: str, name: str, places: Sequence[int], reason: str, source: int | None = None
     ) -> None:
         """Note that a file was `placed`, or that a copy was `moved`, `repaired` and so on."""
+        name, _ = split(name)
         if name.startswith(HIDDEN):  # part of an upload, whose first part stands for its file
             name, part = name.split(HIDDEN)[1], name.rpartition(HIDDEN)[2]
             if not name or (action == "placed" and part.lstrip("0") != "1"):

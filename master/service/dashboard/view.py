@@ -55,10 +55,10 @@ def page(now: Snapshot, history: History, span: str) -> HtmlPage:
         [
             PageSection(
                 "Safety",
-                [present.files_at_risk(now), _risk(x, recent), present.space(now)],
+                [present.files_at_risk(now), present.space(now)],
                 f"{state[0].upper()}{state[1:]}.",
             ),
-            _saving(now, span, savings),
+            _saving(now, span, savings, _power(x, recent)),
             PageSection("Now", present.room(now)),
             PageSection(f"Last {span}", _over_time(now, x, recent)),
             PageSection("Day by day", [*_against_yesterday(now, read), *_daily(now, days)]),
@@ -77,6 +77,11 @@ def _dates(time_s: Floats, step_s: float) -> np.ndarray:
     return time_s.astype("datetime64[s]").astype(f"datetime64[{'s' if step_s < DAY_S else 'D'}]")
 
 
+def _power(x: np.ndarray, recent: Buckets) -> Figure:
+    power_kw = {"IT": recent.mean("it_w") / 1e3, "cooling": recent.mean("cooling_w") / 1e3}
+    return stacked("Power and cooling", x, power_kw, y_title="kW")
+
+
 def _risk(x: np.ndarray, recent: Buckets) -> Figure:
     files = {"unreadable": "unreadable_files", "short of redundancy": "short_files"}
     most = {name: recent.high(key) for name, key in files.items()}
@@ -90,17 +95,15 @@ def _counting(figure: Figure, series: dict[str, Floats]) -> Figure:
     return figure
 
 
-def _saving(now: Snapshot, span: str, savings: dict[str, Any]) -> PageSection:
+def _saving(now: Snapshot, span: str, savings: dict[str, Any], power: Figure) -> PageSection:
     step_s = _SAVING_STEPS_S[span]
     starts_s = np.arange(savings["from_s"] // step_s * step_s, savings["to_s"], step_s)
     note = f"Last {span}: {saving(savings)}, against {savings['baseline']}. Modelled."
     if savings["measured_kwh"]:
         note += f" Meters read {number(savings['measured_kwh'], 'kWh')}, and the model's error "
         note += f"was {savings['model_error']:+z.1%}."
-    blocks: list[Block] = [
-        _energy("Energy used and saved", now, starts_s, step_s),
-        present.meters(now),
-    ]
+    energy = _energy("Energy used and saved", now, starts_s, step_s)
+    blocks: list[Block] = [energy, power, present.meters(now)]
     return PageSection("Saving", blocks, " ".join([note, *simulated(now.status["savings"])]))
 
 
@@ -118,7 +121,6 @@ def _energy(title: str, now: Snapshot, starts_s: Floats, step_s: float) -> Figur
 
 
 def _over_time(now: Snapshot, x: np.ndarray, recent: Buckets) -> list[Block]:
-    power_kw = {"IT": recent.mean("it_w") / 1e3, "cooling": recent.mean("cooling_w") / 1e3}
     disks = {state: recent.mean(state) for state in STATES if np.nansum(recent.total(state))}
     air_c = {
         "supply": recent.mean("supply_c"),
@@ -129,7 +131,7 @@ def _over_time(now: Snapshot, x: np.ndarray, recent: Buckets) -> list[Block]:
     placed = {"placed": recent.total("placed")}
     copies = {action: recent.total(action) for action in COPY_ACTIONS}
     return [
-        stacked("Power and cooling", x, power_kw, y_title="kW"),
+        _risk(x, recent),
         stacked("Disks in each state", x, disks, y_title="disks"),
         _counting(bars("Files placed", x, placed, y_title="files"), placed),
         _counting(bars("Copies made", x, copies, y_title="copies", stack=True), copies),

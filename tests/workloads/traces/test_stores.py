@@ -185,6 +185,8 @@ def test_s3_inventory_as_csv_parquet_and_a_manifest(folder):
     for name, some in (("a", rows[:1]), ("b", rows[1:]), ("all", rows)):
         (folder / f"data/{name}.csv.gz").write_bytes(gzip.compress("".join(some).encode()))
     assert_listed(folder, "data/all.csv.gz")
+    (folder / "saved.csv").write_text("".join(rows).replace('"', "").replace(",", ";"))
+    assert_listed(folder, "saved.csv")
     manifest = {"fileFormat": "CSV", "fileSchema": "Bucket, Key, Size, LastModifiedDate, ETag"}
     manifest["files"] = [{"key": f"prefix/photos/daily/data/{name}.csv.gz"} for name in "ab"]
     (folder / "day/manifest.json").write_text(json.dumps(manifest, indent=2))
