@@ -83,3 +83,14 @@ async def test_with_parity_the_counts_agree_with_reads_and_with_fsck(world):
     reads = await asyncio.gather(*map(client.get, FILES), return_exceptions=True)
     failed = [name for name, read in zip(FILES, reads, strict=True) if read != FILES[name]]
     assert failed and now["unreadable_names"] == sorted(failed)
+
+
+@in_world(store__repair_after_s=1000)
+async def test_an_old_version_is_counted_and_named(world):
+    client = world.client()
+    await client.configure("b", versioning="enabled")
+    for data in (b"old", b"new"):
+        await client.put("b/file", data)
+    old = min(world.blobs.values())
+    world.kill(f"node{node_of(old.places[0])}")
+    assert any(name.startswith("b/file (version ") for name in (await risk(client))["short_names"])

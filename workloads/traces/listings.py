@@ -98,7 +98,9 @@ def _lines(path: Path, pattern: str) -> pl.DataFrame:
     line = pl.col("line")
     for block in text.blocks(path):
         lines = pl.scan_lines(b"\n" + block.decode(errors="replace").encode()).slice(1)
-        frame = lines.select(line=pl.first().str.strip_chars_end()).with_row_index(ROW, row).collect()
+        frame = (
+            lines.select(line=pl.first().str.strip_chars_end()).with_row_index(ROW, row).collect()
+        )
         row += len(frame)
         frame = frame.filter(line.str.strip_chars() != "", ~line.str.contains(_AWS_TOTAL))
         frame = frame.with_columns(line.str.extract_groups(pattern).struct.unnest())

@@ -73,7 +73,7 @@ async def test_yesterday_and_the_log_survive_a_restart(tmp_path):
         html = await body(client)
         for span in ("hour", "day", "month", "year"):
             assert f"Last {span}</h2>" in await body(client, span=span)
-    assert row(html, "Energy, IT and cooling") == ["1 kWh", "6 kWh", "24.0 kWh"]
+    assert row(html, "Energy, IT and cooling") == ["1 kWh", "6 kWh", "24 kWh"]
     assert row(html, "Money saved")[1:] == ["0.36 USD", "1.44 USD"]
     assert row(html, "Copies moved") == ["0", "7", "24"]
     assert re.search("report.pdf.*?node0/0.*?node1/1.*?too hot there", html)
