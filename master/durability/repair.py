@@ -18,6 +18,7 @@ from master.membership.members import Members
 from monitor.control.controller import Controller
 from tiger.clock import SteadyClock
 from tiger.errors import FullError
+from tiger.placement.parity.groups import reserve_bytes
 from tiger.placement.problem import NOWHERE, Files
 from tiger.redundancy import Safety
 from tiger.wire.messages import CopyId
@@ -219,7 +220,9 @@ class Repair:
                     [volume_at[at] for at in stripes.lane_places(blob) & volume_at.keys()], int
                 )
                 merit = np.bincount(own, minlength=len(domain)) + np.isin(domain, domain[own])
-                fits = writable & (room_bytes >= blob.model_bytes) & ~np.isin(domain, list(closed))
+                kept_bytes = reserve_bytes(members.site) * bool(members.safety(blob).sound)
+                needed_bytes = blob.model_bytes + kept_bytes  # only a rebuild may take the reserve
+                fits = writable & (room_bytes >= needed_bytes) & ~np.isin(domain, list(closed))
                 if fits.any():
                     volume = np.lexsort((room_bytes, merit, fits))[-1]
                     room_bytes[volume] -= blob.model_bytes

@@ -105,6 +105,8 @@ class Scenario:
         await asyncio.sleep(2 * world.site.spec.store.code_after_s)
         await world.processes["master"].start(world.master.rounds.finish(lambda _: None))
         await world.settle()
+        await world.master.rounds._turn.acquire()  # so that nothing changes under the check
+        await world.settle()
 
     async def _read_by_parity(self, contents):
         """As many nodes as a stripe can lose are gone, which proves that the parity is right."""

@@ -92,6 +92,17 @@ async def test_a_file_of_a_cold_class_is_coded_at_the_next_round(world):
     assert len(coded(world)) > 20
 
 
+@with_parity(store__code_after_s=10_000, store__audit_period_s=10_000)
+async def test_files_of_a_cold_class_bring_a_round_on_but_not_one_after_another(world):
+    client, counts = world.client(), []
+    for folder in "ab":
+        for name, data in list(ARCHIVE.items())[:30]:
+            await client.put(folder + name, data, metadata=asking(cold="GLACIER"))
+        await asyncio.sleep(100)
+        counts.append(len(coded(world)))
+    assert counts[0] == counts[1] > 20
+
+
 @with_parity(store__code_after_s=10, store__reclaim_s=30)
 async def test_a_clock_that_was_far_ahead_delays_neither_coding_nor_reclaiming(world):
     right = world.clock

@@ -35,6 +35,8 @@ _REST_FACTOR = 10
 """A round reads the whole catalogue, so one that codes nothing is followed by a longer rest."""
 _HINT_QUIET_S = 60.0
 """Files of a cold class are coded once none has come for this long, so a batch takes one round."""
+_HINTS_APART_S = 3600.0
+"""A trickle of such files must not keep disks waking."""
 _FRUITLESS_MAX = 3
 _MEMBER_BYTES = 48
 """About what a member adds to its stripe's header, beside its label's text."""
@@ -70,7 +72,7 @@ class Rounds:
         self._padded: list[Waiting] = []
         """Stale stripes of this round that are better coded afresh than rewritten."""
         self.warning = ""
-        self._hinted_s = inf
+        self._hinted_s, self._obeyed_s = inf, -inf
         catalogue.on_cold_file = self._hurry
 
     async def run_if_due(self) -> None:
@@ -80,8 +82,8 @@ class Rounds:
             return
         period_s = min(spec.store.code_after_s, DAY_S)
         anew = self._steady.model_s() - self._ran_s >= period_s
-        if now_s >= self._hinted_s:
-            anew, self._hinted_s = True, inf
+        if now_s >= max(self._hinted_s, self._obeyed_s + _HINTS_APART_S):
+            anew, self._hinted_s, self._obeyed_s = True, inf, now_s
         due = anew or now_s >= self._again_s
         if not due and self._reviewed == self._situation:
             return
