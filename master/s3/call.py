@@ -77,7 +77,11 @@ class Call:
             raise S3Error("PreconditionFailed", "a POST to a bucket must be multipart/form-data")
         if sent := [name for name in self.headers if name.startswith(("x-amz-", "if-"))]:
             raise S3Error("InvalidArgument", f"a form cannot have the header {sent[0]}")
-        self.form = await read_form(self.headers["content-type"], arriving(self.request))
+        try:
+            async with asyncio.timeout(REPLY_DEADLINE_S):
+                self.form = await read_form(self.headers["content-type"], arriving(self.request))
+        except TimeoutError:
+            raise S3Error("RequestTimeout", "the form's fields came too slowly") from None
         fields = self.form.fields
         if not fields.get("key"):
             raise S3Error("InvalidArgument", "a form needs a field named key, before its file")

@@ -103,7 +103,11 @@ class Gateway:
             raise S3Error("BadRequest", f"S3 has no {call.method} here")
         call.parse(self._domain)
         if call.method == "POST":
-            await call.open_form()
+            self._active -= 1  # a form is not yet signed, so it must not keep others out
+            try:
+                await call.open_form()
+            finally:
+                self._active += 1
         call.signer = self._verifier.verify(call)
         if now_s - self._revoked_s > _REVOKED_STALE_S:  # as at the start, before the first poll
             await self._learn_revoked()

@@ -54,8 +54,8 @@ def shown(entry: Entry) -> dict[str, str]:
     headers = {VERSION_ID: versions.version_id(entry)} if versions.RANK in entry.metadata else {}
     if tags := versions.tags_of(entry):
         headers["x-amz-tagging-count"] = str(len(tags))
-    if kind := versions.cold_class(entry):
-        headers[CLASS] = kind
+    if versions.cold_class(entry):
+        headers[CLASS] = storage_class(entry)
     if until_s := restored_until_s(entry):
         expiry = formatdate(until_s, usegmt=True)
         headers["x-amz-restore"] = f'ongoing-request="false", expiry-date="{expiry}"'
@@ -72,7 +72,10 @@ def made(entry: Entry) -> dict[str, str]:
 
 
 def storage_class(entry: Entry) -> str:
-    return entry.metadata.get(versions.COLD) or _STANDARD
+    """The native client may call a cold class anything."""
+    if not (kind := entry.metadata.get(versions.COLD)):
+        return _STANDARD
+    return kind if kind in _COLD else "GLACIER_IR"
 
 
 def restored_until_s(entry: Entry) -> float | None:

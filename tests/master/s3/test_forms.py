@@ -1,3 +1,4 @@
+import asyncio
 import json
 import random
 from base64 import b64encode
@@ -11,7 +12,7 @@ from urllib3 import PoolManager, encode_multipart_formdata
 from master.s3.errors import S3Error
 from master.s3.form import read_form
 from master.s3.form_policy import allowed_sizes
-from tests.master.s3.rig import MIB, keys, read, s3_client, send
+from tests.master.s3.rig import MIB, Signed, gateway_here, keys, read, s3_client, send
 
 
 def encoded(signed, data=b"x", filename="f.txt", **changes):
@@ -94,6 +95,21 @@ def test_a_form_chooses_its_reply(s3, bucket):
     assert (reply.status, reply.headers["Location"]) == (303, f"http://127.0.0.1/a?{query}#d")
     for nonsense in ("javascript:0", "http://127.0.0.1/\r\nSet-Cookie: a"):
         assert post(with_fields(s3, bucket, {"success_action_redirect": nonsense}))[0] == 204
+
+
+async def test_unfinished_forms_keep_nobody_out(cluster, bucket, monkeypatch):
+    monkeypatch.setattr("master.s3.gateway.REQUESTS_WAITING_MAX", 1)
+    head = (
+        "Content-Type: multipart/form-data; boundary=b\r\nContent-Length: 9\r\nExpect: 100-continue"
+    )
+    async with gateway_here(cluster) as here:
+        host, port = here.connection.s3_url.removeprefix("http://").split(":")
+        reader, writer = await asyncio.open_connection(host, port)
+        writer.write(f"POST /{bucket} HTTP/1.1\r\nHost: {host}\r\n{head}\r\n\r\n".encode())
+        assert b"100 Continue" in await reader.readline()
+        listing = Signed(here, "GET", f"/{bucket}", "UNSIGNED-PAYLOAD")
+        assert (await asyncio.to_thread(listing.send))[0] == 200
+        writer.close()
 
 
 async def parsed(body, piece_bytes):

@@ -4,6 +4,7 @@ from base64 import b64encode
 from hashlib import sha256
 
 from tests.master.s3.rig import MIB, Signed, read, refused, upload_in_parts
+from tiger.wire.versions import asking
 
 
 def tag_set(**tags):
@@ -45,7 +46,7 @@ def test_a_bucket_has_tags(s3, bucket):
         s3.get_bucket_tagging(Bucket=bucket)
 
 
-def test_a_cold_class_is_kept_and_can_be_read_at_once(s3, bucket):
+def test_a_cold_class_is_kept_and_can_be_read_at_once(s3, native, bucket):
     where = {"Bucket": bucket, "Key": "k"}
     upload_in_parts(s3, where, [b"x"], StorageClass="DEEP_ARCHIVE")
     got = s3.get_object(**where)
@@ -58,6 +59,8 @@ def test_a_cold_class_is_kept_and_can_be_read_at_once(s3, bucket):
     assert not s3.head_object(**where).keys() & {"StorageClass", "Restore"}
     with refused("InvalidStorageClass"):
         s3.put_object(**where, StorageClass="EXPRESS_ONEZONE")
+    native.put(f"{bucket}/k", b"", metadata=asking(cold="my\nown"))
+    assert s3.head_object(**where)["StorageClass"] == "GLACIER_IR"
 
 
 def test_attributes_give_each_parts_size_and_checksum(s3, bucket):
