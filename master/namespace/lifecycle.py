@@ -43,6 +43,8 @@ class Lifecycle:
     ) -> None:
         self._catalogue, self._authority, self._witnesses = catalogue, authority, witnesses
         self._leases, self._calendar, self._gone = leases, calendar, gone
+        self.expiring: Callable[[str], None] = lambda _: None
+        """Is told of each name or address before it is deleted."""
 
     async def run(self) -> None:
         for bucket in list(self._catalogue.settings.get(BUCKETS, ())):
@@ -78,6 +80,7 @@ class Lifecycle:
             for name in (name for name in names if name not in written):
                 due = list(islice(self._due(bucket, rules, history.of(name)), BATCH_MAX))
                 for file in due:
+                    self.expiring(file.name)
                     if file.name != name:
                         history.destroy(file)
                     elif history.bucket(name).since:
@@ -126,6 +129,7 @@ class Lifecycle:
             if due := [file for file in files if self._is_abandoned(bucket, kind, file)]:
                 async with self._catalogue.editing() as edit:
                     for file in due:
+                        self.expiring(file.name)
                         _end_upload(edit, kind, file)
                 await self._witnesses.tell()
             await asyncio.sleep(_PAUSE_S)

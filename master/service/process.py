@@ -112,7 +112,7 @@ class MasterProcess:
                     self._connection.access_key, "made with the cluster"
                 )
             app = self._application(master, events)
-            with recording(master.service, self._folder, site.spec.store.access_log_bytes):
+            with recording(master, self._folder, site.spec.store.access_log_bytes):
                 async with self._following(http), listening(app, self._listener) as url:
                     shown = engine.shown(catalogue.address)
                     log.info("leading at %s, with the catalogue %s", url, shown)

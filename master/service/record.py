@@ -8,12 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from master.service.server import Master
 from tiger.errors import TigerError
 from tiger.wire.auth import Caller, Role
 from tiger.wire.codec import pack, unpack
 from tiger.wire.logs import AccessLog, BoundedLog
 from tiger.wire.methods import METHODS
-from tiger.wire.service import Observer, Service
+from tiger.wire.service import Observer
 
 Run = Callable[[], Awaitable[Any]]
 
@@ -24,10 +25,13 @@ _UNLOGGED = {"allocate", "ticket", "renew", "abandon", "begin", "commit", "compo
 
 
 @contextmanager
-def recording(service: Service, folder: Path, access_log_bytes: float) -> Iterator[None]:
+def recording(master: Master, folder: Path, access_log_bytes: float) -> Iterator[None]:
+    service = master.service
     with ExitStack() as stack:
         for role, (file, most_bytes) in _LOG_BYTES.items():
             log = stack.enter_context(closing(BoundedLog(folder / file, most_bytes)))
+            if role == Role.WRITE:
+                master.lifecycle.expiring = partial(_note_expiry, log)
             for name in set(service.methods) - _UNLOGGED:
                 if METHODS[name].role == role:
                     service.observers[name] = partial(_audited, log)
@@ -39,16 +43,21 @@ def recording(service: Service, folder: Path, access_log_bytes: float) -> Iterat
         yield
 
 
+def _note(log: BoundedLog, access_key: str | None, method: str, **facts: Any) -> None:
+    time = datetime.now(UTC).isoformat(timespec="milliseconds")
+    line = {"time": time, "access_key": access_key, "method": method, **facts}
+    log.add(json.dumps(line, default=repr))
+
+
+def _note_expiry(log: BoundedLog, name: str) -> None:
+    _note(log, None, "lifecycle", name=name)
+
+
 async def _audited(
     log: BoundedLog, caller: Caller, method: str, message: dict[str, Any], run: Run
 ) -> Any:
     """The request is written first, so that no crash leaves a change without its line."""
-
-    def note(**facts: Any) -> None:
-        time = datetime.now(UTC).isoformat(timespec="milliseconds")
-        line = {"time": time, "access_key": caller.access_key, "method": method, **facts}
-        log.add(json.dumps(line, default=repr))
-
+    note = partial(_note, log, caller.access_key, method)
     note(asked=unpack(pack(message)))
     try:
         reply = await run()

@@ -8,10 +8,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.cluster import eventually
 from tests.master.s3.rig import MIB, gateway_cluster, read, refused, s3_client
 from tests.support import tiger, tiger_error, tiger_json
 from tiger import Client
 from tiger.wire.auth import Credential
+from tiger.wire.buckets import Rule
 from tiger.wire.identity import Identity
 from tiger.wire.logs import AccessLog
 from workloads import read_trace
@@ -22,7 +24,9 @@ AWKWARD = ["=1+1", 'b/"quoted", and\n1,delete,forged,1', " b/é;\t|% ", "b/%25",
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cluster")
-    with gateway_cluster(folder, {"store.access_log_bytes": "1MB"}) as cluster:
+    with gateway_cluster(
+        folder, {"store.access_log_bytes": "1MB", "store.audit_period_s": 0.5}
+    ) as cluster:
         yield cluster
 
 
@@ -110,6 +114,16 @@ def test_deletes_keys_and_commands_are_logged_with_their_key(cluster):
         path = cluster.folder / "master" / name
         assert path.stat().st_mode & 0o077 == 0
         assert not any(secret in path.read_text() for secret in secrets)
+
+
+def test_what_a_rule_expires_is_logged(cluster):
+    with cluster.client() as client:
+        client.put("brief/file", b"")
+        client.configure("brief", rules=[Rule(expire_days=1e-6)])
+        eventually(lambda: not client.page("brief/").entries)
+    last = lines(cluster, "changes.jsonl")[-2:]
+    assert [line["method"] for line in last] == ["configure", "lifecycle"]
+    assert last[1]["name"] == "brief/file"
 
 
 def test_a_log_is_bounded_and_its_files_join(tmp_path):

@@ -13,7 +13,7 @@ from tiger import Client, ConflictError, DeniedError, FullError
 from tiger.wire.auth import Credential, Gate, Role
 from tiger.wire.codec import pack
 from tiger.wire.methods import METHODS, Method
-from tiger.wire.scopes import Scope
+from tiger.wire.scopes import UPLOADS, Scope
 from tiger.wire.service import Service
 
 
@@ -111,6 +111,8 @@ def test_a_refusal_for_room_tells_nothing_of_others(cluster):
         owner.call("set_quota", prefix="full/", limit_bytes=1000)
         with pytest.raises(FullError, match=r"^\D*quota\D*$"):
             client.put("full/me/x", bytes(500))
+        with pytest.raises(DeniedError, match="is empty"):
+            client.put(f"{UPLOADS}full/me/x", bytes(500))
 
 
 @pytest.mark.parametrize(

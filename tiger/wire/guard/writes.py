@@ -11,9 +11,13 @@ from tiger.errors import (
     UnavailableError,
 )
 from tiger.wire.guard.request import NO_NAME, Request, kept, masked, outside, unseen, with_faults
+from tiger.wire.limits import HIDDEN
 from tiger.wire.messages import Entry, Grant, Grants, Wanted, Written
 from tiger.wire.scopes import BUCKETS, Scope
 from tiger.wire.versions import HOLD, NULL, RETAIN, address, is_marker
+
+_RECORD = 2 * HIDDEN
+"""Starts the names that no quota counts."""
 
 
 async def allocate(
@@ -60,6 +64,8 @@ def _unwritable(scope: Scope, file: Wanted, taken: set[str]) -> TigerError | Non
     """No ticket is given for a name that is kept: its copies could mislead a recovery."""
     if not scope.covers(file.name):
         return outside(file.name)
+    if file.name.startswith(_RECORD) and file.model_bytes:
+        return DeniedError("the record of an upload or a bucket is empty")
     if file.name in taken and (file.begun or file.if_version == 0):  # perhaps by an earlier try
         return ConflictError(f"{file.name!r} already exists")
     if file.name in taken or (file.if_version and not scope.may_destroy(file.name)):
@@ -132,7 +138,7 @@ async def compose(
     if_version: int | None,
 ) -> Any:
     request.require_destroyable(source for source, _ in sources)
-    if not request.scope.covers(name):
+    if not request.scope.covers(name) or name.startswith(_RECORD):
         raise outside(name)
     replaces = request.scope.may_destroy(name)
     if not replaces and if_version != 0 and (if_version or await _taken(request, [name])):
