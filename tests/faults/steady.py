@@ -42,11 +42,11 @@ class Maintenance(Scenario):
         await self.operator.client.call("hold", node=node, for_s=60)
         await world.until(lambda: not world.master.mover.busy)
         world.kill(f"node{node}")
-        before, blobs = world.copies_on(node), world.blobs
+        before, world.recoded = world.copies_on(node), set()
         await asyncio.sleep(14)
         world.revive()
         await asyncio.sleep(2)
-        alike = {b.id for b in world.blobs.values() if b.coding == blobs.get(b.id, b).coding}
+        alike = world.blobs.keys() - world.recoded
         assert {one for one in before if one[1] in alike} <= world.copies_on(node)
         await self.operator.client.call("hold", node=node, for_s=0)
         world.note("reboots under a hold")

@@ -105,7 +105,7 @@ class World:
         """The latest to have started, dead or alive."""
         self.blobs, self.stripes = {}, {}
         """As the catalogue last committed them."""
-        self._rows = {}
+        self._rows, self.recoded = {}, set()
         self.wiped, self.rotted = set(), set()
         """Places, and places with blobs, whose copies a test has destroyed."""
         self.restored = set()
@@ -373,9 +373,10 @@ class World:
         node = Datanode(self.site, IDENTITY, [number], *parts, "model")
 
         async def serve():
-            await node.open(
-                create or (number >= self.first_nodes and number not in self.nodes), replaced
+            ran = number < self.first_nodes or (
+                number in self.nodes and any(self.nodes[number].nodes)
             )
+            await node.open(create or not ran, replaced)
             self.nodes[number], process.service = node, node.service
             await node.run(process.url)
 
@@ -412,6 +413,8 @@ class World:
         self.counts["stripes coded"] += len(made)
         self.counts["stripes rewritten" if made else "stripes removed"] += len(gone)
         for old in blobs.values():
+            if self.blobs.get(old.id, old).coding != old.coding:
+                self.recoded.add(old.id)
             if old.is_coded and (new := self.blobs.get(old.id)) and new.replicas != old.replicas:
                 had = [r for r in old.replicas if r.place in self.master.members.standing]
                 lacked = all(replica.damaged for replica in had)
