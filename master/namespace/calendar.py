@@ -42,8 +42,11 @@ class Calendar:
 
     def now_s(self, since: int) -> float:
         """The time, for something that began at this stamp."""
-        wall_s = self.look()
-        return wall_s - max(sum(jump_s for at, jump_s in self._jumps if at > since), 0.0)
+        return self.look() - self.ahead_s(since)
+
+    def ahead_s(self, since: int) -> float:
+        """How far the clock has jumped ahead since this stamp, as of the last `look`."""
+        return float(max(sum(jump_s for at, jump_s in self._jumps if at > since), 0))
 
     def keep(self, edit: Edit) -> None:
         edit.settings[CALENDAR] = self.look(), list(self._jumps)

@@ -52,7 +52,8 @@ def amended(
         metadata[HELD] = versions.read_hold(asked[HOLD])
     if RETAIN in asked:
         old, new = _in_force(file, calendar), None
-        if old:  # or a jump since then would be forgiven
+        # A new stamp would forgive a jump ahead; the old one would let a jump back hide the next.
+        if old and calendar.ahead_s(_stamp(file)):
             stamp = _stamp(file)
         if asked[RETAIN]:
             new = versions.future_retention(asked[RETAIN], calendar.now_s(stamp))
@@ -69,7 +70,7 @@ def _retention_on(file: File, calendar: Calendar, bypass: bool) -> LockedError |
     if retention is None or (bypass and retention.mode == "governance"):
         return None
     until = f"{datetime.fromtimestamp(int(retention.until_s), UTC):%Y-%m-%d %H:%M:%S} UTC"
-    if (behind_s := calendar.look() - calendar.now_s(_stamp(file))) >= 1:
+    if (behind_s := calendar.ahead_s(_stamp(file))) >= 1:
         until += f", and {behind_s:.0f} s more for the master's stops and its clock's jumps"
     name = split(file.name)[0]
     return LockedError(f"this version of {name!r} is locked for {retention.mode} until {until}")

@@ -122,3 +122,15 @@ async def test_locks_need_a_bucket_that_can_never_stop_keeping_versions(world):
     ]:
         with pytest.raises(error):
             await attempt
+
+
+@in_world()
+async def test_a_lock_that_replaces_one_from_a_wrong_clock_outlasts_the_next_jump(world):
+    calendar, true_s = world.master.calendar, world.clock.wall_s
+    calendar.wall_s = lambda: true_s() + DAY_S
+    client, version, _ = await locked(world, "governance", for_s=2 * DAY_S)
+    calendar.wall_s = true_s
+    await client.set_retention(version, Retention("compliance", 100), bypass_governance=True)
+    calendar.wall_s = lambda: true_s() + DAY_S
+    with pytest.raises(LockedError):
+        await client.delete(version)
