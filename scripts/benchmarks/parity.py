@@ -20,11 +20,12 @@ from tiger.topology.places import place_of
 
 SERVERS = 4
 WORK = {
-    "256 files of 4 MiB": (256, 4 * 2**20, "64GB"),
-    "256 files of 4 MiB, short lanes": (256, 4 * 2**20, "512MB"),
-    "32,768 files of 16 KiB": (32_768, 16 * 2**10, "64GB"),
+    "256 of 4 MiB, spread": (256, 4 * 2**20, "64GB", "random"),
+    "256 of 4 MiB, packed": (256, 4 * 2**20, "64GB", "min-energy"),
+    "256 of 4 MiB, short lanes": (256, 4 * 2**20, "512MB", "min-energy"),
+    "32,768 of 16 KiB, spread": (32_768, 16 * 2**10, "64GB", "random"),
 }
-"""The files, and TIGER's disks, whose size bounds a lane's."""
+"""The files; TIGER's disks, whose size bounds a lane's; and its policy."""
 CODE_AFTER_S = 15
 """The files come of age between two of the master's own rounds, so that `migrate` can be timed."""
 
@@ -51,7 +52,7 @@ def between(lines, first, last):
     return max(at_s for at_s, line in lines if last in line) - began_s
 
 
-def seaweedfs(stack, folder, count, size_bytes, _capacity):
+def seaweedfs(stack, folder, count, size_bytes, *_):
     master_port, *ports = free_ports(1 + SERVERS)
     master = f"127.0.0.1:{master_port}"
 
@@ -113,12 +114,13 @@ def seaweedfs(stack, folder, count, size_bytes, _capacity):
     }
 
 
-def tiger_cluster(stack, folder, count, size_bytes, capacity):
+def tiger_cluster(stack, folder, count, size_bytes, capacity, policy):
     overrides = {
         "room.racks_per_row": 4,
         "nodes.0.count": 7,
         "nodes.0.disks_per_enclosure": 2,
         "disks.nearline.capacity_bytes": capacity,
+        "placement.policy": policy,
         "service.parity": "10+4",
         "service.failure_domain": "volume",
         "service.copies": 1,
@@ -134,6 +136,7 @@ def tiger_cluster(stack, folder, count, size_bytes, capacity):
     client = stack.enter_context(cluster.client())
     files = {f"folder/{number}": data for number, data in enumerate(contents(count, size_bytes))}
     client.put_many(files)
+    client.migrate(dry_run=True)  # which starts the planner's process
     time.sleep(CODE_AFTER_S)
     datanodes = [server.process.pid for server in cluster.servers if server.nodes]
     for pid in datanodes:
