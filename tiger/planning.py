@@ -13,15 +13,14 @@ from numpy.typing import NDArray
 from tiger.arrays import Floats
 from tiger.errors import InputError
 from tiger.placement.bound import Bound, lower_bound
-from tiger.placement.guard import guarded
 from tiger.placement.parity.coding import lay_down
 from tiger.placement.parity.groups import blob_counts, lane_bytes_max, spread
 from tiger.placement.parity.stripes import Stripes
-from tiger.placement.problem import Conditions, Files, Plan, Policy, Problem
+from tiger.placement.problem import Conditions, Files, Plan, Policy, Problem, policy_seed
 from tiger.placement.score import Score, plan_steady, score_volumes
 from tiger.placement.steady import Steady, even_sortpart
 from tiger.placement.striped import STRIPED, striped_site
-from tiger.policies import BUILT_IN, load_modelled
+from tiger.policies import BUILT_IN, named
 from tiger.site.model import Site
 from tiger.tables.files import MODIFIED, folders_of
 from tiger.tables.site import load_site
@@ -118,12 +117,8 @@ def plan(
     `columns` maps those names to the table's own headings.
     """
     site = site if isinstance(site, Site) else load_site(site)
-    if callable(policy):
-        name = getattr(policy, "__name__", "custom")
-        place = guarded(policy, name)
-    else:
-        name = policy or site.spec.placement.policy
-        place = load_modelled(name, site)
+    name, load = named(policy or site.spec.placement.policy)
+    place = load(name, site)
     if isinstance(files, str | Path):
         files = _read_files(files, columns)
     names = _names(files["name"]) if "name" in files else None
@@ -138,7 +133,7 @@ def plan(
         blobs = replace(blobs.with_rates_times(data), size_bytes=-(-blobs.size_bytes // data))
     coded = site.spec.lanes is not None
     copies = 1 if coded else site.spec.copies
-    problem = Problem(site, blobs, Conditions.empty(site), copies, seed, coded=coded)
+    problem = Problem(site, blobs, Conditions.empty(site), copies, policy_seed(seed), coded=coded)
     placed, stripes = lay_down(problem, place(problem)) if coded else (place(problem), None)
     return Planned(name, problem, placed, names, *totals, stripes)
 

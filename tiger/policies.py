@@ -3,7 +3,7 @@
 from tiger import plugins
 from tiger.errors import InputError
 from tiger.placement.guard import guarded
-from tiger.placement.problem import Policy
+from tiger.placement.problem import Policy, PolicyLoader
 from tiger.placement.striped import STRIPED, striped
 from tiger.site.model import Site
 
@@ -15,6 +15,7 @@ BUILT_IN = {
     "tiger": "tiger.placement.paper:tiger",
     "hybrid-tiger": "tiger.placement.paper:hybrid_tiger",
     "pdc": "tiger.placement.baselines:pdc",
+    "gears": "tiger.placement.baselines:gears",
     "random": "tiger.placement.baselines:random",
 }
 
@@ -37,6 +38,18 @@ def load_modelled(name: str | None, site: Site) -> Policy:
     if (name or site.spec.placement.policy) == STRIPED:
         return striped
     return load_policy(name, site)
+
+
+def named(policy: str | Policy) -> tuple[str, PolicyLoader]:
+    """A name for a policy that may be a function, and a `load_modelled` that knows it."""
+    if isinstance(policy, str):
+        return policy, load_modelled
+    own = getattr(getattr(policy, "func", policy), "__name__", "custom")
+    own += "()" * (own in (*BUILT_IN, STRIPED))
+    return (
+        own,
+        lambda name, site: guarded(policy, own) if name == own else load_modelled(name, site),
+    )
 
 
 def _offered(site: Site) -> dict[str, str]:

@@ -10,17 +10,19 @@ from typing import Any
 import numpy as np
 
 from master.background import Background
-from master.catalogue.records import Blob
 from master.catalogue.store import Catalogue
 from master.membership.authority import Authority
 from master.membership.capacity import Capacity
 from master.membership.members import Members
+from master.steering.folders import wake_folders
 from master.steering.migration import MigrationRun
 from master.steering.planning import BlobDecision, replan
 from master.steering.rates import FileRates
+from master.steering.routing import Routed
 from master.worker import Worker
 from monitor.control.controller import Controller
 from monitor.control.decision import Decision, Request
+from monitor.control.feedback import ColdTally
 from monitor.control.triggers import Trigger
 from tiger.arrays import Ints
 from tiger.clock import SteadyClock
@@ -65,7 +67,8 @@ class Steering:
         self._new_migration = new_migration
         self._planning = asyncio.Lock()
         self._activity: list[Activity] = []
-        self._read_lately: dict[int, Blob] = {}
+        self._read_lately: dict[int, tuple[list[int], list[int]]] = {}
+        """By key: where a file's copies are, and where its reads were sent."""
         self._held_awake = controller.keep_awake.copy()
         self.migration: MigrationRun | None = None
         self.last_plan: dict[str, Any] | None = None
@@ -77,19 +80,25 @@ class Steering:
             self._rates.read(activity, self._clock.model_s())
             self._activity.append(activity)
 
-    async def observe(self, routed: dict[str, Blob], writes: int) -> None:
+    async def observe(self, routed: Routed, writes: int) -> None:
         """One tick: report to the controller, and pass its wishes to the nodes."""
-        controller = self.controller
-        reads = {file_key(name): blob for name, blob in routed.items()}
-        blobs, self._read_lately = self._read_lately | reads, reads
+        controller, now_s = self.controller, self._clock.model_s()
+        latest = {file_key(n): (blob.places, routed.places[n]) for n, blob in routed.blobs.items()}
+        known, self._read_lately = self._read_lately | latest, latest
         activity, self._activity = self._activity, []
         keys = [key for one in activity for key in one.keys]
-        requests = [reads for one in activity for reads in one.reads]
-        busy_s = [service_s for one in activity for service_s in one.service_s]
-        copies = self._volumes([blobs.get(key) for key in keys] + [None])
-        controller.observe(
-            self._clock.model_s(), copies, np.array([*requests, writes]), np.array([*busy_s, 0.0])
+        reads = np.array([reads for one in activity for reads in one.reads], float)
+        busy_s = np.array([service_s for one in activity for service_s in one.service_s], float)
+        places = [known.get(key, ([], [])) for key in keys]
+        copies = self._volumes([held for held, _ in places] + [[]])
+        controller.observe(now_s, copies, np.append(reads, writes), np.append(busy_s, 0))
+        served = self._volumes([sent for _, sent in places])
+        controller.count_reads(
+            now_s, self._tally(routed), np.array(keys, int), served, reads, busy_s
         )
+        if controller.wake_folders and routed.cold:
+            parts = self._catalogue, self._authority, self._members
+            self._background.spawn(wake_folders(*parts, [name for name, _ in routed.cold]))
         if self.migration:
             controller.moved(self.migration.moves_over)
         self._members.set_crowded(controller.crowded)
@@ -180,6 +189,8 @@ class Steering:
         return {
             "summary": self.last_plan,
             "steer_reads": decision.steer_reads,
+            "wake_folders": decision.wake_folders,
+            "hold_if_repaid": decision.hold_if_repaid,
             "utilization": dict(zip(places.tolist(), decision.utilization.tolist(), strict=True)),
         } | {key: None if mask is None else places[mask].tolist() for key, mask in masks.items()}
 
@@ -201,7 +212,8 @@ class Steering:
             None if saved[key] is None else np.isin(places, saved[key])
             for key in ("keep_awake", "open")
         )
-        plan = Plan(np.zeros((0, 0), int), saved["steer_reads"], awake, opened)
+        flags = {key: saved.get(key, False) for key in ("wake_folders", "hold_if_repaid")}
+        plan = Plan(np.zeros((0, 0), int), saved["steer_reads"], awake, opened, **flags)
         load = np.array([saved["utilization"].get(place, 0.0) for place in places])
         self._capacity.expect(load, afresh=True)
         controller.assume(plan, load, self._clock.model_s())
@@ -229,11 +241,20 @@ class Steering:
             self._held_awake = self.controller.keep_awake.copy()
             await self._authority.tell_all("beat")
 
-    def _volumes(self, blobs: list[Blob | None]) -> Ints:
+    def _volumes(self, places: list[list[int]]) -> Ints:
         copies, volume_at = self._members.site.spec.copies, self._members.volume_at
         padding = [NOWHERE] * copies
-        rows = [[volume_at.get(p, NOWHERE) for p in blob.places] if blob else [] for blob in blobs]
-        return np.array([(row + padding)[:copies] for row in rows])
+        rows = [
+            [volume_at[place] for place in row[:copies] if place in volume_at] for row in places
+        ]
+        return np.array([(row + padding)[:copies] for row in rows], int).reshape(-1, copies)
+
+    def _tally(self, routed: Routed) -> ColdTally:
+        held = self._members.site.volumes.place[self.controller.keep_awake]
+        sent = [place for places in routed.places.values() for place in places]
+        cold = [place for _, place in routed.cold]
+        unheld = (int(np.isin(places, held, invert=True).sum()) for places in (sent, cold))
+        return ColdTally(len(sent), len(cold), *unheld)
 
 
 def _summary(decision: Decision) -> dict[str, Any]:

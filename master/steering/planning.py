@@ -11,6 +11,7 @@ from master.catalogue import engine
 from master.catalogue.records import BLOBS, FILES, Blob
 from master.steering.rates import Rates
 from monitor.control.decision import Decision, Request, decide
+from monitor.control.estimator import with_ranges
 from tiger.arrays import Floats, Ints
 from tiger.placement.problem import NOWHERE, Conditions, Files, Problem
 from tiger.policies import load_policy
@@ -138,16 +139,12 @@ def _found(known: Ints, keys: Ints) -> Ints:
 
 
 def _files(site: Site, units: Units, rates: Rates) -> Files:
-    """A policy charges each request a whole file, so reads of a range count for their share."""
     size_bytes = np.diff(np.append(0, np.cumsum(units.blob_bytes))[units.starts])
     _, file = np.unique(units.keys, return_inverse=True)
     at = _found(rates.keys, units.keys)
     rate_per_s, writes_per_s, service_s = (np.append(column, 0)[at] for column in rates[1:])
-    first = np.maximum(units.volumes[:, 0], 0)
-    file_bytes = np.bincount(file, size_bytes)[file]
-    whole_s = site.volumes["access_s"][first] + file_bytes / site.volumes["transfer_bytes_s"][first]
-    share = np.minimum(np.divide(service_s, whole_s, out=np.ones(len(at)), where=service_s > 0), 1)
-    return Files(size_bytes, rate_per_s * share, writes_per_s * share, units.volumes, units.moved_s)
+    files = Files(size_bytes, rate_per_s, writes_per_s, units.volumes, units.moved_s)
+    return with_ranges(site, files, service_s, np.bincount(file, size_bytes)[file])
 
 
 def _without(files: Files, conditions: Conditions) -> Conditions:

@@ -1,6 +1,8 @@
 """Chooses the copy that each read goes to."""
 
 import random
+from collections import defaultdict
+from dataclasses import dataclass, field
 
 from master.catalogue.records import Blob, Replica
 from master.membership.members import Members
@@ -9,25 +11,40 @@ from monitor.control.controller import Controller
 from monitor.control.reads import READY, UNREADABLE, WAKING
 
 
+@dataclass
+class Routed:
+    """The reads of one tick, by the first blob of each file."""
+
+    blobs: dict[str, Blob] = field(default_factory=dict)
+    places: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
+    """Where each read was sent."""
+    cold: list[tuple[str, int]] = field(default_factory=list)
+    """The name and place of each that had to wait."""
+
+
 class Routing:
     def __init__(self, members: Members, controller: Controller, rng: random.Random) -> None:
         self._members, self._controller, self._rng = members, controller, rng
-        self._routed: dict[str, Blob] = {}
+        self._routed = Routed()
         self._reads = self._cold_reads = 0
 
     def route(self, blobs: list[Blob]) -> tuple[list[list[int]], bool]:
         """For each part of a file, its online places in order; and whether the read must wait."""
-        draw = self._rng.random()
-        orders = [self._read_order(blob, draw) for blob in blobs]
-        self._routed[blobs[0].name] = blobs[0]
-        cold = bool(orders[0]) and self._members.standing[orders[0][0]] >= WAKING
+        draw, routed, name = self._rng.random(), self._routed, blobs[0].name
         self._reads += 1
-        self._cold_reads += cold
-        return orders, cold
+        orders = [self._read_order(blob, draw) for blob in blobs]
+        if not orders[0]:
+            return orders, False
+        routed.blobs[name] = blobs[0]
+        routed.places[name].append(place := orders[0][0])
+        standing = self._members.standing[place]
+        if WAKING <= standing < UNREADABLE:
+            routed.cold.append((name, place))
+            self._cold_reads += 1
+        return orders, standing >= WAKING
 
-    def take_routed(self) -> dict[str, Blob]:
-        """The first blob of each file that has been routed since the last call."""
-        routed, self._routed = self._routed, {}
+    def take_routed(self) -> Routed:
+        routed, self._routed = self._routed, Routed()
         return routed
 
     def _read_order(self, blob: Blob, draw: float) -> list[int]:
@@ -47,15 +64,10 @@ class Routing:
         return [online[at].place for at in sorted(range(len(online)), key=ranks.__getitem__)]
 
     def _choose(self, online: list[Replica], ranks: list[int], draw: float) -> int:
-        members, controller = self._members, self._controller
-        at = reads.choose_copy(ranks, controller.steer_reads, draw)
-        if not controller.avoids_jams:
-            return at
+        members, site = self._members, self._members.site
         backlogs_s = [members.reports[replica.place].backlog_s for replica in online]
-        spin_ups_s = members.site.volumes["spin_up_s"]
-        spin_up_s = max(spin_ups_s[members.volume_at[replica.place]] for replica in online)
-        if not reads.is_jammed(ranks[at], backlogs_s[at], spin_up_s):
-            return at
-        cold_share_max = members.site.spec.service.max_cold_read_share
-        cold = reads.may_go_cold(self._reads, self._cold_reads, cold_share_max)
-        return reads.soonest_copy(ranks, backlogs_s, spin_up_s, cold)
+        may_wake = reads.may_go_cold(
+            self._reads, self._cold_reads, site.spec.service.cold_share_max
+        )
+        rule = self._controller.read_rule
+        return reads.choose_copy(ranks, backlogs_s, site.spin_up_s, rule, may_wake, draw)

@@ -3,6 +3,7 @@
 It reads no clock and holds nothing for each file. A driver loops:
 
     controller.observe(...)                  as reads are reported
+    controller.count_reads(...)              likewise
     controller.place(...)                    for each batch of writes
     if trigger := controller.due(...):
         decision = decide(controller.request(trigger, files, conditions), load)   in any process
@@ -20,12 +21,14 @@ import numpy as np
 
 from monitor.control.decision import Decision, Request
 from monitor.control.estimator import exposure_s
+from monitor.control.feedback import ColdTally, Feedback
+from monitor.control.reads import ANY, AWAKE, FIRST
 from monitor.control.relief import Relief
 from monitor.control.triggers import Trigger, Triggers
 from tiger.arrays import Bools, Floats, Ints
 from tiger.placement.parity.coding import form_stripes, still_held
 from tiger.placement.parity.stripes import Due, Stripes
-from tiger.placement.problem import Conditions, Files, Plan, PolicyLoader, Problem
+from tiger.placement.problem import Conditions, Files, Plan, PolicyLoader, Problem, policy_seed
 from tiger.site.model import Site
 from tiger.site.reindex import Reindex
 from tiger.units import DAY_S
@@ -41,15 +44,16 @@ class Controller:
         now_s: float = 0.0,
         seed: int = 0,
     ) -> None:
-        self.site, self.seed, self._load_policy = site, seed, load_policy
+        self.site, self.seed, self._load_policy = site, policy_seed(seed), load_policy
         self.policy = policy or site.spec.placement.policy
         self.watching_since_s = now_s
         """When the `AccessMonitor` began, which tells a policy how far to trust its rates."""
         self.triggers = Triggers(site.spec.migration, now_s)
-        self.steer_reads = self._share_awake = site.spec.placement.read_awake
+        self.steer_reads = False
         self.planned_awake: Bools = np.zeros(len(site.volumes), bool)
         self.open: Bools | None = None
-        self.wake_folders = False
+        self.wake_folders = self._hold_if_repaid = False
+        self.feedback = Feedback(site, now_s)
         self.reasons: tuple[str, ...] = ()
         self.plan = load_policy(self.policy, site)
         self._relief: Relief | None = None
@@ -62,20 +66,19 @@ class Controller:
     @property
     def keep_awake(self) -> Bools:
         """Volumes to wake and hold spinning. The rest follow the idle timer."""
-        held = self.planned_awake | self._relief.woken if self._relief else self.planned_awake
+        held = self._planned_holds() | self.feedback.held
+        held = held | self._relief.woken if self._relief else held
         return held if self._last_move is None else held | (self._last_move >= self._moves_done)
 
     @property
     def crowded(self) -> Bools:
         """Volumes with more reads than the plan gave them, which other copies should share."""
-        if self._share_awake:
-            return np.ones_like(self.planned_awake)
         return self._relief.crowded if self._relief else np.zeros_like(self.planned_awake)
 
     @property
-    def avoids_jams(self) -> bool:
-        """A plan that steers reads puts them on few volumes, so they may leave a long queue."""
-        return self.steer_reads and not self._share_awake
+    def read_rule(self) -> int:
+        """For `choose_copy`."""
+        return FIRST if self.steer_reads else AWAKE if self.site.spec.placement.read_awake else ANY
 
     def switch(self, policy: str) -> None:
         """Use another policy from now on. A replan falls due at once."""
@@ -86,6 +89,7 @@ class Controller:
         """Go on with the present plan in a new epoch. New volumes follow the idle timer."""
         self.site = reindex.new
         self.planned_awake = reindex.volumes(self.planned_awake)
+        self.feedback.carry_over(reindex)
         if self.open is not None:
             self.open = reindex.volumes(self.open)
         if self._last_move is not None:
@@ -119,6 +123,23 @@ class Controller:
             stored = copies[:, 0] >= 0
             self._relief.observe(now_s, copies[stored], read_busy_s[stored], self.planned_awake)
 
+    def count_reads(
+        self,
+        now_s: float,
+        tally: ColdTally,
+        keys: Ints,
+        served: Ints,
+        reads: Floats,
+        busy_s: Floats,
+    ) -> None:
+        """Take a report's reads, so that the limits can be held. `served` names their volumes."""
+        self.feedback.observe(now_s, tally, keys, served, reads, busy_s)
+        if self._relief or self._hold_if_repaid:
+            self.feedback.review(self._planned_holds)
+
+    def broken_limits(self) -> list[str]:
+        return list(self.site.spec.service.broken_by(self.feedback.figures()).values())
+
     def due(self, now_s: float, file_count: int) -> Trigger | None:
         overloaded = self._relief is not None and self._relief.overloaded(now_s)
         return self.triggers.due(now_s, file_count, overloaded)
@@ -136,6 +157,7 @@ class Controller:
             open=self.open,
             keep_awake=self._held(),
             move_budget_bytes=budget_bytes,
+            cold_share=self.feedback.cold_share,
             watched_s=exposure_s(watched_s, self.site.spec.migration.half_life_s),
         )
         coded = self.site.spec.lanes is not None
@@ -161,6 +183,7 @@ class Controller:
         self._spent_bytes = self._spent_today_bytes(now_s) + decision.move_bytes
         self._budget_day = now_s // DAY_S
         self.assume(decision, decision.utilization, now_s)
+        self.feedback.planned(decision.preferred_files)
         if decision.keep_awake is not None and len(decision.moves):
             self._last_move, self._moves_done = decision.last_move, 0
         return True
@@ -173,6 +196,7 @@ class Controller:
         self.reasons, self._planned_load = plan.reasons, float(utilization.sum())
         relieves = plan.steer_reads and plan.keep_awake is not None
         self._relief = Relief(self.site, utilization, now_s) if relieves else None
+        self.feedback.held &= relieves
 
     def move_budget_bytes(self, now_s: float) -> float:
         """What a plan may move now: the rest of today's bytes, and at most a day's bandwidth."""
@@ -182,6 +206,11 @@ class Controller:
             return budget_bytes
         return min(budget_bytes, max(settings.bytes_per_day - self._spent_today_bytes(now_s), 0))
 
+    def _planned_holds(self) -> Bools:
+        if self._hold_if_repaid:
+            return self.planned_awake & self.feedback.repays()
+        return self.planned_awake
+
     def _held(self) -> Bools | None:
         return self.planned_awake if self.planned_awake.any() else None
 
@@ -190,8 +219,8 @@ class Controller:
 
     def _follow(self, plan: Plan | Decision) -> None:
         """A batch's plan leaves a set of volumes as it is by answering None."""
-        self._share_awake = self.site.spec.placement.read_awake and not plan.steer_reads
-        self.steer_reads = plan.steer_reads or self._share_awake
+        self.steer_reads = plan.steer_reads
+        self._hold_if_repaid = plan.hold_if_repaid
         if plan.keep_awake is not None:
             self.planned_awake = plan.keep_awake
         if plan.open is not None:

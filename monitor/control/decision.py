@@ -66,10 +66,12 @@ class Decision:
     """For each of those, its present volumes in their new order."""
     steer_reads: bool
     wake_folders: bool
+    hold_if_repaid: bool
     keep_awake: Bools | None
     open: Bools | None
     utilization: Floats
     """What the plan expects of each volume."""
+    preferred_files: Floats
     share: float
     """The share of files that the plan would move, before the byte budget and minimum stay."""
     load: float
@@ -116,9 +118,11 @@ def decide(request: Request, load_policy: PolicyLoader) -> Decision:
         read_order=order[reordered],
         steer_reads=plan.steer_reads,
         wake_folders=plan.wake_folders,
+        hold_if_repaid=plan.hold_if_repaid,
         keep_awake=plan.keep_awake,
         open=plan.open,
         utilization=utilization,
+        preferred_files=preferred_files(problem, plan),
         share=share,
         load=load,
         load_change=load / request.planned_load - 1 if request.planned_load else None,
@@ -224,6 +228,10 @@ def _last_move(problem: Problem, moves: Moves, preferred: Bools) -> Ints:
     last = np.full(len(problem.site.volumes), -1)
     np.maximum.at(last, moves.source[preferred], np.flatnonzero(preferred))
     return np.where(problem.conditions.awake, last, -1)
+
+
+def preferred_files(problem: Problem, plan: Plan) -> Floats:
+    return np.bincount(plan.volumes[:, 0] + 1, minlength=len(problem.site.volumes) + 1)[1:] * 1.0
 
 
 def read_utilization(problem: Problem, plan: Plan) -> Floats:

@@ -5,6 +5,7 @@ time watched, decayed the same way, gives a rate that is unbiased however short 
 The functions take scalars or arrays.
 """
 
+from dataclasses import replace
 from math import inf, log
 from typing import TypeVar
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from tiger.arrays import Floats, Ints
 from tiger.placement.problem import Files
+from tiger.site.model import Site
 from tiger.site.reindex import Reindex
 from tiger.units import DAY_S, HOUR_S
 
@@ -25,6 +27,7 @@ _RECENT_FILES = 1024
 # A first guess at a file's rate weighs as much as watching the file for this long.
 _FLOOR_S, _GUESS_S, _HINT_S = 1e-3, 60.0, HOUR_S
 _BURST_HALF_LIFE_S = 60.0
+_WHOLE_SHARE = 0.99
 
 
 def decay(elapsed_s: Values, half_life_s: float) -> Values:
@@ -141,6 +144,23 @@ class AccessMonitor:
         self._born_s = grown(self._born_s, count)
         self._guess_per_s = grown(self._guess_per_s, count)
         self._guess_s = grown(self._guess_s, count)
+
+
+def with_ranges(site: Site, files: Files, service_s: Floats, file_bytes: Floats | Ints) -> Files:
+    """A policy charges each request a whole file, so reads of a range count for their share.
+
+    A file with no measured `service_s` is taken to be read as the others are.
+    """
+    assert files.volumes is not None
+    used, volumes = np.flatnonzero(service_s), site.volumes
+    first = np.maximum(files.volumes[used, 0], 0)
+    whole_s = volumes["access_s"][first] + file_bytes[used] / volumes["transfer_bytes_s"][first]
+    shares = service_s[used] / np.maximum(whole_s, service_s[used])
+    if shares.min(initial=1) > _WHOLE_SHARE:
+        return files
+    part = np.full(len(files), shares.mean())
+    part[used] = shares
+    return replace(files.with_rates_times(part), part=part)
 
 
 class VolumeLoad:

@@ -5,6 +5,10 @@ from math import inf
 
 READY, CROWDED, WAKING, ASLEEP, UNREADABLE = range(5)
 """How a copy's volume stands. `CROWDED` is awake, with more load than the plan gave it."""
+ANY, AWAKE, FIRST = range(3)
+"""Which copy a read takes: any at random, an awake one at random, or by the plan's order."""
+FILES_AHEAD = 32
+"""How far into its folder a cold read looks for volumes to start."""
 
 # A wake costs energy and a start, so it must save as long again as it takes.
 _WAKE_SPIN_UPS = 2
@@ -12,19 +16,27 @@ _CHOSEN_COLD_SHARE = 0.8
 _READER_SLOWNESS, _STARTS_KEPT = 2, 2
 
 
-def choose_copy(standings: Sequence[int], steer: bool, draw: float) -> int:
-    """A position in a file's read order, given each copy's standing and a draw from [0, 1).
+def choose_copy(
+    standings: Sequence[int],
+    backlogs_s: Sequence[float],
+    spin_up_s: float,
+    rule: int,
+    may_wake: bool,
+    draw: float,
+) -> int:
+    """A position in a file's read order. `draw` is from [0, 1).
 
-    A steered read takes the first copy that is awake, or else waking, or else asleep. If that copy
-    is crowded, the awake copies share the reads. Any other read takes a readable copy at random.
+    Under `FIRST` a read takes the first copy that is awake, or else waking, or else asleep. If
+    that is crowded, or has a queue as long as a spin-up, it takes the copy with the least wait.
     """
-    worst = ASLEEP
-    if steer:
-        first = 0
+    first, worst = 0, ASLEEP
+    if rule != ANY:
         for at in range(1, len(standings)):
             if max(standings[at], CROWDED) < max(standings[first], CROWDED):
                 first = at
-        if standings[first] != CROWDED:
+        if rule == FIRST and (standings[first] == CROWDED or backlogs_s[first] > spin_up_s):
+            return _soonest(standings, backlogs_s, spin_up_s, may_wake, first)
+        if rule == FIRST or standings[first] > CROWDED:
             return first
         worst = CROWDED
     choices = 0
@@ -38,14 +50,9 @@ def choose_copy(standings: Sequence[int], steer: bool, draw: float) -> int:
     return 0
 
 
-def is_jammed(standing: int, backlog_s: float, spin_up_s: float) -> bool:
-    """Whether a read should leave the copy that it chose for the `soonest_copy`."""
-    return standing < WAKING and backlog_s > spin_up_s
-
-
-def may_go_cold(reads: int, cold_reads: int, max_cold_read_share: float) -> bool:
+def may_go_cold(reads: float, cold_reads: float, cold_share_max: float) -> bool:
     """Whether one more cold read leaves some of the site's allowance for those with no choice."""
-    return cold_reads + 1 <= _CHOSEN_COLD_SHARE * max_cold_read_share * reads
+    return cold_share_max == 1 or cold_reads + 1 <= _CHOSEN_COLD_SHARE * cold_share_max * reads
 
 
 def worth_waking(ahead_s: float, idle_timeout_s: float, starts_left: float) -> bool:
@@ -56,15 +63,19 @@ def worth_waking(ahead_s: float, idle_timeout_s: float, starts_left: float) -> b
     return _READER_SLOWNESS * ahead_s < idle_timeout_s and starts_left > _STARTS_KEPT
 
 
-def soonest_copy(
-    standings: Sequence[int], backlogs_s: Sequence[float], spin_up_s: float, cold: bool
+def _soonest(
+    standings: Sequence[int],
+    backlogs_s: Sequence[float],
+    spin_up_s: float,
+    may_wake: bool,
+    first: int,
 ) -> int:
-    """The copy with the least wait, or the first of equals. `cold` allows one that is not awake."""
-    soonest, least_s = 0, inf
+    """The copy with the least wait, or the first of equals."""
+    soonest, least_s = first, inf
     for at in range(len(standings)):
         wait_s = backlogs_s[at]
         if standings[at] >= WAKING:
-            if not cold or standings[at] >= UNREADABLE:
+            if not (may_wake or at == first) or standings[at] >= UNREADABLE:
                 continue
             wait_s += spin_up_s * (1 if standings[at] == WAKING else _WAKE_SPIN_UPS)
         if wait_s < least_s:

@@ -85,7 +85,7 @@ def with_tiger(trace: Trace) -> tuple[float, int]:
     changes = {f"disks.15k.{key}": value for key, value in disk.items()}
     changes |= {"power.idle_timeout_s": IDLE_S, "power.starts_per_day": 10**6}
     site = load_site("paper", changes | {"store.scrub_period_s": "9999w"})
-    result = simulate(site, trace, __file__, Options(replan=False))
+    result = simulate(site, trace, __file__, Options(replan=False, yardstick=False))
     return result.mean_response_s, int(result.starts.sum())
 
 

@@ -63,6 +63,7 @@ def plan(
 def _show(planned: planning.Planned) -> None:
     problem, score, bound = planned.problem, planned.score, planned.bound
     service = problem.site.spec.service
+    cold_limit = "" if service.cold_share_max == 1 else f"limit {service.cold_share_max:.2%}"
 
     def power(label: str, watts: float, least_w: float | None) -> tuple[str, str, str]:
         floor = f"bound {least_w:,.0f} W, gap {watts / least_w - 1:+.1%}" if least_w else ""
@@ -77,7 +78,7 @@ def _show(planned: planning.Planned) -> None:
         ("Hottest inlet", f"{score.inlet_c.max():.1f} °C", f"at {score.supply_c:.1f} °C supply"),
         ("Mean response", f"{score.mean_response_s:.4g} s", ""),
         ("Slowdown", f"{score.slowdown:.3f}", f"limit {service.max_slowdown:g}"),
-        ("Cold reads", f"{score.cold_read_share:.2%}", f"limit {service.max_cold_read_share:.2%}"),
+        ("Cold reads", f"{score.cold_read_share:.2%}", cold_limit),
         ("Busiest volume", f"{score.max_utilization:.1%}", f"limit {service.max_utilization:.0%}"),
     ]
     if planned.stored_bytes:

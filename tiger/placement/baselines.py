@@ -33,6 +33,22 @@ def pdc(problem: Problem) -> Plan:
     return Plan(layout.finish(order, volumes))
 
 
+def gears(problem: Problem) -> Plan:
+    """As in Rabbit (Amur et al., 2010) and Sierra (Thereska et al., 2011): one copy of everything
+    lies on the fewest volumes, which are held awake. The others sleep. Nothing ever moves."""
+    site, conditions = problem.site, problem.conditions
+    layout, files = Layout(problem, held(problem), steer_reads=True), np.arange(len(problem.files))
+    awake = np.zeros(len(site.volumes), bool)
+    if conditions.keep_awake is not None and problem.batch:
+        awake |= conditions.keep_awake
+    volumes = np.lexsort((site.failure_domain, ~awake))
+    layout.pour(0, layout.missing(0, files), volumes)
+    awake[layout.placed[layout.placed[:, 0] >= 0, 0]] = True
+    placed = layout.finish(files, np.lexsort((-site.failure_domain, awake)))
+    awake[placed[:, 0]] = True
+    return Plan(placed, steer_reads=True, keep_awake=awake)
+
+
 def _scatter(layout: Layout, slot: int, files: Ints, rng: np.random.Generator) -> int:
     """Draw volumes, and draw again for the copies that break a limit. Return how many are left."""
     problem = layout.problem

@@ -77,7 +77,7 @@ def _relax(problem: Problem, yardstick_queued: float) -> tuple[dict[int, _Modes]
     size_bytes, rate = problem.files.size_bytes[read].astype(float), rate[read]
     load = rate * (volumes["access_s"].min() + size_bytes / volumes["transfer_bytes_s"].max())
     (load_ratios, loads), (byte_ratios, sizes) = _capped(load, rate), _capped(size_bytes, rate)
-    limits = [service.max_slowdown * yardstick_queued, service.max_cold_read_share * rate.sum()]
+    limits = [service.max_slowdown * yardstick_queued, service.cold_share_max * rate.sum()]
     needs = np.concatenate([loads, sizes, -np.array(limits)])
     scale = np.maximum(np.abs(needs), 1e-12) / len(volumes)
     modes = {}

@@ -9,7 +9,16 @@ import numpy as np
 
 from tiger.arrays import Bools, Floats, Ints
 from tiger.errors import FullError
-from tiger.placement.load import copy_load, cut, falling, read_shares, running, totals, within
+from tiger.placement.load import (
+    copy_load,
+    cut,
+    falling,
+    read_shares,
+    running,
+    shuffled,
+    totals,
+    within,
+)
 from tiger.placement.problem import NOWHERE, Problem
 from tiger.placement.shortage import shortage
 from tiger.site.model import Site
@@ -215,7 +224,7 @@ def _repack(problem: Problem, steer_reads: bool) -> Ints:
     """
     domain, by_size = problem.site.failure_domain, falling(problem.files.size_bytes)
     # Shuffled, every stretch of the list has the same ratio of load to bytes.
-    for order in (by_size, np.random.default_rng(0).permutation(by_size)):
+    for order in (by_size, shuffled(by_size)):
         layout = Layout(problem, pinned(problem), steer_reads)
         free_bytes = layout.free_bytes.clip(0) * problem.conditions.writable
         volumes = np.lexsort((-free_bytes, domain, -np.bincount(domain, free_bytes)[domain]))

@@ -1,15 +1,17 @@
 """The load and the bytes that copies put on volumes."""
 
 from bisect import bisect_left, bisect_right
+from math import gcd
 from typing import TypeVar
 
 import numpy as np
 
 from tiger.arrays import Bools, Floats, Ints
-from tiger.placement.problem import NOWHERE, Files, Problem
+from tiger.placement.problem import NOWHERE, Files, Problem, policy_seed
 from tiger.site.model import Site
 
 ALL = slice(None)
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 Numbers = TypeVar("Numbers", Floats, Ints)
 
 
@@ -72,6 +74,30 @@ def falling(values: Floats | Ints) -> Ints:
     keys.sort()
     keys &= low_bits
     return keys
+
+
+def shuffled(items: Ints) -> Ints:
+    return np.random.default_rng(policy_seed(0)).permutation(items)
+
+
+def interleaved(count: int) -> Ints:
+    """An order of which any stretch is spread evenly over the whole."""
+    step = round(count / _GOLDEN_RATIO)
+    while gcd(step, count) > 1:
+        step += 1
+    return np.arange(count) * step % max(count, 1)
+
+
+def start_turns(site: Site, volumes: Ints, asleep: Bools) -> Ints:
+    """If these were all started, in this order: how many spin-ups each would first wait for."""
+    enclosure = site.volumes.enclosure[volumes]
+    disks = site.volumes.members[volumes] * asleep[volumes]
+    order = enclosure.argsort(kind="stable")
+    before = running(disks[order])[:-1]
+    before -= before[enclosure[order].searchsorted(enclosure[order])]
+    turns = np.empty_like(before)
+    turns[order] = before // site.spec.power.spin_ups_max
+    return turns * asleep[volumes]
 
 
 def running(values: Numbers) -> Numbers:

@@ -29,6 +29,9 @@ class Files:
     """A number from 0 that the files of one folder share, where the driver knows it."""
     age_s: Floats | None = None
     """The time since each file was written, where the driver knows it."""
+    part: Floats | None = None
+    """Where requests take ranges: the share of a whole read's time that each takes. The rates are
+    multiplied by it already, so that rate and size still give the load."""
 
     def __len__(self) -> int:
         return len(self.size_bytes)
@@ -38,6 +41,11 @@ class Files:
         if self.write_rate_per_s is None:
             return self.rate_per_s
         return np.maximum(self.rate_per_s - self.write_rate_per_s, 0)
+
+    @property
+    def reads_per_s(self) -> Floats:
+        """Counting each read as one, however little it takes."""
+        return self.read_rate_per_s if self.part is None else self.read_rate_per_s / self.part
 
     def with_rates_times(self, scale: Floats | float) -> "Files":
         writes = None if self.write_rate_per_s is None else self.write_rate_per_s * scale
@@ -121,6 +129,13 @@ class Plan:
     """Why the built-in policy made this plan in place of an external program, if it did."""
     wake_folders: bool = False
     """Whether a cold read also starts the volumes of the next files in its folder."""
+    hold_if_repaid: bool = False
+    """Whether a volume of `keep_awake` is held only while its measured reads repay that."""
+
+
+def policy_seed(seed: int) -> int:
+    """A trace that was made from the same seed must not share its random stream with a policy."""
+    return int(np.random.SeedSequence(seed, spawn_key=[1]).generate_state(1)[0])
 
 
 Policy = Callable[[Problem], Plan]

@@ -10,8 +10,6 @@ from tiger.placement.steady import Steady, moments, steady, traffic_on
 from tiger.site.model import Site
 from tiger.thermal.cooling import cool
 
-_TOLERANCE = 1e-9
-
 
 @dataclass(frozen=True, eq=False)
 class Score:
@@ -40,7 +38,7 @@ def score_volumes(site: Site, volumes: Steady, yardstick: Steady) -> Score:
         "cold_read_share": float(volumes.cold_per_s.sum()) / (reads_per_s or 1),
         "max_utilization": float(volumes.utilization.max()),
     }
-    broken = _broken(site, service)
+    broken = site.spec.service.broken_by(service)
     if climate.overheated:
         broken["room.redline_c"] = (
             f"the hottest inlet is {climate.inlet_c.max():.1f} °C, "
@@ -78,13 +76,3 @@ def enclosures_off(site: Site, volumes: Steady) -> Bools:
 
 def node_watts(site: Site, volumes: Steady) -> Floats:
     return site.node_w(volumes.watts, enclosures_off(site, volumes)) + site.expected_compute_w
-
-
-def _broken(site: Site, figures: dict[str, float]) -> dict[str, str]:
-    broken = {}
-    for name, value in figures.items():
-        what = name.removeprefix("max_")
-        key, limit = f"service.max_{what}", getattr(site.spec.service, f"max_{what}")
-        if value > limit + _TOLERANCE:
-            broken[key] = f"the {what.replace('_', ' ')} is {value:.4g}, over {key} ({limit:g})"
-    return broken

@@ -65,6 +65,11 @@ class Site:
         return np.asarray((flash == 0) & self.spec.power.enclosure_off)
 
     @cached_property
+    def spin_up_s(self) -> float:
+        """Of the slowest volume."""
+        return float(self.volumes["spin_up_s"].max(initial=0))
+
+    @cached_property
     def failure_domain(self) -> Ints:
         """For each volume, what no two copies may share: its rack, its node or its disk."""
         node, level = self.volumes.node, self.topology.domain_level

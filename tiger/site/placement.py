@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from tiger.section import Period, Section, Share
+from tiger.section import NonNegative, Period, Section, Share
 from tiger.units import DAY_S
 
 
@@ -12,6 +12,8 @@ class Placement(Section):
     policy: str = "min-energy"
     read_awake: bool = False
     payback_s: Period = 7 * DAY_S
+    cold_read_j: NonNegative = 300.0
+    """What a read's wait for a spin-up is worth, beside the energy of the start."""
     hybrid_threshold: Share = 0.65
     pdc_utilization: Annotated[float, Field(gt=0, lt=1)] = 0.6
     command: tuple[str, ...] = ()

@@ -1,6 +1,7 @@
 """A site file as written, checked."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -91,7 +92,21 @@ class ServiceLimits(Section):
     failure_domain: DomainLevel | None = None
     max_utilization: Annotated[float, Field(gt=0, lt=1)] = 0.9
     max_slowdown: Annotated[float, Field(ge=1)] = 1.25
-    max_cold_read_share: Share = 0.01
+    max_cold_read_share: Share | None = None
+
+    @property
+    def cold_share_max(self) -> float:
+        return 1.0 if self.max_cold_read_share is None else self.max_cold_read_share
+
+    def broken_by(self, figures: Mapping[str, float]) -> dict[str, str]:
+        """By site key, a sentence for each of these figures that is over its limit."""
+        broken = {}
+        for name, value in figures.items():
+            what = name.removeprefix("max_")
+            key, limit = f"service.max_{what}", getattr(self, f"max_{what}")
+            if limit is not None and value > limit + 1e-9:
+                broken[key] = f"the {what.replace('_', ' ')} is {value:.4g}, over {key} ({limit:g})"
+        return broken
 
     @field_validator("parity", mode="before")
     @classmethod

@@ -61,6 +61,9 @@ def simulate(
         typer.Option(min=0, max=1, help="The share of idle spells in which a disk may sleep."),
     ] = 1.0,
     replan: Annotated[bool, typer.Option(help="Let the triggers move files.")] = True,
+    yardstick: Annotated[
+        bool, typer.Option(help="Run random too, to measure the slowdown.")
+    ] = True,
     interval: Annotated[float, duration_option(help="The control interval.")] = 60.0,
     seed: SeedOption = 0,
     out: Annotated[Path | None, output_option("Write the totals as CSV or Parquet.")] = None,
@@ -82,7 +85,7 @@ def simulate(
         load_modelled(name, room)
     chosen = {"seed": seed, "warmup_s": warmup, "start_from": start_from, "sleep": sleep}
     chosen |= {"sleep_share": sleep_share, "replan": replan, "interval_s": interval}
-    options = checked(Options, chosen)
+    options = checked(Options, chosen | {"yardstick": yardstick})
     requests = read_with_progress(trace, files, column)
     results = {}
     for name in names:

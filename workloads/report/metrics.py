@@ -95,7 +95,7 @@ def baseline_of(policies: Iterable[str]) -> str:
 def measure(site: Site, result: Result) -> dict[str, float]:
     """Every number of the run's summary, and what it comes to in a year. NaN stands for none."""
     summary, series, tariff = result.summary(), result.series, site.spec.tariff
-    del summary["broken_limits"]
+    del summary["broken_limits"], summary["responses"]
     busy, stored_bytes = result.utilization, result.stored_bytes or nan
     total_j = result.it_energy_j + result.cooling_energy_j
     peak_w = float(np.max(series.it_w + series.cooling_w))

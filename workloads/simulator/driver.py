@@ -2,20 +2,21 @@
 
 from dataclasses import replace
 from math import inf
+from operator import sub
 
 import numpy as np
 
 from monitor.control.controller import Controller
-from monitor.control.decision import decide, read_utilization, with_capped_rates
-from monitor.control.estimator import AccessMonitor, VolumeLoad
+from monitor.control.decision import decide, preferred_files, read_utilization, with_capped_rates
+from monitor.control.estimator import AccessMonitor, VolumeLoad, with_ranges
+from monitor.control.feedback import ColdTally
 from monitor.control.triggers import Trigger
 from tiger.arrays import Bools, Floats, Ints
 from tiger.disk import Schedule
 from tiger.errors import FullError
 from tiger.placement.parity.coding import lay_down
 from tiger.placement.parity.groups import reserve_bytes
-from tiger.placement.problem import NOWHERE, Conditions, Files
-from tiger.policies import load_modelled
+from tiger.placement.problem import NOWHERE, Conditions, Files, PolicyLoader
 from tiger.site.model import Site
 from tiger.units import DAY_S
 from workloads.simulator import volumes
@@ -37,17 +38,18 @@ class Driver:
         site: Site,
         trace: Trace,
         options: Options,
+        load_policy: PolicyLoader,
         now_s: float,
         hint_per_s: Floats,
         pieces: int,
     ) -> None:
         self.site, self.options, self.now_s = site, options, now_s
-        self._start_s = now_s
+        self._start_s, self._load_policy = now_s, load_policy
         self.catalogue, self._trace, self._pieces = new_catalogue(site, trace), trace, pieces
         self._coding: Coding | None = None
         self.monitor = AccessMonitor(site.spec.migration.half_life_s)
         self.monitor.add(np.arange(trace.file_count), now_s, hint_per_s)
-        self.rng = np.random.default_rng(options.seed)
+        self.rng = np.random.default_rng(np.random.SeedSequence(options.seed, spawn_key=[2]))
         self.replans: list[Replan] = []
         self.faults: list[str] = []
         self.watching = True
@@ -59,10 +61,15 @@ class Driver:
     def lay_out(self, policy: str, files: Ints, exact: bool = False) -> None:
         """Place these files afresh, at no cost. Rates are `exact` if all are hints."""
         controller = Controller(
-            self.site, load_modelled, policy, now_s=self.now_s, seed=self.options.seed
+            self.site, self._load_policy, policy, now_s=self.now_s, seed=self.options.seed
         )
         controller.watching_since_s = self._start_s
-        conditions = replace(self._healthy, now_s=self.now_s, cold_share=self._cold_share())
+        if self.replans:
+            # A warm-up shows whether reads come in runs, but it is not held against the limits.
+            controller.feedback.tally = self.controller.feedback.tally._replace(
+                reads=0, cold_reads=0
+            )
+        conditions = replace(self._healthy, now_s=self.now_s)
         unplaced = replace(self._files(files), volumes=None, moved_s=None)
         problem = controller.preview(Trigger.MANUAL, unplaced, conditions).problem
         if exact:
@@ -74,6 +81,7 @@ class Driver:
             self.catalogue.copies[files] = NOWHERE
         self.planned_utilization = read_utilization(problem, plan)
         controller.assume(plan, self.planned_utilization, self.now_s)
+        controller.feedback.planned(preferred_files(problem, plan))
         self.catalogue.copies[files, : problem.copies], self.controller = plan.volumes, controller
         self.replans = [Replan(self.now_s, "layout", 0, 0, plan.reasons)]
 
@@ -87,6 +95,7 @@ class Driver:
         self._held = self.controller.keep_awake
         self.state.disks.volumes["held"] = self._held
         volumes.power_on(self.state, self.now_s, asleep, self.rng.random(len(asleep)))
+        self._tally = ColdTally()
         self._moves: Ints = np.zeros((0, 3), np.int64)
         self._load = VolumeLoad(len(asleep), self.monitor.half_life_s, self.now_s)
         self._obey()
@@ -112,11 +121,14 @@ class Driver:
             self.step(requests.take(slice(half, None)), until_s)
             return
         busy_s = self.rng.random(len(requests.op))
-        serve(self.state, self._moves, requests, busy_s, placed, until_s)
+        served = np.full(len(busy_s), NOWHERE, np.int32)
+        serve(self.state, self._moves, requests, busy_s, placed, served, until_s)
         began_s, self.now_s = self.now_s, until_s
         self.controller.moved(self.state.run[0]["move"])
         if self.watching:
             self._record(requests, busy_s, created, began_s)
+        if self.watching and self.controller.steer_reads:
+            self._count_reads(requests, busy_s, served)
         if not self.fixed and (trigger := self.controller.due(until_s, self.state.run[0]["files"])):
             self._replan(trigger)
         if self._coding and self._coding.is_due(until_s):
@@ -133,6 +145,12 @@ class Driver:
         if not self.fixed:
             copies = self.catalogue.copies.take(requests.file, axis=0)
             self.controller.observe(self.now_s, copies, reads + writes, busy_s * reads)
+
+    def _count_reads(self, requests: Requests, busy_s: Floats, served: Ints) -> None:
+        run, before = self.state.run[0], self._tally
+        self._tally = ColdTally(*(int(run[key]) for key in ColdTally._fields))
+        tally, ones = ColdTally(*map(sub, self._tally, before)), np.ones(len(served))
+        self.controller.count_reads(self.now_s, tally, requests.file, served[:, None], ones, busy_s)
 
     def _place(self, writes: Requests) -> Ints:
         if not len(writes.op):
@@ -161,13 +179,6 @@ class Driver:
     def _piece_bytes(self, size_bytes: Ints) -> Ints:
         return size_bytes if self._pieces == 1 else -(-size_bytes // self._pieces)
 
-    def _cold_share(self) -> float:
-        """Of the last run of the meters, so that a warm-up informs the layout that follows."""
-        if not self.replans:
-            return 1.0
-        run = self.state.run[0]
-        return float((run["unheld_cold_reads"] + 1) / (run["unheld_reads"] + 1))
-
     def _replan(self, trigger: Trigger) -> None:
         stored, nothing = self.stored(), self._healthy.stored_bytes
         volumes.settle_all(self.state.disks, self.now_s)
@@ -179,10 +190,10 @@ class Driver:
             own_bytes = np.bincount(preferred, files.size_bytes, len(nothing))
             other_bytes = self.state.disks.volumes["stored_bytes"] - own_bytes
         conditions = self._conditions(other_bytes, nothing)
-        conditions = replace(conditions, energy_j=energy_j, cold_share=self._cold_share())
+        conditions = replace(conditions, energy_j=energy_j)
         try:
             request = self.controller.request(trigger, files, conditions)
-            decision = decide(request, load_modelled)
+            decision = decide(request, self._load_policy)
         except FullError as error:
             self.refused(error)
             return
@@ -204,31 +215,27 @@ class Driver:
 
     def _obey(self) -> None:
         controller, state = self.controller, self.state
-        if state.run[0]["steer"] != controller.steer_reads:
-            state.run["steer"], state.standings[:] = controller.steer_reads, 0
+        if state.run[0]["read_rule"] != controller.read_rule:
+            state.run["read_rule"], state.standings[:] = controller.read_rule, 0
         state.run["wake_folders"] = controller.wake_folders
-        state.run["avoids_jams"] = controller.avoids_jams
         state.disks.volumes["crowded"] = controller.crowded
         if (keep_awake := controller.keep_awake).tobytes() != self._held.tobytes():
             self._held = keep_awake
             volumes.hold(state, self.now_s, np.array(keep_awake))
 
     def _files(self, files: Ints) -> Files:
-        catalogue, folder, dated = (
-            self.catalogue,
-            self._trace.folder,
-            self._trace.modified_s is not None,
-        )
+        catalogue, folder = self.catalogue, self._trace.folder
         rate, write_rate = self.monitor.rates_per_s(files, self.now_s)
-        return Files(
+        whole = Files(
             self._piece_bytes(catalogue.size_bytes[files]),
             rate,
             write_rate if write_rate.any() else None,
             catalogue.copies.take(files, axis=0),
             catalogue.moved_s[files],
             None if folder is None else folder[files],
-            (self.now_s - catalogue.written_s[files]).clip(0) if dated else None,
+            (self.now_s - catalogue.written_s[files]).clip(0),
         )
+        return with_ranges(self.site, whole, self.monitor.service_s(files), whole.size_bytes)
 
     def _conditions(self, stored_bytes: Floats, utilization: Floats) -> Conditions:
         schedules, healthy = self.state.disks.schedules, self._healthy

@@ -21,5 +21,7 @@ class Options(Section):
     """The paper's sleep mode percentage: the share of idle spells in which a disk may sleep."""
     replan: bool = True
     """False holds the layout fixed after the warm-up."""
+    yardstick: bool = True
+    """Whether to run `random` too, which gives the slowdown."""
     interval_s: Period = 60.0
     """How often the controller hears reports and places a batch of writes."""

@@ -8,21 +8,26 @@ from tiger.arrays import Floats, Ints
 from tiger.placement.problem import NOWHERE
 from workloads.simulator.background import catch_up
 from workloads.simulator.compiled import inner, kernel, outlined
-from workloads.simulator.result import BIN_SHIFT, FIRST_BIN
+from workloads.simulator.result import BIN_SHIFT, FIRST_BIN, SIZE_EDGES_BYTES
 from workloads.simulator.state import Simulation
 from workloads.simulator.volumes import backlog_s, schedule_of, spec_of, standing, submit
 from workloads.traces.trace import READ, WRITE, Requests
 
-_FILES_AHEAD = 32
-
 
 @kernel
 def serve(
-    state: Simulation, moves: Ints, requests: Requests, draws: Floats, placed: Ints, until_s: float
+    state: Simulation,
+    moves: Ints,
+    requests: Requests,
+    draws: Floats,
+    placed: Ints,
+    served: Ints,
+    until_s: float,
 ) -> None:
     """Run to `until_s`. `placed` has a row of volumes for each write.
 
     `draws` comes with a random number for each request, and leaves with its service time.
+    `served` gets the volume of each read.
     The later blobs of a large file come just before its first, which answers for them all.
     """
     run, written = state.run[0], 0
@@ -32,6 +37,7 @@ def serve(
             catch_up(state, moves, now_s)
         if requests.op[at] == READ:
             draws[at] = _read(state, now_s, file, size_bytes, draws[at])
+            served[at] = run.served
         elif requests.op[at] == WRITE:
             draws[at] = _write(state, now_s, file, size_bytes, draws[at], placed[written])
             written += 1
@@ -48,7 +54,7 @@ def _read(state: Simulation, now_s: float, file: int, size_bytes: int, draw: flo
     whole = file < run.whole_files
     run.reads += whole
     if copies[0] == NOWHERE:
-        run.missing_reads += whole
+        run.missing_reads, run.served = run.missing_reads + whole, NOWHERE
         return 0.0
     first_s, work_s = now_s, 0.0
     for piece in range(run.pieces):
@@ -57,7 +63,7 @@ def _read(state: Simulation, now_s: float, file: int, size_bytes: int, draw: flo
             at = _choose(state, now_s, copies, draw)
         spec, volume = spec_of(state.disks, at), state.disks.volumes[at]
         work_s = disk.service_s(spec, size_bytes / run.pieces, False)
-        volume.busy_s += work_s
+        volume.busy_s, run.served = volume.busy_s + work_s, at
         schedule = submit(state, at, now_s, work_s, _another(draw))
         first_s = max(first_s, schedule.free_s - work_s + spec.access_s)
         run.done_s = max(run.done_s, schedule.free_s)
@@ -72,23 +78,21 @@ def _read(state: Simulation, now_s: float, file: int, size_bytes: int, draw: flo
         run.cold = 0
         run.first_byte_s += first_s - now_s
         run.read_s += run.done_s - now_s
-        _respond(state, now_s)
+        _respond(state, now_s, READ, size_bytes)
     return work_s
 
 
 @inner
 def _choose(state: Simulation, now_s: float, copies: Ints, draw: float) -> int:
     run = state.run[0]
-    if run.steer:
+    if run.read_rule != reads.ANY:
         for copy in range(len(copies)):
             state.standings[copy] = standing(state.disks, copies[copy], now_s)
-    copy = reads.choose_copy(state.standings, run.steer, draw)  # type: ignore[arg-type]
-    at = copies[copy]
-    if run.avoids_jams:
-        spin_up_s = spec_of(state.disks, at).spin_up_s
-        if reads.is_jammed(state.standings[copy], backlog_s(state.disks, at, now_s), spin_up_s):
-            return _soonest(state, now_s, copies, copy)
-    return int(at)
+            state.backlogs_s[copy] = backlog_s(state.disks, copies[copy], now_s)
+    may_wake = reads.may_go_cold(run.reads, run.cold_reads, run.cold_share_max)
+    standings, backlogs_s = state.standings, state.backlogs_s
+    copy = reads.choose_copy(standings, backlogs_s, run.spin_up_s, run.read_rule, may_wake, draw)  # type: ignore[arg-type]
+    return int(copies[copy])
 
 
 @outlined
@@ -97,30 +101,19 @@ def _wake_folder(state: Simulation, now_s: float, file: int) -> None:
     spec = spec_of(disks, catalogue.copies[file, 0])
     ahead_s = disk.service_s(spec, catalogue.size_bytes[file], False)
     later = catalogue.next_in_folder[file]
-    for _ in range(_FILES_AHEAD):
+    for _ in range(reads.FILES_AHEAD):
         if later == NOWHERE:
             return
         at = catalogue.copies[later, 0]
-        if at != NOWHERE and standing(disks, at, now_s) == reads.ASLEEP:
+        asleep = at != NOWHERE
+        for other in catalogue.copies[later]:
+            asleep &= other == NOWHERE or standing(disks, other, now_s) == reads.ASLEEP
+        if asleep:
             left = disk.starts_left(spec_of(disks, at), schedule_of(disks, at), now_s)
             if reads.worth_waking(ahead_s, state.run[0].idle_timeout_s, left):
                 submit(state, at, now_s, 0.0, 0.0)
         ahead_s += disk.service_s(spec, catalogue.size_bytes[later], False)
         later = catalogue.next_in_folder[later]
-
-
-@outlined
-def _soonest(state: Simulation, now_s: float, copies: Ints, chosen: int) -> int:
-    """The slowest copy to start sets the price of a wake, since flash starts in no time."""
-    run, spin_up_s = state.run[0], 0.0
-    for copy in range(len(copies)):
-        state.backlogs_s[copy] = backlog_s(state.disks, copies[copy], now_s)
-        spin_up_s = max(spin_up_s, spec_of(state.disks, copies[copy]).spin_up_s)
-    if not reads.is_jammed(state.standings[chosen], state.backlogs_s[chosen], spin_up_s):
-        return int(copies[chosen])
-    cold = reads.may_go_cold(run.reads, run.cold_reads, run.max_cold_read_share)
-    copy = reads.soonest_copy(state.standings, state.backlogs_s, spin_up_s, cold)  # type: ignore[arg-type]
-    return int(copies[copy])
 
 
 @outlined
@@ -141,7 +134,7 @@ def _write(
     run.files += 1
     if file < run.whole_files:
         run.writes += 1
-        _respond(state, now_s)
+        _respond(state, now_s, WRITE, state.catalogue.size_bytes[file])
     return work_s
 
 
@@ -171,9 +164,13 @@ def _another(draw: float) -> float:
 
 
 @inner
-def _respond(state: Simulation, now_s: float) -> None:
+def _respond(state: Simulation, now_s: float, op: int, size_bytes: int) -> None:
     counts, response_s = state.meters.response_counts, state.run[0].done_s - now_s
     state.run[0].done_s = -np.inf
     at = (np.float64(response_s).view(np.int64) >> BIN_SHIFT) - FIRST_BIN
     counts[min(max(at, 0), len(counts) - 1)] += 1
-    state.run[0].response_s += response_s
+    size = 0
+    for edge_bytes in SIZE_EDGES_BYTES:
+        size += size_bytes >= edge_bytes
+    state.meters.by_kind[op, size, 0] += 1
+    state.meters.by_kind[op, size, 1] += response_s

@@ -1,6 +1,6 @@
 """What one simulation found. Every figure is modelled, and leaves out the warm-up."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,18 @@ from tiger.arrays import Floats, Ints
 BIN_SHIFT = 46
 FIRST_BIN, _END_BIN = np.array([2.0**-20, 2.0**24]).view(np.int64) >> BIN_SHIFT
 RESPONSE_EDGES_S: Floats = (np.arange(FIRST_BIN, _END_BIN + 1) << BIN_SHIFT).view(np.float64)
+SIZE_EDGES_BYTES = 10**6, 10**8, 10**10
+SIZES = "under 1 MB", "1 to 100 MB", "0.1 to 10 GB", "10 GB and over"
+
+
+@dataclass(frozen=True)
+class Responses:
+    """The requests of one operation, in one of `SIZES`."""
+
+    op: str
+    size: str
+    requests: int
+    mean_response_s: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,10 +68,14 @@ class Result:
     mean_first_byte_s: float
     mean_read_s: float
     """Reads alone, to the last byte. No network limits it."""
+    mean_write_s: float
+    responses: tuple[Responses, ...]
     response_counts: Ints
     """Reads and writes between each pair of `RESPONSE_EDGES_S`, which are under 1.6% apart."""
     state_energy_j: dict[str, float]
     """Disk energy by `tiger.disk.STATES`."""
+    held_energy_j: float
+    """The part that went on holding disks awake where the timer would have let them sleep."""
     it_energy_j: float
     """Disks, enclosures, chassis and processors."""
     cooling_energy_j: float
@@ -80,6 +96,8 @@ class Result:
     replans: tuple[Replan, ...]
     broken_limits: tuple[str, ...]
     """One sentence for each limit of the site that the run broke."""
+    slowdown: float | None = None
+    """The mean response over that of `random`: an even spread under the same timer."""
     payback_s: float | None = None
     """With `start_from`: when the conversion has repaid its energy. None if it never does."""
 
@@ -117,6 +135,10 @@ class Result:
             "mean_response_s": self.mean_response_s,
             "mean_first_byte_s": self.mean_first_byte_s,
             "mean_read_s": self.mean_read_s,
+            "mean_write_s": self.mean_write_s,
+            "slowdown": self.slowdown,
+            "responses": [asdict(kind) for kind in self.responses],
+            "held_energy_j": self.held_energy_j,
             "p50_response_s": self.response_s(0.5),
             "p99_response_s": self.response_s(0.99),
             "cold_read_share": self.cold_read_share,

@@ -3,41 +3,53 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from math import inf, nextafter
+from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from tiger.arrays import Floats
 from tiger.errors import FullError, InputError
+from tiger.placement.problem import Policy
 from tiger.placement.striped import STRIPED, striped_site
+from tiger.policies import named
 from tiger.progress import Progress, unwatched
 from tiger.site.model import Site
+from tiger.tables.site import load_site
 from tiger.units import DAY_S, YEAR_S
 from workloads.simulator.blobs import in_blobs
 from workloads.simulator.driver import Driver
 from workloads.simulator.options import Options
 from workloads.simulator.result import Result
 from workloads.simulator.scoring import payback_s, score
+from workloads.traces.reader import read_trace
 from workloads.traces.trace import WRITE, Requests, Trace
 
 _QUIET_INTERVALS = 10
 _SPAN_MAX_YEARS = 20
 _STEPS_MAX = 10**8
 _UNLIMITED_STARTS = 10**15
+_EVEN, _EVEN_OPTIONS = "random", {"start_from": None, "replan": False}
+_even_runs: WeakKeyDictionary[Trace, tuple[object, float]] = WeakKeyDictionary()
+"""For each trace, its last even spread's case and mean response, which policies can share."""
 
 
 def simulate(
-    site: Site,
-    trace: Trace,
-    policy: str | None = None,
+    site: Site | str | Path,
+    trace: Trace | str | Path,
+    policy: str | Policy | None = None,
     options: Options | None = None,
     progress: Progress = unwatched,
 ) -> Result:
-    """Replay a trace under a policy, by default the site's own."""
+    """Replay a trace under a policy: a name or a function, and by default the site's own."""
+    site = site if isinstance(site, Site) else load_site(site)
+    given = trace = trace if isinstance(trace, Trace) else read_trace(trace)
     if not len(site.volumes):
         raise InputError("the site has no disks to place files on")
     if trace.span_s > _SPAN_MAX_YEARS * YEAR_S:
         raise InputError(f"the trace spans over {_SPAN_MAX_YEARS} years; is its time in seconds?")
     options, policy = options or Options(), policy or site.spec.placement.policy
+    case = site.spec, site.topology, options.model_copy(update=_EVEN_OPTIONS)
     site = _with_sleep(site, options)
     if options.start_from and STRIPED in (policy, options.start_from):
         raise InputError(f"{STRIPED} is another kind of store, so no layout converts to or from it")
@@ -47,18 +59,43 @@ def simulate(
     for name, step_s in (("interval", options.interval_s), ("store.scrub_period_s", scrubs_s)):
         if max(trace.span_s, 1) / step_s > _STEPS_MAX:
             raise InputError(f"{name} is too short for this trace: over {_STEPS_MAX:,} steps")
-    if options.start_from is None:
-        return _run(site, trace, policy, options, progress)
-    if not options.replan:
+    if options.start_from and not options.replan:
         raise InputError("a conversion moves files, so it cannot have a fixed layout")
-    result = _run(site, trace, policy, options, lambda share: progress(share / 2))
-    unconverted = _run(
-        site, trace, options.start_from, options, lambda share: progress(0.5 + share / 2)
-    )
-    return replace(result, payback_s=payback_s(result.series, unconverted.series))
+    even = _even_runs.get(given)
+    even_s = even[1] if even and even[0] == case else None
+    is_even = policy == _EVEN and not (options.start_from or site.spec.placement.read_awake)
+    measures = options.yardstick and policy != STRIPED
+    runs, done = 1 + bool(options.start_from) + (measures and not is_even and not even_s), -1
+
+    def run(site: Site, policy: str | Policy, options: Options) -> Result:
+        nonlocal done
+        done += 1
+        return _run(site, trace, policy, options, lambda share: progress((done + share) / runs))
+
+    result = run(site, policy, options)
+    if options.start_from:
+        unconverted = run(site, options.start_from, options)
+        result = replace(result, payback_s=payback_s(result.series, unconverted.series))
+    if not measures:
+        return result
+    try:
+        even_s = result.mean_response_s if is_even else even_s
+        even_s = even_s or run(_reading_any(site), _EVEN, case[2]).mean_response_s
+    except FullError:
+        return result
+    _even_runs[given], slowdown = (case, even_s), result.mean_response_s / even_s if even_s else 1.0
+    broken = site.spec.service.broken_by({"slowdown": slowdown}).values()
+    return replace(result, slowdown=slowdown, broken_limits=(*result.broken_limits, *broken))
 
 
-def _run(site: Site, trace: Trace, policy: str, options: Options, progress: Progress) -> Result:
+def _reading_any(site: Site) -> Site:
+    placement = site.spec.placement.model_copy(update={"read_awake": False})
+    return replace(site, spec=site.spec.model_copy(update={"placement": placement}))
+
+
+def _run(
+    site: Site, trace: Trace, policy: str | Policy, options: Options, progress: Progress
+) -> Result:
     start_s = 0.0 if trace.start_s < DAY_S else trace.start_s
     scored_s, end_s = start_s + options.warmup_s, max(trace.end_s, start_s + 1)
     if scored_s >= end_s:
@@ -67,7 +104,9 @@ def _run(site: Site, trace: Trace, policy: str, options: Options, progress: Prog
     if policy == STRIPED:
         site, (pieces, _) = striped_site(site)
         options = options.model_copy(update={"replan": False})
-    driver, intervals = Driver(site, trace, options, start_s, hints, pieces), _Intervals(trace)
+    policy, load = named(policy)
+    driver = Driver(site, trace, options, load, start_s, hints, pieces)
+    intervals = _Intervals(trace)
     existing = np.flatnonzero(trace.existing)
     driver.lay_out(options.start_from or policy, existing, not np.isnan(hints[existing]).any())
     asleep = np.zeros(len(site.volumes), bool)

@@ -6,9 +6,10 @@ from tiger.disk import STATES
 from tiger.placement.problem import NOWHERE
 from tiger.site.model import Site
 from tiger.thermal.cooling import cool
-from workloads.simulator.result import Replan, Result, Series
+from workloads.simulator.result import SIZES, Replan, Responses, Result, Series
 from workloads.simulator.state import Simulation
 from workloads.simulator.volumes import drain
+from workloads.traces.trace import OPS, WRITE
 
 
 def score(
@@ -23,11 +24,20 @@ def score(
     unscrubbed_s = disks.volumes["scrub_left_s"] - disks.volumes["coding_left_s"]
     unscrubbed_bytes = unscrubbed_s @ site.volumes["transfer_bytes_s"]
     served, catalogue = max(run["reads"] - run["missing_reads"], 1), state.catalogue
+    counts, total_s = meters.by_kind[..., 0], meters.by_kind[..., 1]
+    saving_w = site.volumes["idle_w"] - site.volumes["sleep_w"]
     return Result(
         policy=policy,
         span_s=span_s,
         **{key: int(run[key]) for key in _COUNTERS},
-        mean_response_s=float(run["response_s"] / max(meters.response_counts.sum(), 1)),
+        mean_response_s=float(total_s.sum() / max(counts.sum(), 1)),
+        mean_write_s=float(total_s[WRITE].sum() / max(counts[WRITE].sum(), 1)),
+        responses=tuple(
+            Responses(OPS[op], SIZES[at], int(count), float(total_s[op, at] / count))
+            for (op, at), count in np.ndenumerate(counts)
+            if count
+        ),
+        held_energy_j=float(disks.volumes["held_s"] @ saving_w),
         mean_first_byte_s=float(run["first_byte_s"] / served),
         mean_read_s=float(run["read_s"] / served),
         stored_bytes=int(catalogue.size_bytes[catalogue.copies[:, 0] != NOWHERE].sum()),
@@ -81,21 +91,13 @@ def _series(site: Site, state: Simulation) -> tuple[Series, float]:
 
 
 def _broken_limits(site: Site, state: Simulation, span_s: float, overheated_s: float) -> list[str]:
-    run, service = state.run[0], site.spec.service
-    cold_share = run["cold_reads"] / max(run["reads"], 1)
-    utilization = state.disks.volumes["busy_s"].max() / span_s
-    broken = {
-        f"{cold_share:.1%} of reads were cold, over service.max_cold_read_share": (
-            cold_share > service.max_cold_read_share
-        ),
-        f"a volume's utilisation was {utilization:.2f}, over service.max_utilization": (
-            utilization > service.max_utilization
-        ),
-        f"an inlet was over room.redline_c for {overheated_s / span_s:.1%} of the time": (
-            overheated_s > 0
-        ),
+    run = state.run[0]
+    figures = {
+        "cold_read_share": run["cold_reads"] / max(run["reads"], 1),
+        "max_utilization": state.disks.volumes["busy_s"].max() / span_s,
     }
-    return [sentence for sentence, is_broken in broken.items() if is_broken]
+    overheated = f"an inlet was over room.redline_c for {overheated_s / span_s:.1%} of the time"
+    return [*site.spec.service.broken_by(figures).values(), *[overheated] * (overheated_s > 0)]
 
 
 def payback_s(converted: Series, unconverted: Series) -> float | None:

@@ -10,7 +10,7 @@ from tiger.arrays import Bools, Floats, Ints
 from tiger.disk import STATES, Schedule
 from tiger.placement.problem import NOWHERE
 from tiger.site.model import Site
-from workloads.simulator.result import RESPONSE_EDGES_S
+from workloads.simulator.result import RESPONSE_EDGES_S, SIZE_EDGES_BYTES
 from workloads.traces.trace import Trace
 
 Records = NDArray[Any]
@@ -59,6 +59,8 @@ class Meters(NamedTuple):
     disk_s: Floats
     enclosure_off_s: Floats
     response_counts: Ints
+    by_kind: Floats
+    """Operations x sizes x 2: the requests, and the sum of their response times."""
 
 
 class Simulation(NamedTuple):
@@ -78,9 +80,9 @@ def new_catalogue(site: Site, trace: Trace) -> StoredFiles:
     written_s, following = np.full(count, -inf), np.full(count, NOWHERE, np.int32)
     if trace.modified_s is not None:
         written_s[: len(trace.modified_s)] = np.fmax(trace.modified_s, -inf)
-        if (folder := trace.folder) is not None:
-            order = np.lexsort((np.where(trace.existing, written_s, inf), folder))
-            following[order[:-1]] = np.where(np.diff(folder[order]), NOWHERE, order[1:])
+    if (folder := trace.folder) is not None:
+        order = trace.by_name[folder[trace.by_name].argsort(kind="stable")]
+        following[order[:-1]] = np.where(np.diff(folder[order]), NOWHERE, order[1:])
     return StoredFiles(
         copies=np.full((count, site.spec.copies), NOWHERE, np.int32),
         size_bytes=trace.size_bytes.copy(),
@@ -102,12 +104,12 @@ def new_state(
     """
     run = _records(
         1,
-        "start_s due_s idle_timeout_s sleep_share response_s planned_s move_s move_bytes_s "
-        "scrub_period_s scrub_bytes_s scrubbed_bytes max_cold_read_share "
+        "start_s due_s idle_timeout_s sleep_share spin_up_s planned_s move_s move_bytes_s "
+        "scrub_period_s scrub_bytes_s scrubbed_bytes cold_share_max "
         "first_byte_s read_s done_s enclosure_on_s",
-        "steer enclosure_off reads cold_reads missing_reads writes deletes moved_bytes "
-        "files move scrub span avoids_jams pieces whole_files wake_folders cold "
-        "unheld_reads unheld_cold_reads coded_bytes",
+        "read_rule enclosure_off reads cold_reads missing_reads writes deletes moved_bytes "
+        "files move scrub span pieces whole_files wake_folders cold "
+        "unheld_reads unheld_cold_reads coded_bytes served",
     )
     spec = site.spec
     run["start_s"], run["due_s"], run["move_s"], run["span"] = start_s, start_s, inf, 1
@@ -120,8 +122,8 @@ def new_state(
         spec.store.scrub_bytes_s,
     )
     run["pieces"], run["done_s"], run["enclosure_on_s"] = pieces, -inf, spec.power.enclosure_on_s
-    run["move_bytes_s"] = spec.migration.bandwidth_bytes_s
-    run["max_cold_read_share"] = spec.service.max_cold_read_share
+    run["move_bytes_s"], run["spin_up_s"] = spec.migration.bandwidth_bytes_s, site.spin_up_s
+    run["cold_share_max"] = spec.service.cold_share_max
     run["files"] = np.count_nonzero(catalogue.copies[:, 0] != NOWHERE)
     # A round of scrubs ago, so that those that would be under way at the start are.
     run["scrub"] = -len(site.enclosures)
@@ -137,12 +139,13 @@ def _new_disks(site: Site, catalogue: StoredFiles, pieces: int, start_s: float) 
     volumes = _records(
         count,
         "settled_s slept_s busy_s moving_until_s scrub_until_s scrub_left_s scrub_duty "
-        "coding_left_s",
+        "coding_left_s held_s timeout_s used_s",
         "node enclosure members capacity_bytes stored_bytes held crowded starts peak_starts",
     )
     for key in ("node", "enclosure", "members", "capacity_bytes"):
         volumes[key] = getattr(site.volumes, key)
-    volumes["settled_s"] = start_s
+    volumes["settled_s"], volumes["timeout_s"] = start_s, site.spec.power.idle_timeout_s
+    volumes["used_s"] = start_s
     size_bytes = -(-catalogue.size_bytes // pieces)
     for column in catalogue.copies.T:
         stored_bytes = np.bincount(column + 1, size_bytes, count + 1)[1:]
@@ -169,4 +172,5 @@ def _new_meters(site: Site, start_s: float, end_s: float) -> Meters:
         np.zeros((spans + 1, len(STATES))),
         np.zeros(spans + 1),
         np.zeros(len(RESPONSE_EDGES_S) - 1, np.int64),
+        np.zeros((2, len(SIZE_EDGES_BYTES) + 1, 2)),
     )

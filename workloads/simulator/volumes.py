@@ -49,10 +49,13 @@ def _charge(disks: Disks, at: int, schedule: Schedule, to_s: float) -> None:
     volume, spec = disks.volumes[at], spec_of(disks, at)
     seconds = disk.seconds(spec, schedule, volume.settled_s, to_s)
     joules = disk.joules(spec, schedule, volume.settled_s, to_s)
-    volume.settled_s = to_s
+    from_s, volume.settled_s = volume.settled_s, to_s
     for state in range(len(seconds)):
         disks.seconds[at, state] += seconds[state]
         disks.joules[at, state] += joules[state]
+    if volume.held:
+        needed_s = max(volume.used_s, volume.scrub_until_s) + volume.timeout_s
+        volume.held_s += disk.overlap_s(needed_s, schedule.sleep_s, from_s, to_s)
     if volume.scrub_left_s > 0:
         # A scrub yields to requests, so it only turns idle time into active time.
         scrub_s = min(volume.scrub_left_s, seconds[IDLE] * volume.scrub_duty)
@@ -148,6 +151,8 @@ def submit(state: Simulation, at: int, now_s: float, work_s: float, draw: float)
     else:
         schedule = disk.serve(spec_of(disks, at), was, now_s, work_s, timeout_s)
     _reschedule(disks, at, schedule)
+    if work_s > 0:
+        disks.volumes[at].used_s = schedule.free_s
     return schedule
 
 
@@ -171,11 +176,11 @@ def hold(state: Simulation, now_s: float, keep_awake: Bools) -> None:
     for at in range(len(keep_awake)):
         if keep_awake[at] == disks.volumes[at].held:
             continue
+        settle(disks, at, now_s)
         disks.volumes[at].held = keep_awake[at]
         if keep_awake[at]:
             submit(state, at, now_s, 0.0, 0.0)
         else:
-            settle(disks, at, now_s)
             was = schedule_of(disks, at)
             scrub_s = max(disks.volumes[at].scrub_until_s - was.free_s, 0.0)
             timeout_s = state.run[0].idle_timeout_s + scrub_s

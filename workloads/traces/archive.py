@@ -140,7 +140,8 @@ class Archive:
     @cached_property
     def _names(self) -> pl.Series:
         numbers = pl.DataFrame({"folder": self._contents.folder, "file": self._contents.number})
-        return numbers.select(pl.format("d{}/f{}", "folder", "file")).to_series()
+        file = pl.col("file").cast(pl.String).str.zfill(5)
+        return numbers.select(pl.format("d{}/f{}", "folder", file)).to_series()
 
 
 def _waits_s(size_bytes: Floats | Ints, turn: Ints) -> Floats:

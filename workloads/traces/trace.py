@@ -107,6 +107,11 @@ class Trace:
         """A number for each file's folder, or None if no name has one."""
         return folders_of(self.names)
 
+    @cached_property
+    def by_name(self) -> Ints:
+        """The files in the order of a listing."""
+        return self.names.arg_sort().to_numpy().view(np.int32)
+
     @property
     def file_count(self) -> int:
         return len(self.size_bytes)

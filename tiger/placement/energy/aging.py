@@ -21,14 +21,14 @@ _COLD_BUDGET = 0.7
 def rates_by_age(problem: Problem) -> Floats | None:
     """Each file's expected reads a second. None if ages say nothing, or files' own rates tell."""
     files, watched_s = problem.files, problem.conditions.watched_s
-    if files.age_s is None:
+    if files.age_s is None or 2 * np.count_nonzero(files.age_s == np.inf) > len(files):
         return None
     if watched_s == np.inf:
         return None if files.rate_per_s.any() else files.rate_per_s
     if files.age_s.max() < DAY_S:
         return None
     seen_s = np.minimum(files.age_s, watched_s)
-    reads = files.read_rate_per_s * seen_s
+    reads = files.reads_per_s * seen_s
     own = np.maximum(reads - CHANCE_READS, 0)
     if 2 * own.sum() > reads.sum():
         return None
@@ -68,10 +68,12 @@ def as_arrived(problem: Problem) -> Ints:
 def hold_youngest(problem: Problem, rate_per_s: Floats, preferred: Ints) -> Bools:
     """The most read volumes, until the cold reads expected of the others are within the limit."""
     site = problem.site
+    if site.spec.service.max_cold_read_share is None:
+        return np.zeros(len(site.volumes), bool)
     reads_per_s = np.bincount(preferred, rate_per_s, len(site.volumes))
     order = reads_per_s.argsort(kind="stable")
     cold_per_s = reads_per_s[order].cumsum() * problem.conditions.cold_share
-    allowed_per_s = _COLD_BUDGET * site.spec.service.max_cold_read_share * reads_per_s.sum()
+    allowed_per_s = _COLD_BUDGET * site.spec.service.cold_share_max * reads_per_s.sum()
     keep = np.zeros(len(order), bool)
     keep[order[cold_per_s > allowed_per_s]] = True
     return keep

@@ -7,7 +7,7 @@ import numpy as np
 
 from tiger.arrays import Bools, Ints
 from tiger.placement.layout import Layout, held
-from tiger.placement.load import mean_utilization
+from tiger.placement.load import interleaved, mean_utilization, start_turns
 from tiger.placement.problem import NOWHERE, Plan, Problem
 from tiger.placement.room import soft_rise_c_per_w
 from tiger.site.model import Site
@@ -15,34 +15,36 @@ from tiger.site.model import Site
 # A volume with less than this share free is not woken for the rest.
 _FULL_SHARE = 0.01
 _SOFTNESS_C = 0.5
-# Writes longer than a short one count as load spread over this time. The cap for a file is high
-# enough that no write queues behind a very long one. That for a batch keeps the open volumes few.
-_SHORT_WRITE_S, _BACKLOG_S = 1.0, 60.0
-_WRITE_LOAD_MAX, _BACKLOG_LOAD_MAX = 0.7, 8.0
+# Writes count as load spread over this time. The cap for a file is high enough that no write
+# queues behind a very long one.
+_BACKLOG_S, _WRITE_LOAD_MAX = 60.0, 0.7
+# A batch larger than the disks can write in that time takes this share of them.
+_BURST_SHARE_MAX = 0.2
 
 
 def place_batch(problem: Problem) -> Plan:
     """Preferred copies go to volumes that are held awake, and the others to those that are not."""
     site, conditions = problem.site, problem.conditions
-    before, files = held(problem), np.arange(len(problem.files))
+    before, files = held(problem), interleaved(len(problem.files))
     layout = Layout(_with_backlog(problem), before.copy(), steer_reads=True)
     keep, opened = (
         np.zeros(len(site.volumes), bool) if mask is None else mask.copy()
         for mask in (conditions.keep_awake, conditions.open)
     )
-    # A queue's response time goes as 1 / (1 - utilisation).
-    level = 1 - (1 - min(mean_utilization(problem), 1)) / site.spec.service.max_slowdown
+    level = _level(layout.problem, opened)
     ready = opened.nonzero()[0]
     ready = ready[(~conditions.awake[ready]).argsort(kind="stable")]
     left = 0
     for slot in range(problem.copies):
         volumes = ready[keep[ready] == (slot == 0)]
-        # Spare copies serve no reads, so a queue of writes there is better than a wake.
-        most = (1 + level) / 2 if slot else level
-        queue = layout.pour(slot, layout.missing(slot, files), volumes, most)
+        queue = layout.pour(slot, layout.missing(slot, files), volumes, level)
         if len(queue):
             volumes = _for_spares(layout, keep) if slot else _for_preferred(layout, keep)
-            left += len(layout.pour(slot, queue, volumes, most))
+            turns = start_turns(site, volumes, ~conditions.awake)
+            volumes = volumes[
+                np.lexsort((turns, keep[volumes] & (slot > 0), _full(layout)[volumes]))
+            ]
+            left += len(layout.pour(slot, queue, volumes, level))
     placed = layout.placed
     if left:
         layout = Layout(problem, placed, steer_reads=True)
@@ -54,15 +56,32 @@ def place_batch(problem: Problem) -> Plan:
 
 def _with_backlog(problem: Problem) -> Problem:
     """Count the writing itself as load, so that long writes do not all queue on one volume."""
-    files = problem.files
-    write_s = files.size_bytes / problem.site.volumes["transfer_bytes_s"].min()
-    if write_s.max(initial=0) < _SHORT_WRITE_S:
-        return problem
-    backlog_s = max(_BACKLOG_S, write_s.sum() / _BACKLOG_LOAD_MAX)
-    added = (write_s >= _SHORT_WRITE_S) / np.maximum(backlog_s, write_s / _WRITE_LOAD_MAX)
+    files, conditions, volumes = problem.files, problem.conditions, problem.site.volumes
+    write_s = volumes["write_access_s"].max() + files.size_bytes / volumes["transfer_bytes_s"].min()
+    most = _BURST_SHARE_MAX * np.count_nonzero(conditions.writable) / problem.copies
+    backlog_s = max(_BACKLOG_S, write_s.sum() / max(most, 1))
+    added = 1 / np.maximum(backlog_s, write_s / _WRITE_LOAD_MAX)
     writes = added if files.write_rate_per_s is None else added + files.write_rate_per_s
+    # Writes go on from those that were just measured, and so must not count twice.
+    utilization, most = conditions.utilization, problem.site.spec.service.max_utilization
+    safe = utilization + files.rate_per_s @ write_s < most
+    opened = safe if conditions.open is None else safe & conditions.open
+    utilization = np.maximum(utilization - opened * (added @ write_s), 0)
     files = replace(files, rate_per_s=files.rate_per_s + added, write_rate_per_s=writes)
-    return replace(problem, files=files)
+    return replace(problem, files=files, conditions=replace(conditions, utilization=utilization))
+
+
+def _level(problem: Problem, opened: Bools) -> float:
+    """The utilisation at which the open volumes' queues use up the slowdown that all may have.
+
+    An M/D/1 queue adds u / 2(1 - u) of its load, and half of the allowance is kept for reads.
+    """
+    utilization, copies = problem.conditions.utilization, problem.copies
+    load = mean_utilization(problem) * np.count_nonzero(problem.conditions.writable)
+    writing = (load - utilization @ (problem.conditions.writable & ~opened)) / copies
+    allowed = (problem.site.spec.service.max_slowdown - 1) * (load - (copies - 1) * writing)
+    even = min(mean_utilization(problem), 1)
+    return float(even + (1 - even) * allowed / max(allowed + writing, 1e-9))
 
 
 def _full(layout: Layout) -> Bools:

@@ -6,9 +6,10 @@ from math import ceil, log
 import numpy as np
 
 from tiger.arrays import Bools, Floats, Ints
-from tiger.placement.problem import Problem
+from tiger.placement.problem import Files, Problem
 from tiger.placement.steady import Steady, even_sortpart, moments
 from tiger.site.spec import ServiceLimits
+from tiger.units import DAY_S, YEAR_S
 
 # Measured rates are noisy and go stale, so plans use only these shares of what the limits allow.
 _MEASURED_BUDGET, _MEASURED_SLOWDOWN = 0.5, 0.8
@@ -28,6 +29,7 @@ _ROUNDING = 1 - 1e-7
 class Demand:
     moments: Floats
     """Of each file's reads."""
+    read_bytes: Ints
     singled_out: Bools
     """The files with more reads of their own than chance explains."""
     yardstick: Steady
@@ -39,18 +41,20 @@ class Demand:
 
     @staticmethod
     def of(problem: Problem, rate_per_s: Floats, singled_out: Bools) -> "Demand":
-        size_bytes, service = problem.files.size_bytes, problem.site.spec.service
+        size_bytes, service = _read_bytes(problem), problem.site.spec.service
         measured = problem.conditions.watched_s < np.inf
         share, slack = (_MEASURED_BUDGET, _MEASURED_SLOWDOWN) if measured else (1.0, 1.0)
         yardstick = even_sortpart(problem.site, size_bytes, rate_per_s)
         slowdown = 1 + slack * (service.max_slowdown - 1)
+        cold_share = 1 if service.max_cold_read_share is None else share * service.cold_share_max
         return Demand(
             moments=moments(size_bytes, rate_per_s),
+            read_bytes=size_bytes,
             singled_out=singled_out,
             yardstick=yardstick,
             service=service,
             queued_max=slowdown * float(yardstick.queued.sum()) * _ROUNDING,
-            cold_max_per_s=share * service.max_cold_read_share * float(rate_per_s.sum()),
+            cold_max_per_s=cold_share * float(rate_per_s.sum()),
             measured=measured,
         )
 
@@ -87,14 +91,14 @@ def demands(problem: Problem) -> tuple[Demand, Demand]:
     A file that was not read yesterday may be today. So files with few reads pool them, and the
     pool is shared among all files of like size.
     """
-    rate_per_s, watched_s = problem.files.read_rate_per_s, problem.conditions.watched_s
+    rate_per_s, watched_s = problem.files.reads_per_s, problem.conditions.watched_s
     if not 0 < watched_s < np.inf:
         return (exact := Demand.of(problem, rate_per_s, rate_per_s > 0)), exact
     reads = rate_per_s * watched_s
     reads = np.maximum(reads - _scan_reads(reads), 0)
     own = np.clip(2 * (reads - CHANCE_READS), 0, reads)
 
-    part = _parts(problem.files.size_bytes, reads - own)
+    part = _parts(problem.files, reads - own)
 
     def sharing(pool: float) -> Demand:
         # Less than half a read in all is the last trace of reads long ago.
@@ -107,6 +111,15 @@ def demands(problem: Problem) -> tuple[Demand, Demand]:
     return expected, expected if proven >= pool else sharing(proven)
 
 
+def _read_bytes(problem: Problem) -> Ints:
+    files, volumes = problem.files, problem.site.volumes
+    if files.part is None:
+        return files.size_bytes
+    seek_bytes = volumes["access_s"].mean() * volumes["transfer_bytes_s"].mean()
+    read_bytes: Floats = (files.size_bytes + seek_bytes) * files.part - seek_bytes
+    return read_bytes.clip(0).astype(np.int64)
+
+
 def _scan_reads(reads: Floats) -> float:
     """What a backup scan has left in every file's count: the little that nearly all files have."""
     sample = reads[:: len(reads) // _SAMPLE_FILES + 1]
@@ -114,9 +127,17 @@ def _scan_reads(reads: Floats) -> float:
     return min(least, 1.0) if least <= CHANCE_READS else 0.0
 
 
-def _parts(size_bytes: Ints, reads: Floats) -> Floats:
-    """Each file's share of the pool: the mean for its octave of size, drawn to the overall mean."""
-    octave = np.frexp(size_bytes)[1].astype(np.intp)
+def _parts(files: Files, reads: Floats) -> Floats:
+    """Each file's share of the pool: the mean for its octave of size, drawn to the overall mean.
+
+    Files of a like age then get as much more or less as they were read.
+    """
+    octave = np.frexp(files.size_bytes)[1].astype(np.intp)
     prior_files = _PRIOR_READS / max(reads.mean(), 1e-12)
-    mean = (np.bincount(octave, reads) + _PRIOR_READS) / (np.bincount(octave) + prior_files)
-    return np.asarray((mean / (mean @ np.bincount(octave)))[octave])
+    each = ((np.bincount(octave, reads) + _PRIOR_READS) / (np.bincount(octave) + prior_files))[
+        octave
+    ]
+    if files.age_s is not None:
+        like = np.frexp(files.age_s.clip(DAY_S, 100 * YEAR_S) / DAY_S)[1].astype(np.intp) // 3
+        each *= ((np.bincount(like, reads) + 1) / (np.bincount(like, each) + 1))[like]
+    return np.asarray(each / each.sum())

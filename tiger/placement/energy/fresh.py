@@ -7,7 +7,7 @@ from tiger.placement.energy.candidates import Candidates
 from tiger.placement.energy.demand import Demand
 from tiger.placement.energy.packing import Packer, Packing, merit
 from tiger.placement.energy.tiers import Tiers
-from tiger.placement.load import cut, falling, running
+from tiger.placement.load import cut, falling, running, shuffled
 from tiger.placement.problem import NOWHERE, Problem
 from tiger.placement.steady import steady, traffic_between
 
@@ -23,8 +23,8 @@ def preferred_copies(
     problem: Problem, candidates: Candidates, demand: Demand, tiers: Tiers
 ) -> Ints:
     """A volume for each file, or `NOWHERE` if it is never read or the awake volumes are full."""
-    size_bytes, rng = problem.files.size_bytes, np.random.default_rng(0)
-    cold = rng.permutation(np.flatnonzero(tiers.cold & (demand.rate_per_s > 0)))
+    size_bytes = problem.files.size_bytes
+    cold = shuffled(np.flatnonzero(tiers.cold & (demand.rate_per_s > 0)))
     for reserve in _RESERVES:
         spare = candidates.volumes[int((tiers.awake_count + 1) * reserve) :][::-1]
         sleepers = _pack_sleepers(candidates, demand, tiers, size_bytes, cold, spare)
@@ -86,7 +86,7 @@ def _pack_awake(
 
     found = []
     if for_space >= _SPACE_BINDS * ideal_count:
-        found = packed(np.random.default_rng(0).permutation(files))
+        found = packed(shuffled(files))
     if not found or merit(found[0])[0] > _NEAR_ENOUGH * for_space:
         found += packed(files[falling(size_bytes[files])])
     return min(found, key=merit, default=None)

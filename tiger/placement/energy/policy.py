@@ -36,6 +36,11 @@ class _Draft:
 
 
 def min_energy(problem: Problem) -> Plan:
+    unlimited = problem.site.spec.service.max_cold_read_share is None
+    return replace(_plan(problem), hold_if_repaid=unlimited)
+
+
+def _plan(problem: Problem) -> Plan:
     if problem.batch or not len(problem.files):
         return place_batch(problem)
     is_new = problem.files.volumes is None or problem.files.volumes.max(initial=NOWHERE) < 0

@@ -192,7 +192,8 @@ class Revision:
             return files
         queue = queue[falling(problem.files.size_bytes[queue])]
         # The level goes by the believed rates, and the guard by those measured.
-        rate_per_s = np.maximum(problem.files.rate_per_s, self.demand.rate_per_s)
+        part = 1 if problem.files.part is None else problem.files.part
+        rate_per_s = np.maximum(problem.files.rate_per_s, self.demand.rate_per_s * part)
         cautious = replace(problem, files=replace(problem.files, rate_per_s=rate_per_s))
         layout = Layout(cautious, placed, steer_reads=True)
         targets = np.flatnonzero(self.serving)

@@ -5,7 +5,7 @@ import numpy as np
 from tiger.arrays import Bools, Ints
 from tiger.placement.energy.demand import Demand
 from tiger.placement.layout import Layout, held
-from tiger.placement.load import running
+from tiger.placement.load import interleaved, running, start_turns
 from tiger.placement.problem import NOWHERE, Problem
 from tiger.placement.steady import Steady, steady, traffic_on
 
@@ -25,7 +25,27 @@ def with_spares(problem: Problem, preferred: Ints) -> Ints:
     domain = site.failure_domain
     free_bytes = np.bincount(domain, layout.free_bytes * ~serving)[domain]
     volumes = np.lexsort((domain, -free_bytes, serving))
-    return layout.finish(np.arange(len(preferred)), volumes)
+    everything = np.arange(len(preferred))
+    if copies > 1:
+        layout.pour(0, layout.missing(0, everything), volumes)
+        _spread(layout, volumes[~serving[volumes]])
+    return layout.finish(everything, volumes)
+
+
+def _spread(layout: Layout, volumes: Ints) -> None:
+    """A sleeping volume costs the same full or empty. So the spare copies of neighbouring files
+    go to as many volumes as can start at once, which can then share a burst of reads."""
+    problem, order = layout.problem, interleaved(len(layout.placed))
+    turns = start_turns(problem.site, volumes, np.ones(len(layout.load), bool))
+    spare_bytes = problem.files.size_bytes.sum(dtype=float) * (problem.copies - 1)
+    share_bytes = int(spare_bytes / max(np.count_nonzero(turns == 0), 1))
+    if share_bytes < layout.free_bytes.max():
+        volumes = volumes[turns.argsort(kind="stable")]
+    kept_bytes = (layout.free_bytes - share_bytes - problem.files.size_bytes.max()).clip(0)
+    layout.free_bytes -= kept_bytes
+    for slot in range(1, problem.copies):
+        layout.pour(slot, layout.missing(slot, order), volumes)
+    layout.free_bytes += kept_bytes
 
 
 def _keep(layout: Layout, present: Ints) -> None:

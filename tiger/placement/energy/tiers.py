@@ -35,7 +35,7 @@ def split(candidates: Candidates, demand: Demand, size_bytes: Ints) -> Tiers:
     )
     most_per_s = _sleeper_rate_per_s(candidates, demand)
     # Reads that arrive during a long one cost no start either.
-    busy_share = most_per_s * size_bytes / candidates.site.volumes["transfer_bytes_s"].max()
+    busy_share = most_per_s * demand.read_bytes / candidates.site.volumes["transfer_bytes_s"].max()
     sleeper_share = np.maximum(
         rate / (most_per_s * (1 + busy_share)), load / _SLEEPER_UTILIZATION_MAX
     )
@@ -75,6 +75,7 @@ def _cost_w(
     watts = awake * awake_w(site)[volumes].mean() + load * (spec.active_w - spec.idle_w)
     # Measured rates say little about cold files, and a wrong guess costs wakes and moves.
     added_w = (sleeper.watts - VolumeSpec(*candidates.sleeper_spec).sleep_w) / demand.budget_share
+    added_w += sleeper.cold_per_s * site.spec.placement.cold_read_j
     watts += sleepers * (added_w + shelf_w(site)[volumes].mean())
     return np.where(awake + sleepers <= len(volumes), watts, np.inf), awake
 

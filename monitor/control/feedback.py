@@ -1,0 +1,170 @@
+"""Measures how reads fare against the site's limits, and says which volumes to hold awake."""
+
+from collections.abc import Callable
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from monitor.control.estimator import decay, exposure_s
+from monitor.control.queues import Queues
+from tiger.arrays import Bools, Floats, Ints
+from tiger.placement.parity.groups import spread
+from tiger.placement.problem import NOWHERE
+from tiger.site.model import Site
+from tiger.site.reindex import Reindex
+from tiger.units import DAY_S
+
+# Limits are on long-run means, and so one bad hour is judged beside the days around it.
+_HALF_LIFE_S = 7 * DAY_S
+# Volumes begin to be held at the first share of a limit, and all are by the second.
+_BEGIN_SHARE, _FULL_SHARE = 0.8, 0.97
+# No limit is judged on fewer cold reads than this.
+_COLD_READS_MIN = 10
+# Each change of the held volumes may cost starts.
+_REVIEW_S = 600.0
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+
+
+class ColdTally(NamedTuple):
+    """Counts of reads. The last two are of volumes that were not held awake."""
+
+    reads: float = 0
+    cold_reads: float = 0
+    unheld_reads: float = 0
+    unheld_cold_reads: float = 0
+
+
+class Feedback:
+    def __init__(self, site: Site, now_s: float) -> None:
+        self.site, count = site, len(site.volumes)
+        self.tally = ColdTally()
+        self.held: Bools = np.zeros(count, bool)
+        """To keep within the limits."""
+        self._ours, self._even = Queues(site, now_s), Queues(site, now_s)
+        self._response_s = np.zeros(2)
+        """Ours, and that of an even spread."""
+        self._volumes = np.zeros((4, count))
+        """Rows of reads, busy seconds, what holding would have been worth in joules, and files."""
+        self._began_s = self._updated_s = self._reviewed_s = now_s
+        self._turn = 0
+
+    def carry_over(self, reindex: Reindex) -> None:
+        self.site, self.held = reindex.new, reindex.volumes(self.held)
+        self._volumes = reindex.volumes(self._volumes.T).T
+        self._ours.carry_over(reindex)
+        self._even.carry_over(reindex)
+
+    def planned(self, preferred_files: Floats) -> None:
+        self._volumes[3] = preferred_files
+
+    @property
+    def cold_share(self) -> float:
+        """Of the reads of volumes that were not held awake. It is low where reads come in runs."""
+        return (self.tally.unheld_cold_reads + 1) / (self.tally.unheld_reads + 1)
+
+    def figures(self) -> dict[str, float]:
+        """What the limits are on. The slowdown is an estimate, and of reads alone."""
+        ours_s, even_s = self._response_s.tolist()
+        reads, cold_reads, *_ = self.tally
+        doubt_s = _COLD_READS_MIN * self.site.spin_up_s
+        return {
+            "slowdown": (ours_s + doubt_s) / (even_s + doubt_s) if even_s else 1.0,
+            "cold_read_share": cold_reads / reads if cold_reads >= _COLD_READS_MIN else 0.0,
+            "max_utilization": float(self._volumes[1].max(initial=0) / max(self._watched_s, DAY_S)),
+        }
+
+    def repays(self) -> Bools:
+        """The volumes whose starts and cold reads would have cost more than their sleep saved."""
+        saved_j = self._ours.asleep_s(self._updated_s) * self._saving_w
+        return np.asarray(self._volumes[2] > saved_j)
+
+    def observe(
+        self,
+        now_s: float,
+        tally: ColdTally,
+        keys: Ints,
+        copies: Ints,
+        reads: Floats,
+        busy_s: Floats,
+    ) -> None:
+        """Rows are files that were read, each with the volumes that shared its reads."""
+        if (span_s := now_s - self._updated_s) < 0:
+            self._began_s, self._reviewed_s = self._began_s + span_s, now_s
+            self._ours.rewind(-span_s)
+            self._even.rewind(-span_s)
+        self._updated_s, weight = now_s, decay(span_s, _HALF_LIFE_S)
+        self.tally = ColdTally(*(weight * x + y for x, y in zip(self.tally, tally, strict=True)))
+        self._response_s *= weight
+        self._response_s[0] += tally.cold_reads * self.site.spin_up_s
+        self._volumes[:3] *= weight
+        if len(read := np.flatnonzero((copies[:, 0] != NOWHERE) & (reads > 0))):
+            self._serve(max(span_s, 1e-3), keys[read], copies[read], reads[read], busy_s[read])
+
+    def review(self, planned: Callable[[], Bools]) -> None:
+        """As the cold reads near what the limits allow, hold the most read of the other volumes."""
+        if self._updated_s - self._reviewed_s < _REVIEW_S:
+            return
+        self._reviewed_s, (reads, _, _, files) = self._updated_s, self._volumes
+        held = planned()
+        share = self.tally.cold_reads / max(self._cold_reads_allowed(), _COLD_READS_MIN)
+        pressure = np.clip((share - _BEGIN_SHARE) / (_FULL_SHARE - _BEGIN_SHARE), 0, 1)
+        # Those that are held already count double, so that near equals do not take turns.
+        likely = (reads + files / max(files.max(), 1)) * (1 + self.held) * ~held
+        order = (-likely).argsort(kind="stable")
+        self.held = np.zeros_like(held)
+        self.held[order] = likely[order].cumsum() - likely[order] < pressure * likely.sum()
+        self.held &= likely > 0
+
+    def _cold_reads_allowed(self) -> float:
+        """Until a day has passed, the allowance is that of a day like the time so far."""
+        service, (ours_s, even_s) = self.site.spec.service, self._response_s.tolist()
+        ahead = max(DAY_S / max(self._watched_s, 1), 1)
+        allowed = inf
+        if service.max_cold_read_share is not None:
+            allowed = service.max_cold_read_share * self.tally.reads * ahead
+        if self.site.spin_up_s:
+            spare_s = (service.max_slowdown * even_s - ours_s) + (ahead - 1) * (
+                service.max_slowdown - 1
+            ) * even_s
+            allowed = min(
+                allowed, self.tally.cold_reads + spare_s / self.site.spin_up_s / _BEGIN_SHARE
+            )
+        return allowed
+
+    def _serve(
+        self, span_s: float, keys: Ints, copies: Ints, reads: Floats, busy_s: Floats
+    ) -> None:
+        site, now_s, volumes = self.site, self._updated_s, self.site.volumes
+        row, copy, reads_each, busy_each_s = self._shared((copies != NOWHERE).sum(1), reads, busy_s)
+        met = self._ours.serve(now_s, span_s, copies[row, copy], reads_each, busy_each_s)
+        at = met.volume
+        start_j = (met.slept_s > 0) * (volumes["spin_up_j"][at] + volumes["spin_down_j"][at])
+        worth_j = start_j + met.cold_reads * site.spec.placement.cold_read_j
+        self._volumes[:3, at] += met.reads, met.busy_s, worth_j - met.slept_s * self._saving_w[at]
+        count = np.full(len(keys), 1 if site.spec.lanes else site.spec.copies)
+        row, copy, reads_each, busy_each_s = self._shared(count, reads, busy_s)
+        draws = (keys[row] % 2**30 * _GOLDEN_RATIO + copy / count[row]) % 1
+        ends = volumes.capacity_bytes.cumsum(dtype=float)
+        volume = ends[:-1].searchsorted(draws * ends[-1], "right")
+        even = self._even.serve(now_s, span_s, volume, reads_each, busy_each_s)
+        cold_s = even.cold_reads @ volumes["spin_up_s"][even.volume]
+        self._response_s += met.response_s.sum(), even.response_s.sum() + cold_s
+
+    def _shared(
+        self, copies: Ints, reads: Floats, busy_s: Floats
+    ) -> tuple[Ints, Ints, Floats, Floats]:
+        """Deal each row's reads among its copies. Return the row, copy, reads and seconds."""
+        self._turn += 1
+        takers = np.minimum(copies, np.ceil(reads)).astype(np.intp)
+        row, turn = spread(takers)
+        copy = (turn + row + self._turn) % copies[row]
+        return row, copy, (reads / takers)[row], (busy_s / takers)[row]
+
+    @property
+    def _watched_s(self) -> float:
+        return exposure_s(self._updated_s - self._began_s, _HALF_LIFE_S)
+
+    @property
+    def _saving_w(self) -> Floats:
+        return self.site.volumes["idle_w"] - self.site.volumes["sleep_w"]
