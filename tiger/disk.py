@@ -16,6 +16,8 @@ from tiger.units import DAY_S
 
 STATES = ("active", "idle", "spinning_down", "asleep", "spinning_up")
 ACTIVE, IDLE, SPINNING_DOWN, ASLEEP, SPINNING_UP = range(len(STATES))
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+_EARLY_SCRUB_SHARE = 0.05
 
 
 class VolumeSpec(NamedTuple):
@@ -94,10 +96,25 @@ def stopped_s(spec: VolumeSpec, schedule: Schedule) -> float:
     return schedule.sleep_s + spec.spin_down_s
 
 
+def off_s(off_since_s: float, from_s: float, to_s: float) -> float:
+    """An enclosure is off from when the last of its volumes stops, and they then draw nothing."""
+    return overlap_s(off_since_s, inf, from_s, to_s)
+
+
 def powered_s(off_since_s: float, now_s: float, enclosure_on_s: float) -> float:
     """When a volume that is wanted now has power. If its enclosure is off, the others that it
     holds then start too, each in its turn and against its own budget."""
     return now_s + enclosure_on_s if off_since_s < now_s else now_s
+
+
+def scrub_lead_share(node: int, enclosure: int) -> float:
+    """How much of a period early its volumes are first scrubbed, so that enclosures take turns."""
+    return (0.5 + node * _GOLDEN_RATIO + enclosure * 2**0.5) % 1
+
+
+def scrub_is_due(age_s: float, takes_s: float, period_s: float, awake: bool) -> bool:
+    """A pass ends within a period of the last one's start. It begins early to save a start."""
+    return age_s + takes_s >= period_s * (1 - _EARLY_SCRUB_SHARE * awake)
 
 
 def starts_left(spec: VolumeSpec, schedule: Schedule, now_s: float) -> float:

@@ -39,7 +39,7 @@ class EnclosurePower:
 
     def settle(self, now_s: float) -> None:
         """Bring all totals up to date. It must come before a wake, which ends a time off."""
-        off_s = min(max(self.off_since_s(), self.settled_s), now_s)
+        off_s = now_s - disk.off_s(self.off_since_s(), self.settled_s, now_s)
         for spindle in self.spindles:
             spindle.settle(off_s)
             spindle.settle(now_s, powered=False)

@@ -25,6 +25,7 @@ from datanode.store.space import FreeSpaces
 from datanode.store.volume import VolumeStore
 from datanode.tasks import BackgroundTasks
 from tiger.clock import Clock, SteadyClock
+from tiger.disk import scrub_lead_share
 from tiger.errors import ConflictError, InputError, TigerError
 from tiger.site.spec import SiteSpec
 from tiger.topology.model import TopologyVolume
@@ -34,7 +35,6 @@ from tiger.units import format_bytes
 from tiger.wire.messages import NodeReport, Position, describe
 
 _STATE_FREE_BYTES_MIN = 16 * 2**20
-_ENCLOSURES_A_NODE = 16
 """Only to give each enclosure in the room its own time to scrub."""
 
 log = logging.getLogger(__name__)
@@ -222,7 +222,7 @@ class RunningNode:
         files = VolumeFolder(folder.filesystem, path, folder.cluster)
         marker = folder.marker(index, saved.serial)
         volume = VolumeStore(marker, files, loaded, spindle, setting.spaces)
-        scrubber = Scrubber(volume, self.number * _ENCLOSURES_A_NODE + described.enclosure)
+        scrubber = Scrubber(volume, scrub_lead_share(self.number, described.enclosure))
         upkeep = VolumeUpkeep(volume, described.hardware.capacity_bytes, scrubber, setting.tasks)
         upkeep.restore(saved)
         self.volumes[index] = setting.places[place] = upkeep

@@ -9,27 +9,24 @@ from datanode.format.records import ScrubProgress
 from datanode.format.rows import IndexRow
 from datanode.power.pace import Pace
 from datanode.store.volume import VolumeStore
+from tiger import disk
 from tiger.wire import blocks
 
-_EARLY_SHARE = 0.5
 _STEP_BLOCKS = 64
-_GOLDEN_RATIO = 0.618034
 
 
 class Scrubber:
-    """A pass starts after half a period if the volume is awake, and at its deadline if not.
+    """A pass starts at its deadline, or a little sooner if the volume is awake.
 
     It is paced only while others want the volume. Otherwise it hurries, so that it can sleep.
     """
 
-    def __init__(self, volume: VolumeStore, enclosure: int) -> None:
+    def __init__(self, volume: VolumeStore, lead_share: float) -> None:
         self._volume, self._clock, self._store = (
             volume,
             volume.spindle.clock,
             volume.spindle.site.store,
         )
-        # Enclosures reach their first deadlines at different times, and so all later ones too.
-        lead_share = (1 - _EARLY_SHARE) * (enclosure * _GOLDEN_RATIO % 1)
         self.progress = ScrubProgress(
             self._clock.model_s(), lead_s=lead_share * self._store.scrub_period_s
         )
@@ -47,17 +44,15 @@ class Scrubber:
 
     @property
     def due(self) -> bool:
-        volume, progress, store = self._volume, self.progress, self._store
-        age_s = self._clock.model_s() - progress.scrubbed_s
-        early = progress.began_s is not None or age_s >= _EARLY_SHARE * store.scrub_period_s
-        asked = progress.asked_s is not None
-        if not (early or asked) or not self._may_run():
-            return False
-        spec = volume.spindle.spec
-        takes_s = (
-            progress.lead_s + spec.spin_up_s + volume.index.model_bytes / spec.transfer_bytes_s
+        volume, progress, spec = self._volume, self.progress, self._volume.spindle.spec
+        awake = volume.spindle.wanted
+        if progress.asked_s is not None or (progress.began_s is not None and awake):
+            return self._may_run()
+        age_s = self._clock.model_s() - progress.scrubbed_s + progress.lead_s
+        takes_s = spec.spin_up_s + volume.index.model_bytes / spec.transfer_bytes_s
+        return (
+            disk.scrub_is_due(age_s, takes_s, self._store.scrub_period_s, awake) and self._may_run()
         )
-        return asked or volume.spindle.wanted or age_s + takes_s >= store.scrub_period_s
 
     async def scrub(self) -> None:
         """Go on from where the pass last stopped, until it ends or the volume gets hot."""

@@ -6,7 +6,7 @@ from math import inf
 import numpy as np
 
 from master.membership.members import Members
-from monitor.control.estimator import VolumeLoad, decay
+from monitor.control.estimator import VolumeLoad
 from tiger import disk
 from tiger.arrays import Bools, Floats
 from tiger.placement.parity.groups import reserve_bytes
@@ -28,12 +28,11 @@ class Capacity:
         self.node_w: dict[int, float] = {}
         """By node id. One that is away keeps its last."""
         self._inlet_c: Floats | None = None
-        self._rows = np.zeros((9, count))
+        self._rows = np.zeros((7, count))
         self._name_rows()
         self._meters: dict[int, tuple[float, float]] = {}
         """By node id: its joules, and its model time when they were read."""
         self._load = VolumeLoad(count, self._site.spec.migration.half_life_s, now_s)
-        self._loaded_s = now_s
 
     def carry_over(self, reindex: Reindex) -> None:
         self._rows = np.array([reindex.volumes(row) for row in self._rows])
@@ -47,8 +46,8 @@ class Capacity:
 
     def _name_rows(self) -> None:
         self._free_bytes, self._starts_left, self._active_s, self._busy_s = self._rows[:4]
-        self._measured_load, self._expected_load, self._reserved_bytes = self._rows[4:7]
-        self._landed_bytes = self._rows[7:]  # written since the last two heartbeats
+        self._reserved_bytes = self._rows[4]
+        self._landed_bytes = self._rows[5:]  # written since the last two heartbeats
 
     def hear(self, report: NodeReport, model_s: float) -> None:
         volumes = [self._members.volume_at[volume.place] for volume in report.volumes]
@@ -66,17 +65,14 @@ class Capacity:
         self._meters[report.node], self._active_s[volumes] = (report.joules, model_s), active_s
 
     def update_load(self, now_s: float) -> None:
-        self._measured_load[:] = self._load.update(self._busy_s, now_s)
-        elapsed_s, self._loaded_s = max(now_s - self._loaded_s, 0.0), now_s
-        self._expected_load *= decay(elapsed_s, self._site.spec.migration.half_life_s)
+        self._load.update(self._busy_s, now_s)
 
     def expect(self, load: Floats, afresh: bool = False) -> None:
-        """What a plan, or files placed since, should bring. It fades with time."""
-        self._expected_load[:] = load if afresh else self._expected_load + load
+        self._load.expect(load, afresh)
 
     @property
     def utilization(self) -> Floats:
-        return np.asarray(np.maximum(self._measured_load, self._expected_load))
+        return self._load.utilization
 
     @property
     def room_bytes(self) -> Floats:

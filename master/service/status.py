@@ -95,6 +95,7 @@ class Status:
                 "bytes": self._mover.copied_bytes["repair"],
             },
             "risk": self._risk.summary(),
+            "broken_limits": self._steering.controller.broken_limits(),
             "alerts": self._alerts(nodes, volumes),
             "nodes": nodes,
             "volumes": volumes,

@@ -12,10 +12,11 @@ from master.membership.capacity import Capacity
 from master.membership.members import Members
 from master.steering.rates import FileRates
 from monitor.control.controller import Controller
+from monitor.control.estimator import new_load
 from tiger import disk
 from tiger.arrays import Bools, Ints
 from tiger.clock import SteadyClock
-from tiger.placement.problem import Files, folder_numbers
+from tiger.placement.problem import folder_numbers
 from tiger.wire.messages import Wanted, file_key
 
 
@@ -34,7 +35,7 @@ class Placing:
         self._writes = 0
 
     def place(self, files: Sequence[Wanted], writable: Bools, copies: int) -> Ints:
-        now_s = self._clock.model_s()
+        site, now_s = self._members.site, self._clock.model_s()
         hints = np.array(_hints_per_s(files))
         known = self._rates.rate_per_s([file_key(file.name) for file in files], now_s)
         size_bytes = np.array([file.model_bytes for file in files], np.int64)
@@ -45,7 +46,8 @@ class Placing:
         batch = replace(batch, folder=folder, age_s=np.zeros(len(files)))
         conditions = replace(self._capacity.conditions(now_s), writable=writable)
         volumes = self._controller.place(batch, conditions, copies)
-        self._expect_load(batch, volumes, np.isnan(known))
+        new, steer_reads = np.flatnonzero(np.isnan(known)), self._controller.steer_reads
+        self._capacity.expect(new_load(site, batch.take(new), volumes[new], steer_reads))
         return volumes
 
     def arrived(self, files: list[tuple[Wanted, list[Blob]]], existed: set[str]) -> None:
@@ -70,15 +72,6 @@ class Placing:
     def take_writes(self) -> int:
         writes, self._writes = self._writes, 0
         return writes
-
-    def _expect_load(self, files: Files, volumes: Ints, new: Bools) -> None:
-        """Charge new files before the next batch, or every busy file would take the same volume."""
-        specs = self._members.site.volumes
-        serving = volumes[new, : 1 if self._controller.steer_reads else None]
-        service_s = specs["access_s"][serving]
-        service_s = service_s + files.size_bytes[new, None] / specs["transfer_bytes_s"][serving]
-        load = files.rate_per_s[new, None] * service_s / serving.shape[1]
-        self._capacity.expect(np.bincount(serving.ravel(), load.ravel(), len(specs)).astype(float))
 
 
 def _hints_per_s(files: Sequence[Wanted]) -> list[float]:

@@ -105,6 +105,7 @@ class Controller:
         copies = copies or self.site.spec.copies
         plan = self.plan(Problem(self.site, files, conditions, copies, seed, batch=True))
         self._follow(plan)
+        self.triggers.wants_room |= plan.replan
         return plan.volumes
 
     def code(self, due: Due, conditions: Conditions) -> Stripes:

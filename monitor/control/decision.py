@@ -231,7 +231,7 @@ def _last_move(problem: Problem, moves: Moves, preferred: Bools) -> Ints:
 
 
 def preferred_files(problem: Problem, plan: Plan) -> Floats:
-    return np.bincount(plan.volumes[:, 0] + 1, minlength=len(problem.site.volumes) + 1)[1:] * 1.0
+    return np.bincount(plan.volumes[:, 0], minlength=len(problem.site.volumes)).astype(float)
 
 
 def read_utilization(problem: Problem, plan: Plan) -> Floats:

@@ -27,7 +27,7 @@ class Met(NamedTuple):
 class Queues:
     def __init__(self, site: Site, now_s: float) -> None:
         self.site, count = site, len(site.volumes)
-        self._free_s, self._starts = np.full(count, now_s), np.zeros(count)
+        self._free_s, self._starts = np.full(count, now_s, float), np.zeros(count)
         self._day = now_s // DAY_S
 
     def carry_over(self, reindex: Reindex) -> None:
@@ -39,7 +39,7 @@ class Queues:
 
     def asleep_s(self, now_s: float) -> Floats:
         """How long each volume would have been asleep."""
-        return np.maximum(now_s - self._free_s - self.site.spec.power.idle_timeout_s, 0)
+        return np.asarray((now_s - self._free_s - self.site.spec.power.idle_timeout_s).clip(0))
 
     def serve(
         self, now_s: float, span_s: float, volume: Ints, reads: Floats, busy_s: Floats
@@ -64,4 +64,6 @@ class Queues:
         left_s = np.maximum(backlog_s + work_s - span_s, work_s / np.maximum(count, 1) - span_s / 2)
         self._free_s[used] = now_s + left_s
         cold_reads = woke * (1 + others * np.minimum(specs["spin_up_s"][used] / span_s, 1))
-        return Met(used, count, work_s, work_s + wait_s, slept_s, cold_reads)
+        return Met(
+            used, count.astype(float), work_s.astype(float), work_s + wait_s, slept_s, cold_reads
+        )

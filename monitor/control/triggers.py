@@ -16,6 +16,8 @@ class Trigger(StrEnum):
     LOAD = "load"
     """A volume that the plan steers reads to is overloaded, and no other copy can help."""
     POLICY = "policy"
+    ROOM = "room"
+    """The policy asks to make room, as when flash fills."""
 
 
 BY_OPERATOR = Trigger.MANUAL, Trigger.POLICY
@@ -29,6 +31,7 @@ class Triggers:
         self.planned_s = self.tried_s = now_s
         self.moving_until_s = now_s
         self.requests_since_trial = 0.0
+        self.wants_room = False
         self._load_gap_s = _LOAD_GAP_S
 
     def due(self, now_s: float, file_count: int, overloaded: bool) -> Trigger | None:
@@ -39,6 +42,8 @@ class Triggers:
             return Trigger.PERIOD
         if not self.settings.trial_period_s or now_s < self.moving_until_s:
             return None
+        if self.wants_room and now_s - self.tried_s >= self.settings.trial_period_s:
+            return Trigger.ROOM
         if overloaded and now_s - self.tried_s >= self._load_gap_s:
             return Trigger.LOAD
         return Trigger.SHARE if self._trial_is_due(now_s, file_count) else None
@@ -49,6 +54,7 @@ class Triggers:
         Returns the trigger to plan by. An operator's order that came in since `due` goes first,
         since a trial or a damped plan would not carry it out.
         """
+        self.wants_room = False
         if self.pending and self.pending in BY_OPERATOR and trigger not in BY_OPERATOR:
             trigger = self.pending
         self._rewind(now_s)

@@ -214,7 +214,8 @@ async def test_an_ordered_scrub_runs_once_however_often_it_is_asked_for():
 
 @simulated
 async def test_rot_on_a_sleeping_volume_is_found_by_the_deadline_with_one_wake():
-    rig = await Rig(speed=1000, store__scrub_period_s=2 * DAY_S, store__scrub_bytes_s=1e5).start(
+    """The first enclosure's first turn comes after half a period."""
+    rig = await Rig(speed=1000, store__scrub_period_s=4 * DAY_S, store__scrub_bytes_s=1e5).start(
         run=True
     )
     await rig.write(*(blob_of(at, 100, model_bytes=10**8) for at in range(1, 11)))
@@ -231,7 +232,7 @@ async def test_rot_on_a_sleeping_volume_is_found_by_the_deadline_with_one_wake()
 
 @simulated
 async def test_a_scrub_uses_another_wake_pauses_when_hot_and_resumes_after_a_crash():
-    rig = await Rig(store__scrub_period_s=10_000, store__scrub_bytes_s=1e6).start()
+    rig = await Rig(store__scrub_period_s=13_000, store__scrub_bytes_s=1e6).start()
     await rig.write(*(blobs := [blob_of(at, 100, model_bytes=10**7) for at in range(1, 11)]))
     await until(rig, 6000)
     await rig.read(blobs[0])

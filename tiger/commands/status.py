@@ -26,7 +26,7 @@ def status(cluster: ClusterOption = None, json: JsonFlag = False) -> None:
         volumes[volume["node"]].append(volume)
     header = ["Node", "Rack", "State", "Watts", "Inlet °C", "Used", "Volumes"]
     print_table(header, [_row(node, volumes[node["node"]]) for node in now["nodes"]])
-    for alert in now["alerts"]:
+    for alert in now["alerts"] + now["broken_limits"]:
         print(f"! {printable(alert)}")
 
 

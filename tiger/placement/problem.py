@@ -47,6 +47,9 @@ class Files:
         """Counting each read as one, however little it takes."""
         return self.read_rate_per_s if self.part is None else self.read_rate_per_s / self.part
 
+    def take(self, which: Ints) -> "Files":
+        return Files(**{name: x if x is None else x[which] for name, x in vars(self).items()})
+
     def with_rates_times(self, scale: Floats | float) -> "Files":
         writes = None if self.write_rate_per_s is None else self.write_rate_per_s * scale
         return replace(self, rate_per_s=self.rate_per_s * scale, write_rate_per_s=writes)
@@ -131,6 +134,8 @@ class Plan:
     """Whether a cold read also starts the volumes of the next files in its folder."""
     hold_if_repaid: bool = False
     """Whether a volume of `keep_awake` is held only while its measured reads repay that."""
+    replan: bool = False
+    """For a batch: whether room is short, so that the next replan should not wait."""
 
 
 def policy_seed(seed: int) -> int:

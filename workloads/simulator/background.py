@@ -8,7 +8,6 @@ from tiger.placement.problem import NOWHERE
 from workloads.simulator.compiled import inner, outlined
 from workloads.simulator.state import Simulation
 from workloads.simulator.volumes import (
-    off_since_s,
     schedule_of,
     settle,
     settle_enclosure,
@@ -92,29 +91,37 @@ def _move(state: Simulation, file: int, source: int, target: int, now_s: float) 
 @inner
 def _next_scrub_s(state: Simulation) -> float:
     run = state.run[0]
-    return float(run.start_s + (run.scrub + 0.5) * run.scrub_period_s / len(state.scrub_order))
+    return float(run.start_s + run.scrub * run.scrub_step_s)
 
 
 @outlined
-def _scrub(state: Simulation, due_s: float) -> None:
-    """Read all that the next enclosure holds. A volume woken for it goes at full speed."""
+def _scrub(state: Simulation, now_s: float) -> None:
+    """Begin the passes that are due. A volume that nothing else wants goes at full speed."""
     run, disks = state.run[0], state.disks
-    index = state.scrub_order[run.scrub % len(state.scrub_order)]
-    enclosure = disks.enclosures[index]
-    run.scrub += 1
-    now_s = max(due_s, run.start_s)
-    off = run.enclosure_off != 0 and off_since_s(disks, index) < now_s
-    for at in range(enclosure.first, enclosure.end):
-        volume, bytes_s = disks.volumes[at], spec_of(disks, at).transfer_bytes_s
-        asleep = off or now_s > schedule_of(disks, at).sleep_s
-        duty = 1.0 if asleep else min(run.scrub_bytes_s / bytes_s, 1.0)
-        work_s = volume.stored_bytes / bytes_s - (now_s - due_s) * duty
+    first, run.scrub = run.scrub == 0, run.scrub + 1
+    for at in range(len(disks.volumes)):
+        volume, spec = disks.volumes[at], spec_of(disks, at)
+        age_s, work_s = now_s - volume.scrubbed_s, volume.stored_bytes / spec.transfer_bytes_s
+        awake = now_s <= schedule_of(disks, at).sleep_s
+        shared = volume.held or now_s - volume.used_s < run.idle_timeout_s
+        duty = min(run.scrub_bytes_s / spec.transfer_bytes_s, 1.0) if shared else 1.0
+        due = disk.scrub_is_due(age_s, spec.spin_up_s + work_s, run.scrub_period_s, awake)
+        if first:
+            # A pass ends at its volume's turn, so one that is late began before the run did.
+            work_s = min(work_s, run.scrub_period_s - age_s)
+            due, duty = (
+                age_s + volume.stored_bytes / spec.transfer_bytes_s > run.scrub_period_s,
+                1.0,
+            )
+        if not due or volume.scrub_left_s > volume.coding_left_s:
+            continue
+        volume.scrubbed_s = now_s + work_s - volume.stored_bytes / spec.transfer_bytes_s
         if work_s > 0:
             settle(disks, at, now_s)
             volume.scrub_duty = duty
             volume.scrub_left_s += work_s
             volume.scrub_until_s = now_s + volume.scrub_left_s / duty
-            run.scrubbed_bytes += work_s * bytes_s
+            run.scrubbed_bytes += work_s * spec.transfer_bytes_s
             submit(state, at, now_s, 0.0, 0.0)
 
 

@@ -8,10 +8,17 @@ from monitor.control.controller import Controller
 from monitor.control.estimator import AccessMonitor
 from tiger.arrays import Bools, Ints
 from tiger.placement.parity.groups import reserve_bytes
-from tiger.placement.parity.stripes import Due, Stripes, bytes_on, old_enough, to_rewrite
+from tiger.placement.parity.stripes import (
+    Due,
+    Stripes,
+    bytes_on,
+    old_enough,
+    round_period_s,
+    to_rewrite,
+)
 from tiger.placement.problem import NOWHERE, Conditions
 from tiger.site.model import Site
-from tiger.units import DAY_S, HOUR_S
+from tiger.units import HOUR_S
 from workloads.simulator.state import Simulation, StoredFiles
 from workloads.simulator.volumes import add_coding
 
@@ -31,8 +38,8 @@ class Coding:
         catalogue.coded[files] = True
 
     def is_due(self, now_s: float) -> bool:
-        """Rounds are far apart, so that each wakes its volumes for much work."""
-        return now_s - self.ran_s >= min(max(self.site.spec.store.code_after_s, HOUR_S), DAY_S)
+        """A round looks at every file, so a simulation has at most one an hour."""
+        return now_s - self.ran_s >= max(round_period_s(self.site), HOUR_S)
 
     def overhead_bytes(self) -> Ints:
         """What each volume holds beside live copies."""

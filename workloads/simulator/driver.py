@@ -8,7 +8,7 @@ import numpy as np
 
 from monitor.control.controller import Controller
 from monitor.control.decision import decide, preferred_files, read_utilization, with_capped_rates
-from monitor.control.estimator import AccessMonitor, VolumeLoad, with_ranges
+from monitor.control.estimator import AccessMonitor, VolumeLoad, new_load, with_ranges
 from monitor.control.feedback import ColdTally
 from monitor.control.triggers import Trigger
 from tiger.arrays import Bools, Floats, Ints
@@ -33,6 +33,8 @@ _FREE_S, _SLEEP_S, _DAY, _STARTS = map(
 
 
 class Driver:
+    controller: Controller
+
     def __init__(
         self,
         site: Site,
@@ -98,6 +100,7 @@ class Driver:
         self._tally = ColdTally()
         self._moves: Ints = np.zeros((0, 3), np.int64)
         self._load = VolumeLoad(len(asleep), self.monitor.half_life_s, self.now_s)
+        self._load.expect(self.planned_utilization)
         self._obey()
 
     def stored(self) -> Ints:
@@ -164,17 +167,19 @@ class Driver:
         if (folder := self._trace.folder) is not None:
             files = replace(files, folder=folder[writes.file], age_s=np.zeros(len(files)))
         placed = self.controller.place(files, self._present(reserve_bytes(self.site)))
+        new, steer_reads = np.flatnonzero(~overwrites), self.controller.steer_reads
+        self._load.expect(new_load(self.site, files.take(new), placed[new], steer_reads))
         self._obey()
         return np.ascontiguousarray(placed, np.int32)
 
     def _code(self, coding: Coding) -> None:
         coding.run(self.state, self.controller, self.monitor, self._trace.folder, self._present())
 
-    def _present(self, kept_bytes: float = 0.0) -> Conditions:
+    def _present(self, kept_bytes: Ints | int = 0) -> Conditions:
         disks = self.state.disks
         queued_s = np.maximum(disks.schedules[:, _FREE_S] - self.now_s, 0)
         utilization = self._load.update(disks.volumes["busy_s"] - queued_s, self.now_s)
-        return self._conditions(disks.volumes["stored_bytes"] + float(kept_bytes), utilization)
+        return self._conditions((disks.volumes["stored_bytes"] + kept_bytes) * 1.0, utilization)
 
     def _piece_bytes(self, size_bytes: Ints) -> Ints:
         return size_bytes if self._pieces == 1 else -(-size_bytes // self._pieces)
@@ -199,6 +204,7 @@ class Driver:
             return
         if not self.controller.adopt(decision, self.now_s):
             return
+        self._load.expect(decision.utilization, afresh=True)
         moves, run = decision.moves, self.state.run[0]
         self.catalogue.copies[stored[decision.reordered]] = decision.read_order
         self._moves = np.column_stack([stored[moves.file], moves.source, moves.target])

@@ -22,6 +22,7 @@ from workloads.simulator.driver import Driver
 from workloads.simulator.options import Options
 from workloads.simulator.result import Result
 from workloads.simulator.scoring import payback_s, score
+from workloads.simulator.state import scrub_step_s
 from workloads.traces.reader import read_trace
 from workloads.traces.trace import WRITE, Requests, Trace
 
@@ -55,7 +56,7 @@ def simulate(
         raise InputError(f"{STRIPED} is another kind of store, so no layout converts to or from it")
     if site.spec.lanes or policy == STRIPED:
         trace = in_blobs(site, trace)
-    scrubs_s = site.spec.store.scrub_period_s / len(site.enclosures)
+    scrubs_s = scrub_step_s(site)
     for name, step_s in (("interval", options.interval_s), ("store.scrub_period_s", scrubs_s)):
         if max(trace.span_s, 1) / step_s > _STEPS_MAX:
             raise InputError(f"{name} is too short for this trace: over {_STEPS_MAX:,} steps")

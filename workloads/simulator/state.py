@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tiger.arrays import Bools, Floats, Ints
-from tiger.disk import STATES, Schedule
+from tiger.disk import STATES, Schedule, scrub_lead_share
 from tiger.placement.problem import NOWHERE
 from tiger.site.model import Site
 from workloads.simulator.result import RESPONSE_EDGES_S, SIZE_EDGES_BYTES
@@ -18,7 +18,7 @@ Records = NDArray[Any]
 _SPANS_MAX = 1024
 # Air and metal smooth out anything faster, so a shorter span would invent peaks of temperature.
 _SPAN_MIN_S = 60.0
-_GOLDEN_RATIO = (1 + 5**0.5) / 2
+_SCRUB_STEPS = 4_000
 
 
 def _records(count: int, floats: str, ints: str) -> Records:
@@ -69,10 +69,14 @@ class Simulation(NamedTuple):
     meters: Meters
     run: Records
     """One record of settings, counters and cursors."""
-    scrub_order: Ints
     standings: Ints
     backlogs_s: Floats
     """With `standings`, room for each copy of one file."""
+
+
+def scrub_step_s(site: Site) -> float:
+    """How often the volumes are asked whether a scrub is due."""
+    return site.spec.store.scrub_period_s / _SCRUB_STEPS
 
 
 def new_catalogue(site: Site, trace: Trace) -> StoredFiles:
@@ -105,7 +109,7 @@ def new_state(
     run = _records(
         1,
         "start_s due_s idle_timeout_s sleep_share spin_up_s planned_s move_s move_bytes_s "
-        "scrub_period_s scrub_bytes_s scrubbed_bytes cold_share_max "
+        "scrub_period_s scrub_step_s scrub_bytes_s scrubbed_bytes cold_share_max "
         "first_byte_s read_s done_s enclosure_on_s",
         "read_rule enclosure_off reads cold_reads missing_reads writes deletes moved_bytes "
         "files move scrub span pieces whole_files wake_folders cold "
@@ -125,13 +129,10 @@ def new_state(
     run["move_bytes_s"], run["spin_up_s"] = spec.migration.bandwidth_bytes_s, site.spin_up_s
     run["cold_share_max"] = spec.service.cold_share_max
     run["files"] = np.count_nonzero(catalogue.copies[:, 0] != NOWHERE)
-    # A round of scrubs ago, so that those that would be under way at the start are.
-    run["scrub"] = -len(site.enclosures)
-    # Any stretch of this order is a fair sample of the room.
-    scrub_order = np.argsort(np.arange(len(site.enclosures)) * _GOLDEN_RATIO % 1)
+    run["scrub_step_s"] = scrub_step_s(site)
     disks, meters = _new_disks(site, catalogue, pieces, start_s), _new_meters(site, start_s, end_s)
     standings, backlogs_s = np.zeros(spec.copies, np.int64), np.zeros(spec.copies)
-    return Simulation(disks, catalogue, meters, run, scrub_order, standings, backlogs_s)
+    return Simulation(disks, catalogue, meters, run, standings, backlogs_s)
 
 
 def _new_disks(site: Site, catalogue: StoredFiles, pieces: int, start_s: float) -> Disks:
@@ -139,12 +140,15 @@ def _new_disks(site: Site, catalogue: StoredFiles, pieces: int, start_s: float) 
     volumes = _records(
         count,
         "settled_s slept_s busy_s moving_until_s scrub_until_s scrub_left_s scrub_duty "
-        "coding_left_s held_s timeout_s used_s",
+        "coding_left_s held_s timeout_s used_s scrubbed_s",
         "node enclosure members capacity_bytes stored_bytes held crowded starts peak_starts",
     )
     for key in ("node", "enclosure", "members", "capacity_bytes"):
         volumes[key] = getattr(site.volumes, key)
     volumes["settled_s"], volumes["timeout_s"] = start_s, site.spec.power.idle_timeout_s
+    nodes = site.topology.live_nodes
+    leads = [scrub_lead_share(node.id, v.enclosure) for node in nodes for v in node.live_volumes]
+    volumes["scrubbed_s"] = start_s - np.array(leads) * site.spec.store.scrub_period_s
     volumes["used_s"] = start_s
     size_bytes = -(-catalogue.size_bytes // pieces)
     for column in catalogue.copies.T:

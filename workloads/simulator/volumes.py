@@ -89,13 +89,11 @@ def off_since_s(disks: Disks, enclosure: int) -> float:
 
 @outlined
 def settle_enclosure(disks: Disks, at: int, to_s: float) -> None:
-    """An enclosure is off while all of its volumes sleep, and then they draw nothing."""
     enclosure = disks.enclosures[at]
-    since_s, enclosure.settled_s = max(enclosure.settled_s, off_since_s(disks, at)), to_s
-    if since_s < to_s:
-        enclosure.off_s += to_s - since_s
-        for member in range(enclosure.first, enclosure.end):
-            disks.joules[member, ASLEEP] -= (to_s - since_s) * spec_of(disks, member).sleep_w
+    off_s, enclosure.settled_s = disk.off_s(off_since_s(disks, at), enclosure.settled_s, to_s), to_s
+    enclosure.off_s += off_s
+    for member in range(enclosure.first, enclosure.end):
+        disks.joules[member, ASLEEP] -= off_s * spec_of(disks, member).sleep_w
 
 
 @inner

@@ -21,11 +21,12 @@ from master.membership.authority import Authority
 from master.membership.capacity import Capacity
 from master.membership.members import Members
 from monitor.control.controller import Controller
+from tiger.arrays import Ints
 from tiger.clock import Clock, SteadyClock
 from tiger.placement.parity.groups import reserve_bytes
+from tiger.placement.parity.stripes import round_period_s
 from tiger.placement.problem import Conditions
 from tiger.progress import Progress, unwatched
-from tiger.units import DAY_S
 
 _JOBS_AT_ONCE = 4
 _POLL_S = 0.05
@@ -77,11 +78,10 @@ class Rounds:
 
     async def run_if_due(self) -> None:
         """Between rounds, stripes are only looked at, after a change that may have harmed one."""
-        spec, now_s = self._members.site.spec, asyncio.get_running_loop().time()
+        now_s = asyncio.get_running_loop().time()
         if not self._has_work or self._turn.locked() or now_s < self._rest_until_s:
             return
-        period_s = min(spec.store.code_after_s, DAY_S)
-        anew = self._steady.model_s() - self._ran_s >= period_s
+        anew = self._steady.model_s() - self._ran_s >= round_period_s(self._members.site)
         if now_s >= max(self._hinted_s, self._obeyed_s + _HINTS_APART_S):
             anew, self._hinted_s, self._obeyed_s = True, inf, now_s
         due = anew or now_s >= self._again_s
@@ -251,7 +251,7 @@ class Rounds:
             candidates += ranges if self._are_at_hand(ranges) else []
         fresh = (Candidate.whole(blob) for blob in blobs.values() if batches.may_be_coded(blob))
         # Only a rewrite may use all of the reserve, so that there is always room for one.
-        kept_bytes = 0 if candidates else reserve_bytes(members.site) // 2
+        kept_bytes = reserve_bytes(members.site) // 2 * (not candidates)
         header_bytes = sum(item.label_bytes + item.members * _MEMBER_BYTES for item in batch)
         conditions = self._conditions(kept_bytes + header_bytes)
         candidates += [one for one in fresh if self._are_at_hand([one])]
@@ -264,7 +264,7 @@ class Rounds:
             for one in candidates
         )
 
-    def _conditions(self, kept_bytes: int) -> Conditions:
+    def _conditions(self, kept_bytes: Ints | int) -> Conditions:
         site = self._members.site
         room_bytes = self._capacity.room_bytes - kept_bytes
         conditions = self._capacity.conditions(self._steady.model_s())

@@ -138,6 +138,37 @@ def test_restic_across_a_migration(tmp_path, tree):
     assert cmpfiles(folder, restored, names, shallow=False)[0] == names
 
 
+@pytest.mark.parametrize("parity", [None, "4+2"])
+def test_with_flash_restic_lists_and_backs_up_no_change_without_a_start(tmp_path, tree, parity):
+    ssd = {"capacity_bytes": "40MB", "access_s": 1e-4, "transfer_bytes_s": 2e9, "spins": False}
+    settings = {
+        "disks.ssd": ssd | {"active_w": 6, "idle_w": 1.5},
+        "nodes.0.disk": ["ssd", "nearline", "nearline", "nearline"],
+        "power.idle_timeout_s": 10,
+        "store.code_after_s": 0,
+    } | ({"service.parity": parity} if parity else {})
+    (tree[0] / "bigger").write_bytes(random.Random(2).randbytes(70 * MIB))
+    with (
+        gateway_cluster(tmp_path / "cluster", settings, backend="model", speed=20) as cluster,
+        cluster.client() as native,
+    ):
+
+        def disks():
+            return [one for one in native.status(fresh=True)["volumes"] if one["spins"]]
+
+        restic = tool("restic", cluster)
+        restic("init")
+        restic("backup", tree[0])
+        native.migrate()
+        eventually(lambda: all(one["state"] == "asleep" for one in disks()))
+        before = starts(native)
+        assert any(one["used_bytes"] for one in disks())
+        assert "1 snapshots" in restic("snapshots", "--no-cache")
+        assert "0 new,     0 changed" in restic("backup", "--no-cache", tree[0])
+        assert starts(native) == before
+        assert "no errors" in restic("check", "--read-data")
+
+
 def test_a_dead_datanode_fails_no_upload_and_hides_no_object(tmp_path):
     patient = {"store.heartbeat_s": 2, "store.repair_after_s": 600, "placement.policy": "random"}
     with gateway_cluster(tmp_path, patient, processes=2) as cluster:

@@ -122,7 +122,7 @@ def coded_in_rounds(site, due, conditions):
 def written(site, policy, size_bytes, batches=8):
     """The copies that a policy gives these files, for as long as they fit."""
     controller, rows = Controller(site, load_policy, policy), []
-    stored_bytes = np.full(len(site.volumes), float(reserve_bytes(site)))
+    stored_bytes = reserve_bytes(site) * 1.0
     with suppress(FullError):
         for sizes in np.array_split(size_bytes, batches):
             conditions = replace(Conditions.empty(site), stored_bytes=stored_bytes)
@@ -164,7 +164,7 @@ def test_a_small_cluster_ends_within_a_twentieth_of_the_ideal_raw_bytes(seed):
 def test_a_cluster_that_is_full_of_copies_codes_its_way_out(seed):
     rng = np.random.default_rng(seed)
     site, data, parity = small_room(rng)
-    room_bytes = (100 * GB - reserve_bytes(site)) * len(site.volumes)
+    room_bytes = (100 * GB - reserve_bytes(site)).sum()
     weight = rng.lognormal(0, 0.5, 3000)
     size_bytes = (weight / weight.sum() * room_bytes / 3).astype(np.int64)
     volumes = written(site, list(BUILT_IN)[seed % len(BUILT_IN)], size_bytes, 100)
@@ -270,8 +270,3 @@ def test_lanes_need_as_many_domains():
     with pytest.raises(InputError, match="10 lanes, but fewer nodes"):
         room("8 + 2")
     assert room("6+2", nodes=1, disks=8).topology.domain_level == "volume"
-
-
-def test_a_cluster_refuses_parity(tmp_path):
-    with pytest.raises(InputError, match="modelled only"):
-        tiger.LocalCluster("cold", tmp_path)

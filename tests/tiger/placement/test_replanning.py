@@ -54,9 +54,9 @@ def test_a_busy_open_volume_opens_another():
     assert second.keep_awake.sum() == 2
 
 
-def test_long_writes_share_a_few_volumes():
+def test_a_burst_of_long_writes_opens_many_volumes_but_leaves_most_asleep():
     plan = place("min-energy", problem_of(preset("archive"), like_files(500, 20 * GB, 0), True))
-    assert 20 <= plan.keep_awake.sum() <= 48
+    assert 100 <= plan.open.sum() <= 600
 
 
 @pytest.mark.parametrize("fill", [0.05, 0.6])

@@ -60,7 +60,7 @@ def test_a_score_worked_by_hand(enclosure_off):
 
 
 def test_a_score_names_the_limits_that_fail():
-    site = preset("small", cooling__supply_c=25.0)
+    site = preset("small", cooling__supply_c=25.0, service__max_cold_read_share=0.01)
     files = Files(np.zeros(24, int), np.full(24, 1e-4))
     placed = np.column_stack([np.arange(24), (np.arange(24) + 8) % 24])
     got = score(problem_of(site, files), Plan(placed))

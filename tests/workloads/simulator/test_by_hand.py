@@ -52,7 +52,8 @@ def test_an_enclosure_starts_only_so_many_disks_at_once():
 def test_an_enclosure_is_off_while_all_its_disks_sleep():
     # The second disk stops at 64 and the first at 66, so all is off from 66 to 1,000.
     on, off = (run(shelf(2, power__enclosure_off=flag), [0, 1_000]) for flag in (False, True))
-    assert on.it_energy_j - off.it_energy_j == pytest.approx(934 * (45 + 2))
+    # It then takes 30 s to return, and starts the second disk too.
+    assert on.it_energy_j - off.it_energy_j == pytest.approx(934 * (45 + 2) - 30 * 2 - 200)
     assert off.series.enclosures_off @ off.series.length_s == pytest.approx(934)
 
 

@@ -5,6 +5,8 @@ import pytest
 
 from tests.tiger.placement.builders import drawn_site
 from tests.workloads.simulator.rooms import IN_TURN, MB, poisson_reads, shelf
+from tiger import load_site
+from tiger.disk import IDLE
 from tiger.policies import BUILT_IN
 from workloads.simulator.options import Options
 from workloads.simulator.run import simulate
@@ -42,6 +44,34 @@ def test_a_short_queue_on_flash_wakes_no_disk(tmp_path):
     site = disk_and_flash(service__copies=2, service__max_cold_read_share=1)
     trace = reads([500.0] * 20, [0] * 20)
     assert simulate(site, trace, str(tmp_path / "flash.py")).starts.sum() == 0
+
+
+def with_flash(**keys):
+    """Six nodes, each with 1 GB of flash and three disks."""
+    changes = {"disks.ssd": FLASH | {"active_w": 3, "idle_w": 2}, "store.scrub_period_s": "9999w"}
+    changes |= {"nodes.0.disk": ["ssd"] + ["nearline"] * 3}
+    return load_site("small", changes | {key.replace("__", "."): keys[key] for key in keys})
+
+
+@pytest.mark.parametrize("keys", [{}, {"service__parity": "4+2", "store__code_after_s": "12h"}])
+def test_writes_land_on_flash_and_reach_the_disks_in_a_few_batches(keys):
+    file = np.arange(400)
+    sizes = np.where(file % 2, 20 * MB, 1000)
+    writes = [(1000 * (at + 1), WRITE, at, size) for at, size in enumerate(sizes)]
+    small_reads = [(500_000 + 1000 * at, READ, at, 1000) for at in file[::2]]
+    trace = Trace.from_arrays(*zip(*writes, *small_reads, strict=True))
+    result = simulate(with_flash(**keys), trace, options=Options(interval_s=600))
+    assert result.moved_bytes > 1000 * MB
+    assert result.starts.sum() < 40 + 100 * bool(keys)
+    assert result.cold_reads == 0
+
+
+def test_a_busy_file_gets_a_copy_on_flash():
+    time_s = 1000.0 * np.arange(300)
+    trace = Trace.from_arrays(time_s, READ, 7, 50 * MB, file_size_bytes=[50 * MB] * 100)
+    result = simulate(with_flash(), trace, options=Options(interval_s=600))
+    assert result.moved_bytes == 50 * MB
+    assert result.series.disks[-100:, IDLE].max() <= 6
 
 
 @pytest.mark.parametrize("seed", range(2 * len(BUILT_IN)))

@@ -24,14 +24,27 @@ _BURST_SHARE_MAX = 0.2
 
 def place_batch(problem: Problem) -> Plan:
     """Preferred copies go to volumes that are held awake, and the others to those that are not."""
-    site, conditions = problem.site, problem.conditions
-    before, files = held(problem), interleaved(len(problem.files))
-    layout = Layout(_with_backlog(problem), before.copy(), steer_reads=True)
+    site, order = problem.site, interleaved(len(problem.files))
+    # Long writes go first, so that no short one shares a volume that they keep busy.
+    short = problem.files.size_bytes < site.spin_up_s * site.volumes["transfer_bytes_s"].min()
+    return _place(problem, _with_backlog(problem), order[short[order].argsort(kind="stable")])
+
+
+def completed(problem: Problem) -> Ints:
+    """The copies that a replan adds. Moves are paced, so they fill one volume after another."""
+    problem, folder = replace(problem, batch=True), problem.files.folder
+    order = np.arange(len(problem.files)) if folder is None else folder.argsort(kind="stable")
+    return _place(problem, problem, order).volumes
+
+
+def _place(problem: Problem, loaded: Problem, files: Ints) -> Plan:
+    site, conditions, before = problem.site, problem.conditions, held(problem)
+    layout = Layout(loaded, before.copy(), steer_reads=True)
     keep, opened = (
         np.zeros(len(site.volumes), bool) if mask is None else mask.copy()
         for mask in (conditions.keep_awake, conditions.open)
     )
-    level = _level(layout.problem, opened)
+    level = _level(loaded, opened)
     ready = opened.nonzero()[0]
     ready = ready[(~conditions.awake[ready]).argsort(kind="stable")]
     left = 0
@@ -59,12 +72,14 @@ def _with_backlog(problem: Problem) -> Problem:
     files, conditions, volumes = problem.files, problem.conditions, problem.site.volumes
     write_s = volumes["write_access_s"].max() + files.size_bytes / volumes["transfer_bytes_s"].min()
     most = _BURST_SHARE_MAX * np.count_nonzero(conditions.writable) / problem.copies
-    backlog_s = max(_BACKLOG_S, write_s.sum() / max(most, 1))
-    added = 1 / np.maximum(backlog_s, write_s / _WRITE_LOAD_MAX)
+    if files.volumes is not None:
+        write_s *= (held(problem) == NOWHERE).any(axis=1)
+    backlog_s = max(_BACKLOG_S, float(write_s.sum() / max(most, 1)))
+    added = (write_s > 0) / np.maximum(backlog_s, write_s / _WRITE_LOAD_MAX)
     writes = added if files.write_rate_per_s is None else added + files.write_rate_per_s
     # Writes go on from those that were just measured, and so must not count twice.
-    utilization, most = conditions.utilization, problem.site.spec.service.max_utilization
-    safe = utilization + files.rate_per_s @ write_s < most
+    utilization = conditions.utilization
+    safe = utilization + files.rate_per_s @ write_s < problem.site.spec.service.max_utilization
     opened = safe if conditions.open is None else safe & conditions.open
     utilization = np.maximum(utilization - opened * (added @ write_s), 0)
     files = replace(files, rate_per_s=files.rate_per_s + added, write_rate_per_s=writes)
@@ -77,11 +92,11 @@ def _level(problem: Problem, opened: Bools) -> float:
     An M/D/1 queue adds u / 2(1 - u) of its load, and half of the allowance is kept for reads.
     """
     utilization, copies = problem.conditions.utilization, problem.copies
-    load = mean_utilization(problem) * np.count_nonzero(problem.conditions.writable)
-    writing = (load - utilization @ (problem.conditions.writable & ~opened)) / copies
+    writable, even = problem.conditions.writable, mean_utilization(problem)
+    load = even * int(writable.sum())
+    writing = float(load - utilization @ (writable & ~opened)) / copies
     allowed = (problem.site.spec.service.max_slowdown - 1) * (load - (copies - 1) * writing)
-    even = min(mean_utilization(problem), 1)
-    return float(even + (1 - even) * allowed / max(allowed + writing, 1e-9))
+    return even + (1 - even) * allowed / (allowed + writing) if writing > 0 else 1.0
 
 
 def _full(layout: Layout) -> Bools:

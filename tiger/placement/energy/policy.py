@@ -1,5 +1,6 @@
 """The policy itself: it drafts layouts, and keeps the cheapest over the payback time."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,9 +8,10 @@ import numpy as np
 from tiger.arrays import Bools, Floats, Ints
 from tiger.errors import FullError
 from tiger.placement.energy.aging import as_arrived, hold_youngest, rates_by_age
-from tiger.placement.energy.batch import place_batch
+from tiger.placement.energy.batch import completed, place_batch
 from tiger.placement.energy.candidates import Candidates
 from tiger.placement.energy.demand import Demand, demands
+from tiger.placement.energy.flash import has_tiers, place_on_flash, plan_with_flash
 from tiger.placement.energy.fresh import preferred_copies
 from tiger.placement.energy.revise import Revision, move_j_per_byte, reordered, settled
 from tiger.placement.energy.settle import hold, mostly_spinning, with_spares
@@ -37,6 +39,11 @@ class _Draft:
 
 def min_energy(problem: Problem) -> Plan:
     unlimited = problem.site.spec.service.max_cold_read_share is None
+    if has_tiers(problem):
+        # If the disks cannot hold the rest, flash is packed like any other volume.
+        with suppress(FullError):
+            plan = place_on_flash(problem) if problem.batch else plan_with_flash(problem, _plan)
+            return replace(plan, hold_if_repaid=unlimited)
     return replace(_plan(problem), hold_if_repaid=unlimited)
 
 
@@ -113,7 +120,7 @@ def _completed(problem: Problem) -> Ints:
     present, readable = held(problem), problem.conditions.readable
     if present.min() == NOWHERE:
         files = replace(problem.files, volumes=reordered(present, np.append(readable, NOWHERE)))
-        present = place_batch(replace(problem, files=files, batch=True)).volumes
+        present = completed(replace(problem, files=files))
     return present if readable.all() else reordered(present, readable)
 
 

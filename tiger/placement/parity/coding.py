@@ -13,7 +13,14 @@ import numpy as np
 from tiger.arrays import Bools, Ints
 from tiger.errors import FullError, TigerError
 from tiger.placement.load import falling, running
-from tiger.placement.parity.groups import groups, lane_bytes_max, reserve_bytes, spread
+from tiger.placement.parity.groups import (
+    SMALL_BYTES,
+    groups,
+    lane_bytes_max,
+    reserve_bytes,
+    spread,
+    takes_lanes,
+)
 from tiger.placement.parity.stripes import Due, Members, Stripes, find_stripe_fault
 from tiger.placement.problem import NOWHERE, Conditions, Plan, Problem
 from tiger.site.model import Site
@@ -24,6 +31,7 @@ _FILL_MIN, _LAST_FILL_MIN = 0.95, 0.75
 # The last blobs may be padded until they take this much more room than full lanes would.
 _EXTRA_RAW_SHARE = 0.04
 _HEIGHTS = 9
+_FLASH_FULL_SHARE = 0.95
 # This share of the bytes that are due may wait with no further effort to code them.
 _WAITING_SHARE = 0.01
 # Blobs that move may use this share of the utilisation that a volume has left, or of the least.
@@ -36,7 +44,12 @@ def form_stripes(site: Site, due: Due, conditions: Conditions) -> Stripes:
     A stripe that is being rewritten has all of its live members in these, or none.
     """
     coder = _Coder(site, due, conditions)
-    new = np.flatnonzero(~due.rewritten & np.append(conditions.readable, False)[due.volumes].any(1))
+    readable = np.append(conditions.readable, False)[due.volumes].any(axis=1)
+    # Small files keep their copies on flash for as long as it has room.
+    full = conditions.stored_bytes > _FLASH_FULL_SHARE * site.volumes.capacity_bytes
+    stays = np.append(~(takes_lanes(site) | full), True)[due.volumes].all(axis=1)
+    stays &= due.size_bytes <= SMALL_BYTES
+    new = np.flatnonzero(~due.rewritten & readable & ~stays)
     if len(np.unique(coder.domain[coder.usable])) < coder.lanes.total:
         return coder.stripes()
     old = np.flatnonzero(due.rewritten)
@@ -102,7 +115,7 @@ class _Coder:
         assert site.spec.lanes
         self.site, self.due, self.lanes, self.stored = site, due, site.spec.lanes, stored
         self.groups, self.domain = groups(site, self.lanes.total), site.failure_domain
-        self.usable = conditions.writable & conditions.readable
+        self.usable = conditions.writable & conditions.readable & takes_lanes(site)
         free_bytes = site.volumes.capacity_bytes - conditions.stored_bytes
         self.free_bytes = (free_bytes.clip(0) * self.usable).astype(np.int64)
         self.headroom = site.spec.service.max_utilization - conditions.utilization

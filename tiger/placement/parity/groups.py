@@ -4,44 +4,55 @@ from functools import lru_cache
 
 import numpy as np
 
-from tiger.arrays import Ints
+from tiger.arrays import Bools, Ints
 from tiger.errors import FullError
 from tiger.site.model import Site
 from tiger.units import format_bytes
 
 _LANES_A_VOLUME = 64
 _WHOLE_SHARE_MAX = 0.25
+SMALL_BYTES = 16 * 2**20
+"""Starting a disk costs as much as reading thousands of files of this size."""
+
+
+@lru_cache(maxsize=4)
+def takes_lanes(site: Site) -> Bools:
+    """Flash is kept for new, small and busy files, unless the disks are too few without it."""
+    spins, lanes = site.volumes.spins, site.spec.lanes
+    enough = lanes and len(np.unique(site.failure_domain[spins])) >= lanes.total
+    return spins if enough else np.ones_like(spins)
 
 
 @lru_cache(maxsize=4)
 def groups(site: Site, lanes: int) -> list[Ints]:
     """As many groups as can each span `lanes` domains. Neighbouring groups share enclosures."""
-    domain = site.failure_domain
-    order, sizes = np.lexsort((-site.volumes.capacity_bytes, domain)), np.bincount(domain)
+    volumes = np.flatnonzero(takes_lanes(site))
+    domain = site.failure_domain[volumes]
+    order, sizes = np.lexsort((-site.volumes.capacity_bytes[volumes], domain)), np.bincount(domain)
     count = max(len(domain) // lanes, 1)
     while count > 1 and np.minimum(sizes, count).sum() < count * lanes:
         count -= 1
     # A domain's volumes beyond one for each group are dealt last, and add no lane.
     surplus = np.arange(len(order)) - (sizes.cumsum() - sizes)[domain[order]] >= count
-    order = order[surplus.argsort(kind="stable")]
+    order = volumes[order[surplus.argsort(kind="stable")]]
     return [order[first::count] for first in range(count)]
 
 
 def lane_bytes_max(site: Site) -> int:
     """Lanes are short beside a volume, since one dead member has its whole stripe rewritten."""
-    return max(int(site.volumes.capacity_bytes.min()) // _LANES_A_VOLUME, 1)
+    return max(int(site.volumes.capacity_bytes[takes_lanes(site)].min()) // _LANES_A_VOLUME, 1)
 
 
-def reserve_bytes(site: Site) -> int:
+def reserve_bytes(site: Site) -> Ints:
     """What each volume keeps free of new files, so that coding and reclaiming always have room.
 
     Coding may use half of it. The rest is for rewrites, which alone can free a full cluster.
     """
-    return 2 * lane_bytes_max(site) if site.spec.lanes else 0
+    return takes_lanes(site) * np.int64(2 * lane_bytes_max(site) if site.spec.lanes else 0)
 
 
 def whole_bytes_max(site: Site) -> float:
-    return _WHOLE_SHARE_MAX * int(site.volumes.capacity_bytes.min())
+    return _WHOLE_SHARE_MAX * int(site.volumes.capacity_bytes[takes_lanes(site)].min())
 
 
 def blob_counts(site: Site, size_bytes: Ints) -> Ints:

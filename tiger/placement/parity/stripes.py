@@ -9,6 +9,7 @@ import numpy as np
 from tiger.arrays import Bools, Floats, Ints
 from tiger.placement.problem import NOWHERE, Conditions
 from tiger.site.model import Site
+from tiger.units import DAY_S
 
 _DEAD_SHARE_MIN, _DEAD_SHARE_MAX = 0.01, 0.25
 _SHORT_SHARE = 0.05
@@ -127,6 +128,11 @@ def find_stripe_fault(site: Site, due: Due, conditions: Conditions, stripes: Str
     if (new_bytes > free_bytes.clip(0)).any():
         return "a lane is given to a volume that is full or takes no writes"
     return None
+
+
+def round_period_s(site: Site) -> float:
+    """Rounds of coding are far apart, so that each wakes its volumes for much work."""
+    return min(site.spec.store.code_after_s, DAY_S)
 
 
 def old_enough(site: Site, age_s: Floats, folder: Ints) -> Bools:
