@@ -32,12 +32,12 @@ class Capacity:
         self._name_rows()
         self._meters: dict[int, tuple[float, float]] = {}
         """By node id: its joules, and its model time when they were read."""
-        self._load = VolumeLoad(count, self._site.spec.migration.half_life_s, now_s)
+        self.load = VolumeLoad(count, self._site.spec.migration.half_life_s, now_s)
 
     def carry_over(self, reindex: Reindex) -> None:
         self._rows = np.array([reindex.volumes(row) for row in self._rows])
         self._name_rows()
-        self._load.carry_over(reindex)
+        self.load.carry_over(reindex)
         self._site, self._inlet_c = reindex.new, None
 
     def set_inlets(self, inlet_c: Floats | None) -> None:
@@ -65,14 +65,11 @@ class Capacity:
         self._meters[report.node], self._active_s[volumes] = (report.joules, model_s), active_s
 
     def update_load(self, now_s: float) -> None:
-        self._load.update(self._busy_s, now_s)
-
-    def expect(self, load: Floats, afresh: bool = False) -> None:
-        self._load.expect(load, afresh)
+        self.load.update(self._busy_s, now_s)
 
     @property
     def utilization(self) -> Floats:
-        return self._load.utilization
+        return self.load.utilization
 
     @property
     def room_bytes(self) -> Floats:

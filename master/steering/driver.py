@@ -177,7 +177,7 @@ class Steering:
                 self.migration.stopped = True
             self.replans[trigger] += 1
             self.last_plan = _summary(decision) | {"time_s": now_s}
-            self._capacity.expect(decision.utilization, afresh=True)
+            self._capacity.load.expect(decision.utilization, afresh=True)
             self.migration = migration = self._new_migration(site, outcome)
             self._moving = self._background.spawn(migration.run())
             await self.save(plan=self._plan_record(decision, site.volumes.place))
@@ -215,7 +215,7 @@ class Steering:
         flags = {key: saved.get(key, False) for key in ("wake_folders", "hold_if_repaid")}
         plan = Plan(np.zeros((0, 0), int), saved["steer_reads"], awake, opened, **flags)
         load = np.array([saved["utilization"].get(place, 0.0) for place in places])
-        self._capacity.expect(load, afresh=True)
+        self._capacity.load.expect(load, afresh=True)
         controller.assume(plan, load, self._clock.model_s())
         controller.triggers.planned_s = saved["summary"]["time_s"]
 

@@ -12,7 +12,6 @@ from master.membership.capacity import Capacity
 from master.membership.members import Members
 from master.steering.rates import FileRates
 from monitor.control.controller import Controller
-from monitor.control.estimator import new_load
 from tiger import disk
 from tiger.arrays import Bools, Ints
 from tiger.clock import SteadyClock
@@ -46,8 +45,9 @@ class Placing:
         batch = replace(batch, folder=folder, age_s=np.zeros(len(files)))
         conditions = replace(self._capacity.conditions(now_s), writable=writable)
         volumes = self._controller.place(batch, conditions, copies)
-        new, steer_reads = np.flatnonzero(np.isnan(known)), self._controller.steer_reads
-        self._capacity.expect(new_load(site, batch.take(new), volumes[new], steer_reads))
+        self._capacity.load.placed(
+            site, batch, volumes, np.isnan(known), self._controller.steer_reads
+        )
         return volumes
 
     def arrived(self, files: list[tuple[Wanted, list[Blob]]], existed: set[str]) -> None:

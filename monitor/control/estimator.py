@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from tiger.arrays import Floats, Ints
+from tiger.arrays import Bools, Floats, Ints
 from tiger.placement.problem import Files
 from tiger.site.model import Site
 from tiger.site.reindex import Reindex
@@ -163,35 +163,41 @@ def with_ranges(site: Site, files: Files, service_s: Floats, file_bytes: Floats 
     return replace(files.with_rates_times(part), part=part)
 
 
-def new_load(site: Site, files: Files, volumes: Ints, steer_reads: bool) -> Floats:
-    """What the reads of new files should bring to each volume.
-
-    It is charged before the next batch, or every busy file would take the same volume.
-    """
-    specs, serving = site.volumes, volumes[:, : 1 if steer_reads else None]
-    transfer_s = files.size_bytes[:, None] / specs["transfer_bytes_s"][serving]
-    load = files.rate_per_s[:, None] * (specs["access_s"][serving] + transfer_s) / serving.shape[1]
-    return np.bincount(serving.ravel(), load.ravel(), len(specs)).astype(float)
-
-
 class VolumeLoad:
     """Each volume's utilisation, for placing writes: its usual load, or a burst's if higher."""
 
     def __init__(self, count: int, half_life_s: float, now_s: float) -> None:
         self._half_lives_s = half_life_s, _BURST_HALF_LIFE_S
         self._recent_s, self._busy_s = np.zeros((2, count)), np.zeros(count)
-        self._measured, self._expected = np.zeros((2, count))
+        self._measured, self._expected, self._writing = np.zeros((3, count))
         self._began_s = self._updated_s = now_s
 
     @property
     def utilization(self) -> Floats:
-        return np.asarray(np.maximum(self._measured, self._expected))
+        return np.asarray(np.maximum.reduce([self._measured, self._expected, self._writing]))
 
     def expect(self, load: Floats, afresh: bool = False) -> None:
         """What a plan, or files placed since, should bring. It fades with time."""
         self._expected = load if afresh else self._expected + load
 
+    def placed(
+        self, site: Site, files: Files, volumes: Ints, new: Bools, steer_reads: bool
+    ) -> None:
+        """Charge a batch before the next is placed, since it is measured only later.
+
+        Otherwise every write of a burst, and every `new` file that is busy, would take one volume.
+        """
+        specs, count, readers = site.volumes, len(self._writing), 1 if steer_reads else None
+        transfer_s = files.size_bytes[:, None] / specs["transfer_bytes_s"][volumes]
+        work_s = np.bincount(volumes.ravel(), transfer_s.ravel(), count)
+        self._writing = self._writing + work_s * (_LN_2 / _BURST_HALF_LIFE_S)
+        serving = volumes[new, :readers]
+        read_s = specs["access_s"][serving] + transfer_s[new, :readers]
+        load = files.rate_per_s[new, None] * read_s / serving.shape[1]
+        self.expect(np.bincount(serving.ravel(), load.ravel(), count).astype(float))
+
     def carry_over(self, reindex: Reindex) -> None:
+        self._writing = reindex.volumes(self._writing)
         self._measured, self._expected = map(reindex.volumes, (self._measured, self._expected))
         self._recent_s = reindex.volumes(self._recent_s.T).T
         self._busy_s = reindex.volumes(self._busy_s)
@@ -209,6 +215,7 @@ class VolumeLoad:
             utilizations.append(recent_s / exposure_s(watched_s, half_life_s))
         self._measured = np.maximum(*utilizations)
         self._expected = self._expected * decay(gap_s, self._half_lives_s[0])
+        self._writing = self._writing * decay(gap_s, _BURST_HALF_LIFE_S)
         return self.utilization
 
 

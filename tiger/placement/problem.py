@@ -48,7 +48,7 @@ class Files:
         return self.read_rate_per_s if self.part is None else self.read_rate_per_s / self.part
 
     def take(self, which: Ints) -> "Files":
-        return Files(**{name: x if x is None else x[which] for name, x in vars(self).items()})
+        return replace(self, **{name: x[which] for name, x in vars(self).items() if x is not None})
 
     def with_rates_times(self, scale: Floats | float) -> "Files":
         writes = None if self.write_rate_per_s is None else self.write_rate_per_s * scale

@@ -8,7 +8,7 @@ import numpy as np
 
 from monitor.control.controller import Controller
 from monitor.control.decision import decide, preferred_files, read_utilization, with_capped_rates
-from monitor.control.estimator import AccessMonitor, VolumeLoad, new_load, with_ranges
+from monitor.control.estimator import AccessMonitor, VolumeLoad, with_ranges
 from monitor.control.feedback import ColdTally
 from monitor.control.triggers import Trigger
 from tiger.arrays import Bools, Floats, Ints
@@ -167,8 +167,7 @@ class Driver:
         if (folder := self._trace.folder) is not None:
             files = replace(files, folder=folder[writes.file], age_s=np.zeros(len(files)))
         placed = self.controller.place(files, self._present(reserve_bytes(self.site)))
-        new, steer_reads = np.flatnonzero(~overwrites), self.controller.steer_reads
-        self._load.expect(new_load(self.site, files.take(new), placed[new], steer_reads))
+        self._load.placed(self.site, files, placed, ~overwrites, self.controller.steer_reads)
         self._obey()
         return np.ascontiguousarray(placed, np.int32)
 

@@ -100,7 +100,7 @@ def _worth_flash(problem: Problem, free_to_place: Bools) -> Ints:
     reads = own_per_s[wanted] * watched_s + 1
     wanted = wanted[falling(reads / (files.size_bytes[wanted] + 1))]
     room_bytes = _KEPT_SHARE * site.volumes.capacity_bytes[~site.volumes.spins].sum(dtype=float)
-    return wanted[files.size_bytes[wanted].cumsum() <= room_bytes]
+    return wanted[: np.count_nonzero(files.size_bytes[wanted].cumsum() <= room_bytes)]
 
 
 def _move_within_domains(layout: Layout, files: Ints, among: Bools) -> None:
