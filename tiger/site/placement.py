@@ -1,6 +1,6 @@
 """The `[placement]` table: which policy runs, and its settings."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
@@ -19,6 +19,8 @@ class Placement(Section):
     command: tuple[str, ...] = ()
     """The program, with its arguments, that the policy `external` runs."""
     timeout_s: Period = 60.0
+    options: dict[str, Any] = Field(default_factory=dict)
+    """Whatever a user's own policy reads."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

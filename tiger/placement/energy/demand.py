@@ -47,6 +47,8 @@ class Demand:
         yardstick = even_sortpart(problem.site, size_bytes, rate_per_s)
         slowdown = 1 + slack * (service.max_slowdown - 1)
         cold_share = 1 if service.max_cold_read_share is None else share * service.cold_share_max
+        if cold_share < 1 and problem.conditions.watched_s == 0:
+            cold_share = 0  # every rate is a guess, so no file is known to be cold
         return Demand(
             moments=moments(size_bytes, rate_per_s),
             read_bytes=size_bytes,
