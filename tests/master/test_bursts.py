@@ -25,4 +25,4 @@ def test_reads_avoid_a_jammed_volume_until_it_clears():
         assert {await first_place() for _ in range(200)} == {preferred}
 
     settings = {"disks__nearline__capacity_bytes": "1TB", "store__upload_lease_s": 600}
-    World(placement__policy="min-energy", **settings).run(story)
+    World(placement__policy="min-energy", service__max_cold_read_share=0.01, **settings).run(story)

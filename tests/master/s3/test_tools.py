@@ -140,14 +140,14 @@ def test_restic_across_a_migration(tmp_path, tree):
 
 @pytest.mark.parametrize("parity", [None, "4+2"])
 def test_with_flash_restic_lists_and_backs_up_no_change_without_a_start(tmp_path, tree, parity):
-    ssd = {"capacity_bytes": "40MB", "access_s": 1e-4, "transfer_bytes_s": 2e9, "spins": False}
+    ssd = {"capacity_bytes": "4MB", "access_s": 1e-4, "transfer_bytes_s": 2e9, "spins": False}
     settings = {
         "disks.ssd": ssd | {"active_w": 6, "idle_w": 1.5},
         "nodes.0.disk": ["ssd", "nearline", "nearline", "nearline"],
         "power.idle_timeout_s": 10,
         "store.code_after_s": 0,
     } | ({"service.parity": parity} if parity else {})
-    (tree[0] / "bigger").write_bytes(random.Random(2).randbytes(70 * MIB))
+    (tree[0] / "bigger").write_bytes(random.Random(2).randbytes(64 * MIB))
     with (
         gateway_cluster(tmp_path / "cluster", settings, backend="model", speed=20) as cluster,
         cluster.client() as native,

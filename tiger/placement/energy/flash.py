@@ -37,7 +37,7 @@ def place_on_flash(problem: Problem) -> Plan:
     flash = np.flatnonzero(~site.volumes.spins & problem.conditions.writable)
     flash = flash[(-layout.free_bytes[flash]).argsort(kind="stable")]
     enough = len(np.unique(site.failure_domain[flash])) >= problem.copies
-    new, small = layout.placed[:, 0] == NOWHERE, size_bytes <= SMALL_BYTES
+    new, small = (layout.placed == NOWHERE).all(axis=1), size_bytes <= SMALL_BYTES
     for slot in range(problem.copies if enough else 1):
         layout.pour(slot, np.flatnonzero(new & small), flash)
     full = _fill(problem, layout.free_bytes) > _EMPTIED_SHARE
