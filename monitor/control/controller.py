@@ -28,7 +28,7 @@ from monitor.control.triggers import Trigger, Triggers
 from tiger.arrays import Bools, Floats, Ints
 from tiger.placement.parity.coding import form_stripes, still_held
 from tiger.placement.parity.stripes import Due, Stripes
-from tiger.placement.problem import Conditions, Files, Plan, PolicyLoader, Problem, policy_seed
+from tiger.placement.problem import Conditions, Files, Plan, PolicyLoader, Problem
 from tiger.site.model import Site
 from tiger.site.reindex import Reindex
 from tiger.units import DAY_S
@@ -44,7 +44,7 @@ class Controller:
         now_s: float = 0.0,
         seed: int = 0,
     ) -> None:
-        self.site, self.seed, self._load_policy = site, policy_seed(seed), load_policy
+        self.site, self.seed, self._load_policy = site, seed, load_policy
         self.policy = policy or site.spec.placement.policy
         self.watching_since_s = now_s
         """When the `AccessMonitor` began, which tells a policy how far to trust its rates."""

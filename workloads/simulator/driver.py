@@ -16,7 +16,7 @@ from tiger.disk import Schedule
 from tiger.errors import FullError
 from tiger.placement.parity.coding import lay_down
 from tiger.placement.parity.groups import reserve_bytes
-from tiger.placement.problem import NOWHERE, Conditions, Files, PolicyLoader
+from tiger.placement.problem import NOWHERE, Conditions, Files, PolicyLoader, policy_seed
 from tiger.site.model import Site
 from tiger.units import DAY_S
 from workloads.simulator import volumes
@@ -63,7 +63,11 @@ class Driver:
     def lay_out(self, policy: str, files: Ints, exact: bool = False) -> None:
         """Place these files afresh, at no cost. Rates are `exact` if all are hints."""
         controller = Controller(
-            self.site, self._load_policy, policy, now_s=self.now_s, seed=self.options.seed
+            self.site,
+            self._load_policy,
+            policy,
+            now_s=self.now_s,
+            seed=policy_seed(self.options.seed),
         )
         controller.watching_since_s = self._start_s
         if self.replans:
