@@ -18,7 +18,7 @@ from tiger.progress import Progress, unwatched
 from tiger.wire.limits import HIDDEN
 from tiger.wire.messages import Label
 from tiger.wire.stripes import DEAD, unpack_labels
-from tiger.wire.versions import split
+from tiger.wire.versions import shown, split
 
 
 class _Part(NamedTuple):
@@ -57,7 +57,7 @@ async def extract(
         await asyncio.sleep(0)  # where an interrupt takes effect
     salvage = Salvage(found)
     every = _files(salvage, prefix)
-    files = {_shown(name): one for name, one in every.items() if versions or not split(name)[1]}
+    files = {shown(name): one for name, one in every.items() if versions or not split(name)[1]}
     result.old_versions_left = len(every) - len(files)
     for done, (name, parts) in enumerate(files.items()):
         try:
@@ -69,11 +69,6 @@ async def extract(
             result.failed[name] = f"{error.filename or target}: {error.strerror}"
         progress(done / len(files))
     return result
-
-
-def _shown(stored: str) -> str:
-    name, version = split(stored)
-    return f"{name}.~{version}~" if version else name
 
 
 def _files(salvage: Salvage, prefix: str) -> dict[str, list[_Part]]:

@@ -74,6 +74,8 @@ class History:
             or any(write.begun <= change.begun < since for change in earlier)  # as `Order` has it
         ):
             return write.entry()
+        if any(deletion.conditional and deletion.begun > write.begun for deletion in deletions):
+            raise _overtaken(write.name)
         return None
 
     def add(self, write: File, blobs: list[Blob], if_version: int | None) -> Entry:
@@ -83,7 +85,7 @@ class History:
         check_version(name, current, if_version)
         is_late = latest is not None and rank(latest) < rank_of(write.begun)
         if latest and is_late and (latest.conditional or write.conditional):
-            raise ConflictError(f"{name!r} was changed by a request that began after this one")
+            raise _overtaken(name)
         write = self._granted(write)
         null = self.find(address(name, NULL)) if is_null(write) else None
         if null and rank(null) < rank(write):
@@ -153,6 +155,12 @@ class History:
         self._touch(file)
         for name in sorted({file.name, old_name(file)}):
             self._edit.log(Deleted(name, file.begun, file.version, file.conditional))
+        if MARKER in file.metadata:  # a write that it overtook must not land, or be recovered, now
+            self._edit.log(Deleted(split(file.name)[0], file.begun, file.begun, True))
 
     def _touch(self, file: File) -> None:
         self._touched[split(file.name)[0]].add(old_name(file))
+
+
+def _overtaken(name: str) -> ConflictError:
+    return ConflictError(f"{name!r} was changed by a request that began after this one")

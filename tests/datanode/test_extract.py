@@ -13,6 +13,7 @@ from tests.datanode.virtual import simulated
 from tests.support import tiger, tiger_error, tiger_json
 from tiger.topology.places import index_of, node_of
 from tiger.wire.stripes import DEAD, UNDECIDED
+from tiger.wire.versions import address
 
 
 @simulated
@@ -141,3 +142,12 @@ def test_a_dead_label_deletes_the_whole_file_and_other_labels_outrank_the_header
     folders, files = lanes(tmp_path, fill, 3)
     tiger("extract", folders[0], folders[2], tmp_path / "out")
     assert tree(tmp_path / "out") == {"renamed": files["file-2"], "file-3": files["file-3"]}
+
+
+def test_old_versions_are_counted_and_written_only_when_asked_for(tmp_path):
+    blobs = [blob_of(1, 10, name=address("b/f", "7" * 16)), blob_of(2, 20, name="b/f")]
+    first, _ = volumes(tmp_path, blobs)
+    assert "would add 1 old" in tiger("extract", first, tmp_path / "current").stdout
+    assert tree(tmp_path / "current") == {"b/f": blobs[1].data}
+    tiger("extract", first, tmp_path / "all", "--versions", "--prefix", "b/")
+    assert tree(tmp_path / "all") == {f"b/f.~{'7' * 16}~": blobs[0].data, "b/f": blobs[1].data}

@@ -77,6 +77,12 @@ def no_such_file(name: str) -> NotFoundError:
     return NotFoundError(f"there is no {f'version {version} of' if version else 'file'} {own!r}")
 
 
+def shown(name: str) -> str:
+    """An address as people read it, and as a local file can be named."""
+    own, version = split(name)
+    return f"{own}.~{version}~" if version else own
+
+
 def check_writable(name: str) -> None:
     check_name(name)
     if name.startswith(OLD):

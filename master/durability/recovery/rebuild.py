@@ -34,7 +34,7 @@ from tiger.wire.auth import Gate
 from tiger.wire.reading import MissingError
 from tiger.wire.stripes import read_header
 from tiger.wire.transport import Transport
-from tiger.wire.versions import OLD
+from tiger.wire.versions import OLD, RANK
 
 log = logging.getLogger(__name__)
 
@@ -186,7 +186,9 @@ class Recovery:
         buckets = recovered_buckets(old, edit.changes.values(), (file for file, _ in found))
         add_files(edit, found, buckets)
         if buckets:
-            seen_s = max((file.modified_s for file, _ in found), default=None)
+            # An old catalogue with no calendar is from before the first version.
+            times_s = [file.modified_s for file, _ in found if RANK in file.metadata]
+            seen_s = (min if old else max)(times_s, default=None)
             edit.settings[BUCKETS] = buckets
             if calendar := old.get("calendar") or (seen_s and (seen_s, ())):
                 edit.settings["calendar"] = calendar

@@ -41,8 +41,7 @@ def versions(prefix):
 
 def test_a_folder_is_restored_after_a_stolen_write_key_has_done_its_worst(client, tmp_path):
     tiger("bucket", "lock", "backup", "--for", "30d")
-    client.put_many({"backup/docs/deleted before": b"gone", "backup/docs/sub/f0": b"outdated"})
-    client.delete("backup/docs/deleted before")
+    client.put("backup/docs/sub/f0", b"outdated")
     files = sample_files(20, prefix="sub/f")
     client.put_many({f"backup/docs/{name}": data for name, data in files.items()})
     client.set_hold("backup/docs/sub/f1", True)

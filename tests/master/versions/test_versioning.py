@@ -5,10 +5,12 @@ import random
 
 import pytest
 
+from master.steering import planning
 from tests.faults.staging import LARGE, dawdle, lose_reply, lose_states, recovered
 from tests.faults.world import in_world
-from tests.master.versions.steps import at, history, versioned
-from tiger import ConflictError, FullError, InputError, NotFoundError
+from tests.master.versions.steps import at, history, let_pass, versioned
+from tiger import ConflictError, FullError, InputError, NotFoundError, UnavailableError
+from tiger.units import HOUR_S
 from tiger.wire.limits import NAME_BYTES_MAX
 from tiger.wire.versions import NULL, RANK, address, asking, tags_of, version_id
 
@@ -64,6 +66,21 @@ async def test_an_overtaken_write_is_kept_behind_the_one_that_began_later(world)
     await client.put("b/f", b"later")
     await slow
     assert await history(client) == [b"later", None, LARGE]
+
+
+@pytest.mark.parametrize("lost", [False, True])
+@in_world()
+async def test_a_delete_outlasts_its_marker(world, lost):
+    client = await versioned(world)
+    slow = asyncio.create_task(client.put("b/f", dawdle(LARGE, 3), size_bytes=len(LARGE)))
+    await asyncio.sleep(1)
+    await client.delete(at(*await client.delete_each(["b/f"])))
+    if lost:
+        world.lose_catalogue()
+    with pytest.raises(UnavailableError if lost else ConflictError):
+        await slow
+    await recovered(world)
+    assert await history(client) == []
 
 
 @pytest.mark.parametrize("method", ["commit", "delete", "compose"])
@@ -172,6 +189,32 @@ async def test_the_volumes_alone_give_back_every_version_with_its_hold(world):
     await client.put("b/f", b"3")
     assert await history(client) == [b"3", b"2", b"1"]
     assert "legal hold" in str(*await client.delete_each([at(first)]))
+
+
+@in_world()
+async def test_a_folder_is_listed_as_it_was_an_hour_ago(world):
+    client = await versioned(world)
+    await client.put_many({"b/changed": b"1", "b/deleted since": b"2", "b/deleted before": b"3"})
+    await client.delete("b/deleted before")
+    let_pass(world, 1.5 * HOUR_S)
+    await client.put_many({"b/changed": b"4", "b/new": b"5"})
+    await client.delete("b/deleted since")
+    found = [one async for one in client.as_of("b/", world.master.calendar.look() - HOUR_S)]
+    assert await client.get_many(one.address for one in found) == [b"1", b"2"]
+
+
+@in_world(placement__policy="min-energy")
+async def test_a_policy_is_told_that_an_old_version_is_cold_however_it_is_read(world, monkeypatch):
+    client, right, told = await versioned(world), planning._files, []
+    monkeypatch.setattr(planning, "_files", lambda *given: told.append(right(*given)) or told[-1])
+    old, _ = await client.put("b/f", b"old"), await client.put("b/f", b"current")
+    await world.settle()
+    for _ in range(20):
+        await client.get_many([at(old), "b/f"])
+    await asyncio.sleep(3)
+    await client.migrate()
+    rates = dict(zip(told[-1].size_bytes, told[-1].rate_per_s, strict=True))
+    assert rates[len(b"old")] == 0 < rates[len(b"current")]
 
 
 @in_world(service__parity="2+1", store__code_after_s=1e6)
