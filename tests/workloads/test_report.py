@@ -48,6 +48,10 @@ def test_the_terminal_names_the_baseline_and_broken_limits(results, capsys):
     print_summary(SITE, results)
     out = capsys.readouterr().out
     assert f"Savings are against {HOSTILE}." in out and f"{HOSTILE}: It was slow." in out
+    for kind in results[HOSTILE].responses:
+        (line,) = (line for line in out.splitlines() if line.startswith(f"Reads of {kind.size}"))
+        assert float(line.split()[-1]) == pytest.approx(kind.mean_response_s, rel=0.01)
+    assert "Reads of under 1 MB" in out
     assert f"{results[HOSTILE].requests:,}" in out and "Payback" not in out
 
 

@@ -22,7 +22,7 @@ from tiger.units import format_money, number
 from workloads.commands.tracing import ColumnOption, FilesOption, print_skipped, read_with_progress
 from workloads.report.metrics import OURS, compare
 from workloads.report.page import page
-from workloads.report.tables import broken_limits, caveats, print_runs, shown
+from workloads.report.tables import broken_limits, caveats, print_runs, response_rows, shown
 
 _FIGURES = (
     *("kwh_per_year", "cost_per_year", "co2_kg_per_year", "w_per_stored_tb", "raw_per_stored"),
@@ -103,5 +103,6 @@ def estimate(
             end="\n\n",
         )
     metrics = shown(room)
-    print_runs(runs, {key: metrics[key] for key in _FIGURES}, broken_limits(found.results) + notes)
+    alerts, by_size = broken_limits(found.results) + notes, response_rows(found.results)
+    print_runs(runs, {key: metrics[key] for key in _FIGURES}, alerts, by_size)
     print_skipped(trace)

@@ -39,6 +39,7 @@ class Metric(NamedTuple):
 METRICS = {
     "requests": Metric("Requests"),
     "disk_energy_j": Metric("Disk energy", "kWh", KWH_J),
+    "held_energy_j": Metric("Of it, to hold disks awake", "kWh", KWH_J),
     "it_energy_j": Metric("IT energy", "kWh", KWH_J),
     "cooling_energy_j": Metric("Cooling energy", "kWh", KWH_J),
     "total_energy_j": Metric("Total energy", "kWh", KWH_J),
@@ -58,6 +59,8 @@ METRICS = {
     "mean_response_s": Metric("Mean response", "s"),
     "mean_first_byte_s": Metric("Mean read, to the first byte", "s"),
     "mean_read_s": Metric("Mean read, whole", "s"),
+    "mean_write_s": Metric("Mean write", "s"),
+    "slowdown": Metric("Mean response, over random's"),
     "p99_response_s": Metric("99th percentile", "s"),
     "cold_read_share": Metric("Cold reads", "%", 0.01),
     "max_starts_per_day": Metric("Most starts in a day"),
@@ -65,6 +68,7 @@ METRICS = {
     "max_utilization": Metric("Busiest volume", "%", 0.01),
     "volumes_near_min": Metric("Volumes near the least busy"),
     "volumes_near_max": Metric("Volumes near the busiest"),
+    "limits_broken": Metric("Limits broken"),
     "moved_bytes": Metric("Moved", "GB", 1e9),
     "payback_s": Metric("Payback", "days", DAY_S),
 }

@@ -15,7 +15,7 @@ from tiger.thermal.cooling import safe_supply_c
 from tiger.units import HOUR_S, KWH_J, format_bytes, format_duration, time_unit
 from workloads.report.headline import tariff_note, yearly_tiles
 from workloads.report.metrics import Results, Runs, baseline_of, compare, subject_of
-from workloads.report.tables import broken_limits, caveats, shown, summary_rows
+from workloads.report.tables import broken_limits, caveats, response_rows, shown, summary_rows
 from workloads.simulator.result import Replan, Result, Series
 
 _PERCENTILES = (10, 50, 75, 90, 95, 98, 99, 99.5, 99.9, 99.99, 100)
@@ -35,11 +35,12 @@ def page(site: Site, results: Results, settings: Mapping[str, Any]) -> HtmlPage:
     subject = subject_of(runs, baseline)
     run, rows = results[subject], summary_rows(runs, shown(site))
     table = Table("Every policy", ["", *runs], rows, tariff_note(site, baseline))
+    by_size = Table("Mean response by operation and size", ["", *runs], response_rows(results))
     sections = [
         PageSection("Energy", [_breakdown(results), _power(results)]),
         PageSection("Disks", [_states(name, result) for name, result in results.items()]),
         PageSection("Room", [*_maps(site, results), *_air(site, results)]),
-        PageSection("Response and wear", [_tails(results), _starts(site, results)]),
+        PageSection("Response and wear", [_tails(results), _starts(site, results), by_size]),
         PageSection("Figures", [table, *_limits(results), *_replans(results)]),
         charts.provenance(site, settings),
     ]

@@ -1,8 +1,8 @@
 """Results as tables: on the terminal, and as tidy CSV or Parquet."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
-from math import isnan
+from math import isnan, nan
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from workloads.report.metrics import (
     compare,
     priced,
 )
-from workloads.simulator.result import Series
+from workloads.simulator.result import SIZES, Series
 
 _SWEEPS_ONLY = ("min_utilization", "volumes_near_min", "volumes_near_max")
 _NEARLY_EMPTY = 0.1
@@ -60,16 +60,32 @@ def summary_rows(runs: Runs, metrics: Mapping[str, Metric]) -> list[list[str]]:
     ]
 
 
+def response_rows(results: Results) -> list[list[str]]:
+    """A row for each operation and size that has requests, and a column a policy."""
+    means_s = [
+        {(one.op, one.size): one.mean_response_s for one in run.responses if one.requests}
+        for run in results.values()
+    ]
+    kinds = sorted(set().union(*means_s), key=lambda kind: (kind[0], SIZES.index(kind[1])))
+    return [
+        [f"{op.capitalize()}s of {size}, s", *(number(run.get((op, size), nan)) for run in means_s)]
+        for op, size in kinds
+    ]
+
+
 def broken_limits(results: Results) -> list[str]:
     return [f"{name}: {fault}" for name, run in results.items() for fault in run.broken_limits]
 
 
 def print_summary(site: Site, results: Results) -> None:
-    print_runs(compare(site, results), shown(site), broken_limits(results) + caveats(site, results))
+    alerts = broken_limits(results) + caveats(site, results)
+    print_runs(compare(site, results), shown(site), alerts, response_rows(results))
 
 
-def print_runs(runs: Runs, metrics: Mapping[str, Metric], alerts: list[str]) -> None:
-    print_table(["Modelled", *runs], summary_rows(runs, metrics))
+def print_runs(
+    runs: Runs, metrics: Mapping[str, Metric], alerts: list[str], more: Sequence[list[str]] = ()
+) -> None:
+    print_table(["Modelled", *runs], [*summary_rows(runs, metrics), *more])
     notes = [f"Savings are against {baseline_of(runs)}."] if len(runs) > 1 else []
     for line in notes + alerts:
         print(printable(line))

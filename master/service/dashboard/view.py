@@ -69,7 +69,7 @@ def page(now: Snapshot, history: History, span: str) -> HtmlPage:
         now.status["alerts"],
         links={f"Last {name}": f"?span={name}" for name in SPANS},
         chosen_link=f"Last {span}",
-        notes=present.notes(now),
+        notes=present.notes(now) + now.status["broken_limits"],
     )
 
 

@@ -32,6 +32,7 @@ def status_of(site, time_s, awake_share=0.5):
         "cooling_w": float(climate.cooling_w),
         "supply_c": float(climate.supply_c),
         "alerts": [],
+        "broken_limits": ["Reads are slow."],
         "files": 12,
         "copies": 2,
         **dict.fromkeys(["starting", "halted", "parity", "parity_bytes"], 0),

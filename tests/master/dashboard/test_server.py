@@ -97,6 +97,7 @@ async def test_unknown_readings_are_never_shown_as_cool(tmp_path):
         volume.update(state="unheard of", starts_today=None, used_bytes=None)
     async with serving(SITE, tmp_path, status) as (_, client):
         html = await body(client)
+    assert "<p>Reads are slow.</p>" in html
     assert "Hottest inlet</span><strong>n/a" in html
     assert row(html, "Lowest inlet")[0] == "n/a"
 
