@@ -106,6 +106,7 @@ def measure(site: Site, result: Result) -> dict[str, float]:
     return {key: nan if value is None else value for key, value in summary.items()} | {
         **{f"{state}_energy_j": joules for state, joules in result.state_energy_j.items()},
         "total_energy_j": total_j,
+        "mean_write_s": result.mean_write_s if result.writes else nan,
         "w_per_stored_tb": total_j / result.span_s / stored_bytes * 1e12,
         "raw_per_stored": result.raw_bytes / stored_bytes,
         **yearly(tariff, total_j, result.span_s, peak_w),
