@@ -89,8 +89,9 @@ def test_a_malformed_scheduler_address_is_refused():
         run_sweep([Experiment(set=SMALL)], scheduler="tpc://127.0.0.1:0")
 
 
-def test_the_loss_of_a_local_worker_is_explained(folder):
-    options = {"cwd": folder, "env": os.environ | {"DOOMED": "1"}}
+def test_the_loss_of_a_local_worker_is_explained(folder, tmp_path):
+    env = os.environ | {"FIRST_TO_MAKE_THIS_DIES": str(tmp_path / "doom")}
+    options = {"cwd": folder, "env": env}
     assert "a worker died" in tiger_error("sweep", "grid/sweep.toml", "--workers=2", **options)
 
 
