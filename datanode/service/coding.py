@@ -8,7 +8,8 @@ from datanode.parity.rounds import ROUND_BYTES, computed
 from datanode.power.pace import Pace
 from datanode.service.fetching import LaneSupply, Peers
 from datanode.store.frames import Frames
-from tiger.errors import InputError, TigerError, UnavailableError
+from tiger.errors import InputError, UnavailableError
+from tiger.tasks import task_group
 from tiger.wire import blocks
 from tiger.wire.messages import Copy, Source, Ticket
 from tiger.wire.stripes import PARITY, Extent, Window
@@ -48,13 +49,10 @@ class Coding:
         """Of the copies that still take frames. One that is already stored takes none."""
 
     async def run(self) -> None:
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                for lane in range(len(self._copies)):
-                    tasks.create_task(self._store(lane))
-                tasks.create_task(self._compute())
-        except* TigerError as errors:
-            raise errors.exceptions[0] from None
+        async with task_group() as tasks:
+            for lane in range(len(self._copies)):
+                tasks.create_task(self._store(lane))
+            tasks.create_task(self._compute())
 
     async def _compute(self) -> None:
         first, supply = self._copies[0], LaneSupply(self._peers, "code")

@@ -16,6 +16,7 @@ from xxhash import xxh3_64
 from tiger.client.asynchronous import AsyncClient
 from tiger.errors import CorruptError, InputError, NotFoundError, TigerError
 from tiger.progress import Progress, unwatched
+from tiger.tasks import task_group
 from workloads.replay.contents import PossibleVersions, Version, and_since
 from workloads.traces.trace import DELETE, OPS, READ, Row, Trace
 
@@ -107,12 +108,9 @@ class Replay:
                 await self._put(history.name, history.newest, model_bytes, hint)
                 progress(count / len(existing))
 
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                for _ in range(_LOADS_AT_ONCE):
-                    tasks.create_task(store())
-        except* TigerError as errors:
-            raise errors.exceptions[0] from None
+        async with task_group() as tasks:
+            for _ in range(_LOADS_AT_ONCE):
+                tasks.create_task(store())
 
     async def play(
         self, progress: Progress = unwatched, rows: Iterable[Row] | None = None
