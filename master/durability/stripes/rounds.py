@@ -27,6 +27,7 @@ from tiger.placement.parity.groups import reserve_bytes
 from tiger.placement.parity.stripes import round_period_s
 from tiger.placement.problem import Conditions
 from tiger.progress import Progress, unwatched
+from tiger.tasks import task_group
 
 _JOBS_AT_ONCE = 4
 _POLL_S = 0.05
@@ -211,7 +212,7 @@ class Rounds:
                 if not coded or members.draining_places or not members.online.all():
                     self._repair.reconsider(job.homes)
 
-        async with asyncio.TaskGroup() as running:
+        async with task_group() as running:
             for done, batch in enumerate(dealt):
                 await self._until_repaired(_REPAIR_FIRST_S)
                 async with slots:
