@@ -112,13 +112,15 @@ def plan(
     """Place files on an empty cluster.
 
     `files` is the path of a FILES table, or a dict or data frame with `size_bytes`, `rate_per_s`
-    and optionally `name` and `modified_s`.
+    and optionally `name` and `modified_s`, or a trace.
     `policy` is a name or a function; the default is the site's.
     `columns` maps those names to the table's own headings.
     """
     site = site if isinstance(site, Site) else load_site(site)
     name, load = named(policy or site.spec.placement.policy)
     place = load(name, site)
+    if hasattr(files, "files_table"):
+        files = files.files_table()
     if isinstance(files, str | Path):
         files = _read_files(files, columns)
     names = _names(files["name"]) if "name" in files else None

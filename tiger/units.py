@@ -31,6 +31,10 @@ def parse_duration_s(text: str) -> float:
     return _quantity(text, _SECONDS, "a duration such as 90s, 15m, 6h or 1d")
 
 
+def as_seconds(duration: float | str) -> float:
+    return parse_duration_s(duration) if isinstance(duration, str) else duration
+
+
 def parse_bytes(text: str) -> int:
     return round(_quantity(text, _BYTES, "a size such as 4096, 64KiB or 2TB"))
 

@@ -24,6 +24,9 @@ class Site:
     """The hosts that those rows stand for instead, where the matrix names them."""
     given_topology: Topology | None = None
 
+    def __repr__(self) -> str:
+        return f"Site of {len(self.nodes):,} nodes and {len(self.volumes):,} volumes"
+
     @cached_property
     def topology(self) -> Topology:
         return self.given_topology or describe(self.spec)

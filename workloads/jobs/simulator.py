@@ -17,7 +17,7 @@ from tiger.scheduling.cluster import ComputeCluster, ComputeJob, RunningJob
 from tiger.scheduling.profiles import ALIKE, Profiles
 from tiger.scheduling.scheduler import Scheduler
 from tiger.site.model import Site
-from tiger.units import DAY_S, HOUR_S, YEAR_S
+from tiger.units import DAY_S, HOUR_S, YEAR_S, as_seconds
 from workloads.jobs.log import JobLog
 from workloads.jobs.room import RoomSeries, RoomTracker
 
@@ -76,11 +76,11 @@ def simulate_jobs(
     profiles: Profiles = ALIKE,
     *,
     seed: int = 0,
-    step_s: float | None = None,
+    step_s: float | str | None = None,
     progress: Progress = unwatched,
 ) -> JobsResult:
     """Run or refuse every job. `seed` draws the kinds that the log lacks."""
-    cluster = ComputeCluster(site, profiles)
+    cluster, step_s = ComputeCluster(site, profiles), as_seconds(step_s or 0)
     jobs = log.jobs(profiles, cluster.grain, seed)
     work_s = sum(job.run_s * job.cores for job in jobs if job.cores <= cluster.core_count)
     span_s = max(work_s / cluster.core_count, *(job.submit_s + job.run_s for job in jobs))

@@ -8,6 +8,7 @@ from tiger.placement.problem import NOWHERE
 from workloads.simulator.compiled import inner, outlined
 from workloads.simulator.state import Simulation
 from workloads.simulator.volumes import (
+    retime,
     schedule_of,
     settle,
     settle_enclosure,
@@ -17,6 +18,7 @@ from workloads.simulator.volumes import (
 )
 
 _MOVES_IN_SIGHT = 256
+_ROUNDING_S = 1e-6
 
 
 @outlined
@@ -96,27 +98,30 @@ def _next_scrub_s(state: Simulation) -> float:
 
 @outlined
 def _scrub(state: Simulation, now_s: float) -> None:
-    """Begin the passes that are due. A volume that nothing else wants goes at full speed."""
+    """Begin the passes that are due. A volume goes at full speed while nothing else wants it."""
     run, disks = state.run[0], state.disks
     first, run.scrub = run.scrub == 0, run.scrub + 1
     for at in range(len(disks.volumes)):
         volume, spec = disks.volumes[at], spec_of(disks, at)
-        age_s, work_s = now_s - volume.scrubbed_s, volume.stored_bytes / spec.transfer_bytes_s
-        awake = now_s <= schedule_of(disks, at).sleep_s
+        if volume.scrub_left_s > 0:
+            settle(disks, at, now_s)
         shared = volume.held or now_s - volume.used_s < run.idle_timeout_s
         duty = min(run.scrub_bytes_s / spec.transfer_bytes_s, 1.0) if shared else 1.0
-        due = disk.scrub_is_due(age_s, spec.spin_up_s + work_s, run.scrub_period_s, awake)
+        if volume.scrub_left_s > volume.coding_left_s + _ROUNDING_S:
+            volume.scrub_duty, volume.scrub_until_s = duty, now_s + volume.scrub_left_s / duty
+            retime(state, at, now_s)
+            continue
+        age_s, whole_s = now_s - volume.scrubbed_s, volume.stored_bytes / spec.transfer_bytes_s
+        awake = now_s <= schedule_of(disks, at).sleep_s
+        due = disk.scrub_is_due(age_s, spec.spin_up_s + whole_s, run.scrub_period_s, awake)
+        work_s = whole_s
         if first:
             # A pass ends at its volume's turn, so one that is late began before the run did.
-            work_s = min(work_s, run.scrub_period_s - age_s)
-            due, duty = (
-                age_s + volume.stored_bytes / spec.transfer_bytes_s > run.scrub_period_s,
-                1.0,
-            )
-        if not due or volume.scrub_left_s > volume.coding_left_s:
-            continue
-        volume.scrubbed_s = now_s + work_s - volume.stored_bytes / spec.transfer_bytes_s
-        if work_s > 0:
+            work_s = min(whole_s, run.scrub_period_s - age_s)
+            due = work_s < whole_s
+        if due:
+            volume.scrubbed_s = now_s + work_s - whole_s
+        if due and work_s > 0:
             settle(disks, at, now_s)
             volume.scrub_duty = duty
             volume.scrub_left_s += work_s

@@ -18,10 +18,10 @@ from tiger.placement.parity.stripes import (
 )
 from tiger.placement.problem import NOWHERE, Conditions
 from tiger.site.model import Site
-from tiger.units import HOUR_S
 from workloads.simulator.state import Simulation, StoredFiles
 from workloads.simulator.volumes import add_coding
 
+_INTERVALS_MIN = 60
 _DEAD = -1
 """The blob of a dead member, whose file's number may be in use again."""
 
@@ -37,9 +37,9 @@ class Coding:
         self._dead_since_s = np.full(len(stripes), np.inf)
         catalogue.coded[files] = True
 
-    def is_due(self, now_s: float) -> bool:
-        """A round looks at every file, so a simulation has at most one an hour."""
-        return now_s - self.ran_s >= max(round_period_s(self.site), HOUR_S)
+    def is_due(self, now_s: float, interval_s: float) -> bool:
+        """A round looks at every file, so it waits for many control intervals."""
+        return now_s - self.ran_s >= max(round_period_s(self.site), _INTERVALS_MIN * interval_s)
 
     def overhead_bytes(self) -> Ints:
         """What each volume holds beside live copies."""

@@ -58,6 +58,8 @@ class Driver:
         """Whether the monitor and the controller hear of requests."""
         self.fixed = True
         """Whether the controller is kept from replanning."""
+        self._ranged = False
+        """Whether any read has taken only part of its file."""
         self._healthy = Conditions.empty(site)
 
     def lay_out(self, policy: str, files: Ints, exact: bool = False) -> None:
@@ -138,12 +140,14 @@ class Driver:
             self._count_reads(requests, busy_s, served)
         if not self.fixed and (trigger := self.controller.due(until_s, self.state.run[0]["files"])):
             self._replan(trigger)
-        if self._coding and self._coding.is_due(until_s):
+        if self._coding and self._coding.is_due(until_s, min(self.options.interval_s, 60)):
             self._code(self._coding)
         self._obey()
 
     def _record(self, requests: Requests, busy_s: Floats, created: Ints, began_s: float) -> None:
         reads, writes = (requests.op == READ) * 1.0, (requests.op == WRITE) * 1.0
+        whole_bytes = self.catalogue.size_bytes[requests.file]
+        self._ranged = self._ranged or bool(reads @ (requests.size_bytes < whole_bytes))
         if len(created):
             files, first = np.unique(requests.file[created], return_index=True)
             self.monitor.add_new(files, began_s)
@@ -244,6 +248,8 @@ class Driver:
             None if folder is None else folder[files],
             (self.now_s - catalogue.written_s[files]).clip(0),
         )
+        if not self._ranged:
+            return whole
         return with_ranges(self.site, whole, self.monitor.service_s(files), whole.size_bytes)
 
     def _conditions(self, stored_bytes: Floats, utilization: Floats) -> Conditions:

@@ -154,6 +154,15 @@ def submit(state: Simulation, at: int, now_s: float, work_s: float, draw: float)
     return schedule
 
 
+@outlined
+def retime(state: Simulation, at: int, now_s: float) -> None:
+    """For a settled volume whose hold or scrub has changed."""
+    disks, volume, was = state.disks, state.disks.volumes[at], schedule_of(state.disks, at)
+    timeout_s = state.run[0].idle_timeout_s + max(volume.scrub_until_s - was.free_s, 0.0)
+    schedule = disk.retime(spec_of(disks, at), was, now_s, inf if volume.held else timeout_s)
+    _reschedule(disks, at, schedule)
+
+
 @kernel
 def power_on(state: Simulation, now_s: float, asleep: Bools, draws: Floats) -> None:
     """Every volume starts idle with its whole budget, or else long asleep if it may be."""
@@ -179,10 +188,7 @@ def hold(state: Simulation, now_s: float, keep_awake: Bools) -> None:
         if keep_awake[at]:
             submit(state, at, now_s, 0.0, 0.0)
         else:
-            was = schedule_of(disks, at)
-            scrub_s = max(disks.volumes[at].scrub_until_s - was.free_s, 0.0)
-            timeout_s = state.run[0].idle_timeout_s + scrub_s
-            _reschedule(disks, at, disk.retime(spec_of(disks, at), was, now_s, timeout_s))
+            retime(state, at, now_s)
 
 
 @kernel

@@ -11,7 +11,8 @@ from pydantic import create_model
 from threadpoolctl import threadpool_limits
 
 from tiger.errors import FullError, InputError, TigerError, unknown
-from tiger.policies import load_modelled
+from tiger.placement.problem import Policy
+from tiger.policies import load_modelled, named
 from tiger.section import Bytes, Seconds, Section
 from tiger.site.model import Site
 from tiger.site.spec import SiteSpec
@@ -54,15 +55,20 @@ class Recorded:
 @dataclass(frozen=True)
 class SweepRun:
     site: Site
-    workload: Zipf | Recorded
+    workload: Zipf | Recorded | Trace
     known_rates: bool
-    policy: str
+    policy: str | Policy
     options: Options
     version: str = _VERSION
 
+    @property
+    def is_portable(self) -> bool:
+        """Whether a process that has only the sweep's files could carry it out."""
+        return isinstance(self.policy, str) and not isinstance(self.workload, Trace)
+
 
 def policies_of(experiment: Experiment) -> tuple[str, ...]:
-    return experiment.policies or POLICIES
+    return tuple(named(policy)[0] for policy in experiment.policies or POLICIES)
 
 
 def runs_at(experiment: Experiment, point: Mapping[str, Any]) -> Iterator[SweepRun]:
@@ -75,15 +81,18 @@ def runs_at(experiment: Experiment, point: Mapping[str, Any]) -> Iterator[SweepR
         raise InputError("a sweep replays a trace or makes a zipf one, not both")
     keys = checked(_ZipfKeys, zipf).model_dump()
     known_rates = keys.pop("known_rates")
-    for name in filter(None, (*policies_of(experiment), options.start_from)):
-        load_modelled(name, site)
+    policies = experiment.policies or POLICIES
+    for name in (*policies, options.start_from):
+        if isinstance(name, str):
+            load_modelled(name, site)
     start_from = options.start_from and _anywhere(options.start_from)
     for seed in range(experiment.seeds):
         made = Zipf(**keys, site=None if keys["utilization"] is None else site, seed=seed)
         workload = _recorded(settings) or made
         seeded = options.model_copy(update={"seed": seed, "start_from": start_from})
-        for name in policies_of(experiment):
-            yield SweepRun(site, workload, known_rates, _anywhere(name), seeded)
+        for policy in policies:
+            policy = _anywhere(policy) if isinstance(policy, str) else policy
+            yield SweepRun(site, workload, known_rates, policy, seeded)
 
 
 def site_of(settings: Mapping[str, Any]) -> Site:
@@ -93,6 +102,10 @@ def site_of(settings: Mapping[str, Any]) -> Site:
         if key.partition(".")[0] not in _SECTIONS:
             raise InputError(unknown("setting", key, _every_key()))
     own = {k: v for k, v in settings.items() if k.partition(".")[0] in SiteSpec.model_fields}
+    if isinstance(site := settings["site"], Site):
+        if own:
+            raise InputError(f"to set {next(iter(own))}, give the site as a file or a preset")
+        return site
     return load_site(str(settings["site"]), own)
 
 
@@ -112,18 +125,22 @@ def carry_out(run: SweepRun) -> Outcome:
 
 
 @lru_cache(maxsize=1)
-def _trace(workload: Zipf | Recorded, known_rates: bool) -> Trace:
-    trace = workload.trace()
+def _trace(workload: Zipf | Recorded | Trace, known_rates: bool) -> Trace:
+    trace = workload if isinstance(workload, Trace) else workload.trace()
     if known_rates and isinstance(workload, Zipf):
         return replace(trace, hint_per_s=workload.files_table()["rate_per_s"].to_numpy())
     return trace
 
 
-def _recorded(settings: Mapping[str, Any]) -> Recorded | None:
+def _recorded(settings: Mapping[str, Any]) -> Recorded | Trace | None:
     if "trace" not in settings:
         if "files" in settings:
             raise InputError("files needs a trace; a zipf trace has zipf.files")
         return None
+    if isinstance(trace := settings["trace"], Trace):
+        if "files" in settings:
+            raise InputError("files goes with a trace's path; give it to read_trace instead")
+        return trace
     paths = tuple(Path(str(settings[k])).absolute() for k in ("trace", "files") if k in settings)
     return Recorded(paths, tuple((p.stat().st_size, p.stat().st_mtime_ns) for p in paths))
 

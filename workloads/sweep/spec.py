@@ -1,7 +1,7 @@
 """A sweep file: experiments, each a grid of settings that is run for every policy and seed."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from tiger.errors import InputError, unknown
+from tiger.policies import named
 from tiger.section import Count, Section
 from tiger.tables.toml import checked, find_toml, read_toml
 from workloads.report.metrics import METRICS
@@ -32,7 +33,7 @@ def _dotted(table: Any, prefix: str = "") -> Any:
 
 class Experiment(Section):
     name: str = "sweep"
-    policies: tuple[str, ...] = ()
+    policies: tuple[str | Callable[..., Any], ...] = ()
     seeds: Count = 5
     set: Annotated[dict[str, Any], BeforeValidator(_dotted)] = Field(default_factory=dict)
     vary: Annotated[dict[str, list[Any]], BeforeValidator(_dotted)] = Field(default_factory=dict)
@@ -40,7 +41,8 @@ class Experiment(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        for key, values in {"policies": self.policies or [""], **self.vary}.items():
+        names = [named(policy)[0] for policy in self.policies]
+        for key, values in {"policies": names or [""], **self.vary}.items():
             if not values or len(set(map(str, values))) < len(values):
                 raise ValueError(f"{key} needs one or more values, each given once")
         if "seed" in self.set | self.vary:

@@ -29,7 +29,7 @@ def outcomes(
 
 def _on_this_machine(runs: Sequence[SweepRun], workers: int | None) -> Iterator[Outcome]:
     workers = min(workers or os.cpu_count() or 1, len(runs))
-    if workers == 1:
+    if workers == 1 or not all(run.is_portable for run in runs):
         yield from map(carry_out, runs)
         return
     with process_pool(workers) as pool:

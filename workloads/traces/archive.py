@@ -12,6 +12,7 @@ from tiger.arrays import Floats, Ints
 from tiger.errors import InputError
 from tiger.placement.parity.groups import spread
 from tiger.units import DAY_S, YEAR_S
+from workloads.traces.fields import settle_fields
 from workloads.traces.trace import DELETE, READ, WRITE, Trace
 
 _HISTORY_S = 5 * YEAR_S
@@ -61,9 +62,7 @@ class Archive:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name, (low, high) in _RANGES.items():
-            if not low <= (value := getattr(self, name)) <= high:
-                raise InputError(f"{name} is {value:g}, but must be from {low:g} to {high:g}")
+        settle_fields(self, _RANGES)
         if self.sessions_per_day * self.duration_s / DAY_S > _SESSIONS_MAX:
             raise InputError(f"a trace has at most {_SESSIONS_MAX:,} sessions; make it shorter")
 

@@ -14,7 +14,7 @@ from tiger.errors import InputError, unknown
 from tiger.progress import Progress, unwatched
 from tiger.tables.files import MODIFIED
 from tiger.tables.table import ROW, Integer, Number, Text, read_table
-from tiger.units import DAY_S, YEAR_S
+from tiger.units import DAY_S, YEAR_S, as_seconds
 from workloads.traces.formats import EXTENT_BYTES, READERS, WHOLE, Frames, TraceFile, recognise
 from workloads.traces.listings import in_log_names, read_listing, unquoted
 from workloads.traces.spool import Spool
@@ -32,7 +32,7 @@ def read_trace(
     format: str | None = None,
     columns: Mapping[str, str] | None = None,
     files_columns: Mapping[str, str] | None = None,
-    time_unit_s: float | None = None,
+    time_unit_s: float | str | None = None,
     extent_bytes: int = EXTENT_BYTES,
     skip_bad: bool = False,
     progress: Progress = unwatched,
@@ -43,7 +43,8 @@ def read_trace(
     table, or to positions from 1 if it has no header; `files_columns` does so for `files`. A bad
     row in a table is an error unless `skip_bad`; in the other formats it is skipped and counted.
     """
-    source = TraceFile(Path(path), columns or {}, time_unit_s, extent_bytes, skip_bad, progress)
+    unit_s = None if time_unit_s is None else as_seconds(time_unit_s)
+    source = TraceFile(Path(path), columns or {}, unit_s, extent_bytes, skip_bad, progress)
     format = _checked_format(source, format)
     frames, table = READERS[format](source), None
     if files and not files_columns and (table := read_listing(Path(files))) is not None:

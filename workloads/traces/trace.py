@@ -98,6 +98,9 @@ class Trace:
         load_names = partial(numbered_names, count) if names is None else partial(pl.Series, names)
         return cls(*tally.totals(), requests.in_batches, load_names)
 
+    def __repr__(self) -> str:
+        return f"Trace of {self.requests:,} requests on {self.file_count:,} files"
+
     @property
     def names(self) -> pl.Series:
         return self.load_names().alias("name")

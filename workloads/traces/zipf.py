@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -15,7 +16,9 @@ from tiger.arrays import Floats, Ints
 from tiger.errors import InputError
 from tiger.progress import Progress, unwatched
 from tiger.site.model import Site
+from tiger.tables.site import load_site
 from tiger.units import DAY_S
+from workloads.traces.fields import settle_fields
 from workloads.traces.spool import Spool
 from workloads.traces.trace import BATCH_REQUESTS, Requests, Trace, numbered_names
 
@@ -63,10 +66,9 @@ class Zipf:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name, (low, high) in _RANGES.items():
-            value = getattr(self, name)
-            if value is not None and not low <= value <= high:
-                raise InputError(f"{name} is {value:g}, but must be from {low:g} to {high:g}")
+        settle_fields(self, _RANGES)
+        if isinstance(self.site, str | Path):
+            object.__setattr__(self, "site", load_site(self.site))
         if (self.site is None) != (self.utilization is None):
             raise InputError("a target utilization and a site go together")
         if self.site is not None and not len(self.site.volumes):
