@@ -67,7 +67,8 @@ class Controller:
     def keep_awake(self) -> Bools:
         """Volumes to wake and hold spinning. The rest follow the idle timer."""
         held = self._planned_holds() | self.feedback.held
-        held = held | self._relief.woken if self._relief else held
+        if self._relief and not self._hold_if_repaid:
+            held |= self._relief.woken
         return held if self._last_move is None else held | (self._last_move >= self._moves_done)
 
     @property
@@ -152,12 +153,15 @@ class Controller:
     def preview(self, trigger: Trigger, files: Files, conditions: Conditions) -> Request:
         """A request that changes nothing here, for a dry run."""
         budget_bytes = min(conditions.move_budget_bytes, self.move_budget_bytes(conditions.now_s))
+        # The burst that sets off a replan says nothing of how long the disks sleep.
+        doubt_s = self.site.spec.migration.half_life_s * (trigger is Trigger.LOAD)
         watched_s = conditions.now_s - self.watching_since_s
         conditions = replace(
             conditions,
             open=self.open,
             keep_awake=self._held(),
             move_budget_bytes=budget_bytes,
+            sleep_share=self.feedback.sleep_share(doubt_s),
             cold_share=self.feedback.cold_share,
             watched_s=exposure_s(watched_s, self.site.spec.migration.half_life_s),
         )

@@ -44,8 +44,8 @@ class Feedback:
         self._ours, self._even = Queues(site, now_s), Queues(site, now_s)
         self._response_s = np.zeros(2)
         """Ours, and that of an even spread."""
-        self._volumes = np.zeros((4, count))
-        """Rows of reads, busy seconds, what holding would have been worth in joules, and files."""
+        self._volumes = np.zeros((5, count))
+        """Rows of reads, busy seconds, the joules that holding would have saved, sleep, files."""
         self._began_s = self._updated_s = self._reviewed_s = now_s
         self._turn = 0
 
@@ -56,7 +56,7 @@ class Feedback:
         self._even.carry_over(reindex)
 
     def planned(self, preferred_files: Floats) -> None:
-        self._volumes[3] = preferred_files
+        self._volumes[4] = preferred_files
 
     @property
     def cold_share(self) -> float:
@@ -73,6 +73,17 @@ class Feedback:
             "cold_read_share": cold_reads / reads if cold_reads >= _COLD_READS_MIN else 0.0,
             "max_utilization": float(self._volumes[1].max(initial=0) / max(self._watched_s, DAY_S)),
         }
+
+    def sleep_share(self, watched_min_s: float) -> Floats | None:
+        """Of the time, for each volume on the timer alone. None before anything is measured.
+
+        Time that falls short of `watched_min_s` counts as sleep.
+        """
+        if not self.tally.reads:
+            return None
+        slept_s = self._volumes[3] + self._ours.asleep_s(self._updated_s)
+        unseen_s = max(watched_min_s - self._watched_s, 1e-9)
+        return np.asarray((slept_s + unseen_s) / (self._watched_s + unseen_s))
 
     def repays(self) -> Bools:
         """The volumes whose starts and cold reads would have cost more than their sleep saved."""
@@ -97,7 +108,7 @@ class Feedback:
         self.tally = ColdTally(*(weight * x + y for x, y in zip(self.tally, tally, strict=True)))
         self._response_s *= weight
         self._response_s[0] += tally.cold_reads * self.site.spin_up_s
-        self._volumes[:3] *= weight
+        self._volumes[:4] *= weight
         if len(read := np.flatnonzero((copies[:, 0] != NOWHERE) & (reads > 0))):
             self._serve(max(span_s, 1e-3), keys[read], copies[read], reads[read], busy_s[read])
 
@@ -105,7 +116,7 @@ class Feedback:
         """As the cold reads near what the limits allow, hold the most read of the other volumes."""
         if self._updated_s - self._reviewed_s < _REVIEW_S:
             return
-        self._reviewed_s, (reads, _, _, files) = self._updated_s, self._volumes
+        self._reviewed_s, (reads, *_, files) = self._updated_s, self._volumes
         held = planned()
         share = self.tally.cold_reads / max(self._cold_reads_allowed(), _COLD_READS_MIN)
         pressure = np.clip((share - _BEGIN_SHARE) / (_FULL_SHARE - _BEGIN_SHARE), 0, 1)
@@ -142,6 +153,7 @@ class Feedback:
         start_j = (met.slept_s > 0) * (volumes["spin_up_j"][at] + volumes["spin_down_j"][at])
         worth_j = start_j + met.cold_reads * site.spec.placement.cold_read_j
         self._volumes[:3, at] += met.reads, met.busy_s, worth_j - met.slept_s * self._saving_w[at]
+        self._volumes[3, at] += met.slept_s
         count = np.full(len(keys), 1 if site.spec.lanes else site.spec.copies)
         row, copy, reads_each, busy_each_s = self._shared(count, reads, busy_s)
         draws = (keys[row] % 2**30 * _GOLDEN_RATIO + copy / count[row]) % 1

@@ -89,6 +89,8 @@ class Conditions:
     """Each volume's joules so far, where the driver knows them."""
     cold_share: float = 1.0
     """Of the reads of volumes that were not held awake. It is low where reads come in runs."""
+    sleep_share: Floats | None = None
+    """Of the time, as the measured reads would let each volume sleep on the idle timer."""
 
     @staticmethod
     def empty(site: Site) -> "Conditions":

@@ -101,7 +101,14 @@ def _replan(problem: Problem, expected: Demand, proven: Demand) -> _Draft:
     )
     steered = revision.placed.copy()
     revision.shed()
-    revision.evacuate(mostly_spinning(problem, expected, revision.placed))
+    spinning, sleep_share = (
+        mostly_spinning(problem, expected, revision.placed),
+        problem.conditions.sleep_share,
+    )
+    if sleep_share is not None and problem.site.spec.service.max_cold_read_share is None:
+        # Reads that come in bursts let a volume sleep, whatever their mean rate.
+        spinning &= sleep_share < 0.5
+    revision.evacuate(spinning)
     changes = [
         _Draft(steered),
         _Draft(revision.placed),
