@@ -86,14 +86,17 @@ def _load(address: str, problem: Problem) -> Units:
     with engine.snapshot(address) as connection:
         for rows in _pages(connection, select(BLOBS)):
             table, page = [], [b for b in map(Blob.from_row, rows) if _is_planned(b, problem)]
-            for blob, name, _, _, model_bytes, _, replicas, _ in page:
-                held = [volume_at[r[0]] for r in replicas if r[0] in volume_at]
+            moved_times_s = []
+            for blob, name, _, _, model_bytes, moved_at_s, replicas, _ in page:
+                if not (held := [volume_at[r[0]] for r in replicas if r[0] in volume_at]):
+                    continue  # it waits to be rebuilt
+                moved_times_s.append(moved_at_s)
                 # No rate or date is known under a negative key, so an old version is cold.
                 key = ~file_key(name) if name.startswith(OLD) else file_key(name)
                 keys = file_key(name.rpartition("/")[0]), key
                 table.append((blob, model_bytes, *keys, *(held + padding)[:copies]))
             numbers.append(np.array(table, np.int64).reshape(-1, 4 + copies))
-            times.append(np.array([blob.moved_s for blob in page]))
+            times.append(np.array(moved_times_s))
         dated_keys, modified_s = _dates(connection)
     blobs = np.concatenate(numbers)
     identity = np.column_stack([blobs[:, 3], np.sort(blobs[:, 4:], axis=1)])

@@ -409,6 +409,17 @@ async def test_a_recovery_with_no_catalogue_finds_what_only_parity_holds(world):
     assert await raw_share(client) < 1.2 * 5 / 3
 
 
+@with_parity(store__repair_after_s=1000, nodes=5)
+async def test_a_plan_leaves_out_blobs_that_wait_to_be_rebuilt(world):
+    client = await filled(world)
+    world.lose_catalogue()
+    world.kill("node0")
+    await recovered(world, force=True)
+    assert not all(blob.replicas for blob in coded(world))
+    await client.run("migrate", policy="tiger", dry_run=False)
+    assert await contents(client) == ARCHIVE
+
+
 @with_parity(store__reclaim_s=0, store__snapshot_period_s=10_000, store__repair_after_s=1000)
 async def test_parts_of_a_file_that_a_forced_recovery_misses_are_not_reclaimed(world):
     client = await filled(world)
