@@ -8,6 +8,7 @@ from tiger.tables.site import load_site
 from workloads.traces.trace import READ, Trace
 
 IN_TURN = f"{Path(__file__)}:in_turn"
+GATHERING = f"{Path(__file__)}:gathering"
 MB = 10**6
 
 
@@ -39,3 +40,19 @@ def poisson_reads(size_bytes, rate_per_s, span_s, seed=0):
     counts = rng.multinomial(len(time_s), rate_per_s / total_per_s)
     file = rng.permutation(np.repeat(np.arange(len(counts), dtype=np.int32), counts))
     return Trace.from_arrays(time_s, READ, file, size_bytes[file], file_size_bytes=size_bytes)
+
+
+def gathering(problem):
+    """A policy that does not depend on how writes are batched: a file's size picks its volumes.
+
+    Replans move the files that are read to the first volume of their domain.
+    """
+    from tiger.placement.problem import Plan
+
+    site, files, count = problem.site, problem.files, len(problem.site.volumes)
+    if files.volumes is None:
+        steps = np.arange(problem.copies) * (count // 3)
+        return Plan((files.size_bytes[:, None] + steps) % count, steer_reads=True)
+    placed, read = files.volumes.copy(), files.read_rate_per_s * problem.conditions.watched_s > 0.3
+    placed[read, 0] = site.failure_domain.searchsorted(site.failure_domain[placed[read, 0]])
+    return Plan(placed, steer_reads=True)

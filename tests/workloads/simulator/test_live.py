@@ -1,34 +1,76 @@
-import asyncio
+"""The real master, datanodes and client on a virtual clock, against the simulator."""
 
+import numpy as np
 import pytest
 
-from tests.cluster import quick_cluster
-from tests.workloads.simulator.rooms import MB
-from tiger.client.asynchronous import AsyncClient
-from workloads.replay.run import Replay
-from workloads.simulator.run import simulate
-from workloads.traces.zipf import Zipf
+from tests.faults.world import World
+from tests.workloads.simulator.rooms import GATHERING, MB
+from tiger.units import HOUR_S
+from workloads import DELETE, READ, WRITE, Options, Replay, Trace, simulate
+
+SPAN_S, REPORT_S, FILES = 2 * HOUR_S, 10, 600
+SITE = {
+    "room__racks_per_row": 6,
+    "nodes__0__count": 6,
+    "nodes__0__disks_per_enclosure": 4,
+    "service__copies": 3,
+    "disks__nearline__capacity_bytes": "200GB",
+    "disks__nearline__transfer_bytes_s": 40 * MB,
+    "disks__nearline__spin_up_s": 1,
+    "disks__nearline__spin_down_s": 1,
+    "disks__nearline__spin_up_j": 20,
+    "power__idle_timeout_s": 20,
+    "power__starts_per_day": 500,
+    "migration__period_s": "40m",
+    "migration__trial_period_s": 0,
+    "migration__half_life_s": "40m",
+    "migration__bandwidth_bytes_s": 40 * MB,
+    "store__heartbeat_s": REPORT_S,
+    "store__scrub_period_s": "100m",
+    "store__scrub_bytes_s": 8 * MB,
+    "store__code_after_s": "20m",
+    "store__audit_period_s": "1d",
+    "store__repair_after_s": 600,
+    "store__upload_lease_s": 600,
+    "store__wake_deadline_s": 600,
+}
 
 
-async def replay_from_awake(trace, folder):
-    """A simulation starts with every disk idle, and here they fall asleep during the loading."""
-    async with AsyncClient(folder) as client:
-        replay = Replay(client, trace, shrink=0.001)
-        await replay.load()
-        await client.call("wake", hold_s=0)
-        return await replay.play()
+def workload(seed):
+    """Files arrive for 15 minutes. They are then read by a Zipf law, and at last a few go."""
+    rng = np.random.default_rng(seed)
+    sizes = (20 * MB * rng.lognormal(0, 0.3, FILES)).astype(int)
+    rows = [(1.5 * file + 1, WRITE, file, sizes[file]) for file in range(FILES)]
+    weight = rng.permutation(np.arange(1.0, FILES + 1) ** -1.2)
+    read = rng.choice(FILES, 2500, p=weight / weight.sum())
+    rows += zip(rng.uniform(1000, SPAN_S, 2500), [READ] * 2500, read, sizes[read], strict=True)
+    rows += [(SPAN_S, DELETE, file, 0) for file in range(3)]
+    return Trace.from_arrays(*zip(*rows, strict=True))
 
 
-@pytest.mark.parametrize("policy", ["random", "min-energy"])
-def test_a_live_replay_agrees_within_5_percent(policy, tmp_path):
-    zipf = Zipf(
-        files=400, duration_s=21_600, rate_per_s=0.04, mean_size_bytes=3 * MB, write_share=0.05
-    )
-    trace, settings = zipf.trace(), {"placement.policy": policy}
-    with quick_cluster(tmp_path, settings, backend="model", speed=2_000) as cluster:
-        live = asyncio.run(replay_from_awake(trace, cluster.folder))
-    simulated = simulate(cluster.site, trace)
-    assert live.errors == 0
-    for key in ("disk_energy_j", "it_energy_j", "cooling_energy_j"):
-        live_w = getattr(live, key) / (live.elapsed_s * live.speed)
-        assert live_w == pytest.approx(getattr(simulated, key) / simulated.span_s, rel=0.05), key
+@pytest.mark.parametrize(
+    ("policy", "compared"),
+    [
+        (GATHERING, ["disk_energy_j", "moved_bytes", "starts"]),
+        # It follows the load as each write comes, and so the two lay the files out differently.
+        ("min-energy", ["disk_energy_j", "moved_bytes"]),
+    ],
+    ids=["gathering", "min-energy"],
+)
+def test_they_agree_within_5_percent_through_replans_moves_coding_and_scrubs(policy, compared):
+    trace, live = workload(0), {}
+
+    async def story(world):
+        world.judging, client = False, world.client(patience_s=600)
+        played = await Replay(client, trace, shrink=1e-5).play()
+        status = await client.status()
+        assert played.errors == 0 and status["coded_bytes"] and status["migration"]["replans"]
+        assert all(volume["scrubbed_s"] > 0 for volume in status["volumes"])
+        live.update(vars(played), moved_bytes=status["migration"]["moved_bytes"])
+
+    world = World(**SITE, placement__policy=policy, service__parity="4+2").run(story)
+    simulated = simulate(world.site, trace, options=Options(interval_s=REPORT_S)).summary()
+    assert min(simulated["moved_bytes"], simulated["scrubbed_bytes"]) > 3000 * MB
+    assert simulated["starts"] > 100
+    for key in compared:
+        assert live[key] == pytest.approx(simulated[key], rel=0.05), key
