@@ -21,6 +21,8 @@ _HALF_LIFE_S = 7 * DAY_S
 _BEGIN_SHARE, _FULL_SHARE = 0.8, 0.97
 # No limit is judged on fewer cold reads than this.
 _COLD_READS_MIN = 10
+# Holding shortens no queue, so it is no answer to a slowdown of which spin-ups are less than this.
+_MINOR_SHARE = 0.1
 # Each change of the held volumes may cost starts.
 _REVIEW_S = 600.0
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
@@ -138,9 +140,9 @@ class Feedback:
             spare_s = (service.max_slowdown * even_s - ours_s) + (ahead - 1) * (
                 service.max_slowdown - 1
             ) * even_s
-            allowed = min(
-                allowed, self.tally.cold_reads + spare_s / self.site.spin_up_s / _BEGIN_SHARE
-            )
+            in_time = self.tally.cold_reads + spare_s / self.site.spin_up_s / _BEGIN_SHARE
+            minor = _MINOR_SHARE * ours_s * ahead / self.site.spin_up_s
+            allowed = min(allowed, max(in_time, minor))
         return allowed
 
     def _serve(
