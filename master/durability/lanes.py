@@ -47,9 +47,18 @@ class StripeLayout:
         return {outlooks[place].domain for place in places if place in outlooks}
 
     def closed_domains(self, blob: int) -> set[int]:
-        """Those that other lanes have."""
-        everyone = self.domains(place for places in self.places.values() for place in places)
-        return everyone - self.domains(self.places[self.lane_of(blob)])
+        """Those that other lanes have, unless a coded blob of this lane is there already."""
+        own = self.lane_of(blob)
+        others = (place for lane, places in self.places.items() if lane != own for place in places)
+        return self.domains(others) - self.domains(self._coded_places[own])
+
+    @cached_property
+    def _coded_places(self) -> dict[int, set[int]]:
+        """After a recovery, the first copy of a blob that is leaving may be anywhere."""
+        places = defaultdict(set)
+        for blob in self:
+            places[self.lane_of(blob.id)].update(blob.places if blob.is_coded else ())
+        return places
 
     @cached_property
     def is_apart(self) -> bool:
