@@ -20,8 +20,8 @@ from workloads.traces.trace import DELETE, READ, WRITE
 Entry = TypeVar("Entry")
 
 MARKS = {
-    "minio": rb'(?m)^(?:[^"]*\{.*|\s*)"api"\s*:\s*\{',
-    "rgw": rb'(?m)^(?:[^"]*\{.*|\s*)"http_status"\s*:',
+    "minio": rb'(?m)^(?:[^"{\n]*\{.*|[ \t]*)"api"\s*:\s*\{',
+    "rgw": rb'(?m)^(?:[^"{\n]*\{.*|[ \t]*)"http_status"\s*:',
     "beast": rb" beast: 0x|framework: beast|starting handler: beast",
 }
 """What shows each format."""
