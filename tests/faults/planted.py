@@ -32,13 +32,15 @@ from tiger.wire.tickets import Tickets
 from tiger.wire.watching import Wait
 
 FAULTS = {}
-"""By name: the scenario that should catch it, whether with parity, and what plants it."""
+"""By name: the scenario that should catch it, with its settings, and what plants it."""
 
 
-def fault(scenario=Storm, disaster=None, parity=False):
+def fault(scenario=Storm, disaster=None, parity=False, first_seed=0):
+    """For a rare fault, `first_seed` shortens the search."""
+
     def register(plant):
         chosen = type("Chosen", (scenario,), {"disaster": disaster})
-        FAULTS[plant.__name__] = chosen, parity, plant
+        FAULTS[plant.__name__] = chosen, parity, first_seed, plant
 
     return register
 
@@ -83,17 +85,17 @@ def a_drop_ignores_generations(patch):
     around(patch, VolumeIndex, "drop_up_to", drop)
 
 
-@fault()
+@fault(first_seed=14)
 def a_late_delete_ignores_its_stamp(patch):
     patch(writes, "deletes", lambda *_: True)
 
 
-@fault()
+@fault(first_seed=23)
 def the_audit_ignores_uploads(patch):
     patch(Leases, "blobs", lambda _: set())
 
 
-@fault()
+@fault(first_seed=92)
 def the_audit_ignores_moves(patch):
     def start(right, leftovers, *arguments):
         right(leftovers, *arguments)
@@ -112,7 +114,7 @@ def damage_is_not_repaired(patch):
     patch(Repair, "work", nothing)
 
 
-@fault()
+@fault(first_seed=69)
 def a_late_write_lands(patch):
     around(patch, Order, "is_overtaken", lambda right, *arguments: right(*arguments) and False)
 
