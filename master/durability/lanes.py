@@ -55,7 +55,7 @@ class StripeLayout:
     @cached_property
     def _coded_places(self) -> dict[int, set[int]]:
         """After a recovery, the first copy of a blob that is leaving may be anywhere."""
-        places = defaultdict(set)
+        places = defaultdict[int, set[int]](set)
         for blob in self:
             places[self.lane_of(blob.id)].update(blob.places if blob.is_coded else ())
         return places
