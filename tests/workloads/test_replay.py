@@ -87,9 +87,11 @@ def test_a_web_log_replays(cluster):
     assert (result["requests"], result["errors"]) == (1_680, 0)
 
 
-def test_disks_sleep_and_wake_under_a_block_trace(cluster):
+def test_disks_sleep_and_wake_under_a_block_trace(tmp_path):
+    """On a cluster of its own, since what the policy holds awake depends on its past."""
     log = shared("data/traces/rsrch_1.csv.gz")
-    result = tiger_json("replay", log, "--shrink=0.01", "--cluster", cluster.folder)
+    with quick_cluster(tmp_path, backend="model", speed=SPEED):
+        result = tiger_json("replay", log, "--shrink=0.01", "--cluster", tmp_path)
     assert (result["requests"], result["errors"]) == (13_780, 0)
     assert result["starts"] > 0
     assert result["disk_energy_j"] < 24 * 5.3 * result["elapsed_s"] * SPEED
