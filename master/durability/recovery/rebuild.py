@@ -186,9 +186,9 @@ class Recovery:
         buckets = recovered_buckets(old, edit.changes.values(), (file for file, _ in found))
         add_files(edit, found, buckets)
         if buckets:
-            # An old catalogue with no calendar is from before the first version.
+            # With no calendar, any later version may have been dated by a clock that was ahead.
             times_s = [file.modified_s for file, _ in found if RANK in file.metadata]
-            seen_s = (min if old else max)(times_s, default=None)
+            seen_s = min(times_s, default=None)
             edit.settings[BUCKETS] = buckets
             if calendar := old.get("calendar") or (seen_s and (seen_s, ())):
                 edit.settings["calendar"] = calendar
