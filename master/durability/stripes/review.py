@@ -48,7 +48,7 @@ class Review:
                 found.unsettled |= await self.remove([stripe]) is None
             elif lanes.width != site.spec.lanes:
                 found.unwanted.append(_waiting(lanes, live))
-            elif waits and not all(map(self._has_left, lanes)):
+            elif waits and not all(map(self._is_protected, lanes)):
                 found.unsettled = True
             elif any(not blob.name and self._repair.is_stuck(blob) for blob in lanes):
                 # A dead member cannot be rebuilt once another of its stripes has gone.
@@ -92,7 +92,7 @@ class Review:
         missed = undecided and self._catalogue.settings.get("unscanned")
         return bool(missed or self._catalogue.damage)
 
-    def _has_left(self, blob: Blob) -> bool:
+    def _is_protected(self, blob: Blob) -> bool:
         return blob.is_coded or self._members.can_do_without_parity(blob)
 
     async def _wear(
