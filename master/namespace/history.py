@@ -17,8 +17,7 @@ from master.catalogue.store import Catalogue
 from master.catalogue.versions import is_null, old_name, own_entry, rank
 from master.namespace.calendar import Calendar
 from master.namespace.locks import lock_on
-from master.namespace.order import check_version
-from tiger.errors import ConflictError
+from master.namespace.order import check_version, overtaken
 from tiger.wire.messages import Entry
 from tiger.wire.versions import (
     IS_NULL,
@@ -75,7 +74,7 @@ class History:
         ):
             return write.entry()
         if any(deletion.conditional and deletion.begun > write.begun for deletion in deletions):
-            raise _overtaken(write.name)
+            raise overtaken(write.name)
         return None
 
     def add(self, write: File, blobs: list[Blob], if_version: int | None) -> Entry:
@@ -85,7 +84,7 @@ class History:
         check_version(name, current, if_version)
         is_late = latest is not None and rank(latest) < rank_of(write.begun)
         if latest and is_late and (latest.conditional or write.conditional):
-            raise _overtaken(name)
+            raise overtaken(name)
         write = self._granted(write)
         null = self.find(address(name, NULL)) if is_null(write) else None
         if null and rank(null) < rank(write):
@@ -160,7 +159,3 @@ class History:
 
     def _touch(self, file: File) -> None:
         self._touched[split(file.name)[0]].add(old_name(file))
-
-
-def _overtaken(name: str) -> ConflictError:
-    return ConflictError(f"{name!r} was changed by a request that began after this one")

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from master.catalogue.edit import Edit
 from master.catalogue.records import Deleted, File
-from tiger.errors import ConflictError
+from tiger.errors import ConflictError, InputError
 
 
 class Order:
@@ -30,6 +30,11 @@ class Order:
         """Whether the name holds what an earlier try of this same write committed."""
         return (file := self._edit.files.get(name)) is not None and file.begun == begun
 
+    def check_stamp(self, name: str, begun: int) -> None:
+        """A refusal or a label under a file's version would void it in a recovery, lock and all."""
+        if (file := self._edit.files.get(name)) and file.version == begun != file.begun:
+            raise InputError(f"{begun} is a version of {name!r}, and not the stamp of a write")
+
     def is_overtaken(self, name: str, begun: int, if_version: int | None) -> bool:
         """An overtaken write counts as replaced at once, unless either change had a condition."""
         if name in self.damaged:
@@ -39,7 +44,7 @@ class Order:
         if last is None or last.begun < begun:
             return False
         if last.conditional or if_version is not None:
-            raise ConflictError(f"{name!r} was changed by a request that began after this one")
+            raise overtaken(name)
         return True
 
     def version(self, name: str, begun: int) -> int:
@@ -51,6 +56,10 @@ class Order:
     def _before(self, name: str) -> list[File | Deleted]:
         file = self._edit.files.get(name)
         return [*self._deletions.get(name, ()), *([file] if file else ())]
+
+
+def overtaken(name: str) -> ConflictError:
+    return ConflictError(f"{name!r} was changed by a request that began after this one")
 
 
 def check_version(name: str, file: File | None, expected: int | None) -> None:

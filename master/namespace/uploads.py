@@ -150,6 +150,7 @@ class Uploads:
         async with self._catalogue.editing() as edit:
             order = self._order(edit, files)
             for file in files:
+                order.check_stamp(file.name, file.begun)
                 _log_refusal(edit, order, file)
         for file in files:
             self._leases.void(file)

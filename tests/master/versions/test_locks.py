@@ -9,6 +9,7 @@ from tests.faults.world import in_world
 from tests.master.versions.steps import apply_rules, at, history, let_pass, set_clock, versioned
 from tiger import ConflictError, DefaultRetention, InputError, LockedError, Retention, Rule
 from tiger.units import DAY_S
+from tiger.wire.messages import Wanted
 from tiger.wire.versions import asking, hold_of, retention_of
 
 
@@ -134,3 +135,13 @@ async def test_a_lock_that_replaces_one_from_a_wrong_clock_outlasts_the_next_jum
     calendar.wall_s = lambda: true_s() + DAY_S
     with pytest.raises(LockedError):
         await client.delete(version)
+
+
+@in_world()
+async def test_a_write_that_claims_a_locked_version_as_its_stamp_hides_it_from_no_recovery(world):
+    client, version, _ = await locked(world, "compliance")
+    retry = Wanted("b/f", 0, 0, begun=(await client.stat("b/f")).version)
+    with pytest.raises(InputError, match="not the stamp"):
+        await client.call("allocate", files=[retry], avoid_places=[], avoid_nodes=[])
+    await recovered(world)
+    assert await client.get(version) == b"1"
