@@ -85,17 +85,18 @@ class Snapshots:
     async def _spread_new(self) -> None:
         file, taken, decided = await self._take()
         urls, faults, saved = self._members.spread_urls(), [], 0
+        needed = self._members.site.spec.min_copies
         with file:
             message = {"size_bytes": _size_bytes(file), "taken": taken}
             for url in urls:
                 try:
-                    if saved < _HOLDERS:
+                    if saved < max(_HOLDERS, needed):
                         call = self._authority.transport.call
                         await call(url, "save_snapshot", message, body=_chunks(file))
                         saved += 1
                 except TigerError as error:
                     faults.append(error)
-        if saved < min(len(urls), self._members.site.spec.min_copies):
+        if saved < min(len(urls), needed):
             raise faults[0]
         self._spread = taken
         self._covered.append((asyncio.get_running_loop().time(), decided))

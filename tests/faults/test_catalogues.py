@@ -319,3 +319,12 @@ async def test_callers_stop_waiting_on_a_frozen_master_once_its_standby_leads():
 
     await Link(Mock(call=call), ["frozen", "standby"], patience_s=15).call("stat")
     assert now_s() < engine.SILENCE_S + 1
+
+
+@in_world(service__copies=4, service__min_copies=4)
+async def test_a_snapshot_has_as_many_holders_as_a_write_has_copies(world):
+    await world.client().put("f", b"")
+    await world.processes["master"].start(world.master.snapshots.spread())
+    transport = world.master.authority.transport
+    for url in world.master.members.online_urls():
+        assert await world.processes["master"].start(transport.call(url, "snapshot_info", {}))
