@@ -11,7 +11,7 @@ from master.catalogue.buckets import BUCKETS, bucket_record
 from master.catalogue.edit import Edit
 from master.catalogue.records import DamageError, Deleted, File
 from master.catalogue.store import Catalogue
-from master.catalogue.view import PAST_EVERY_NAME
+from master.catalogue.view import PAST_EVERY_NAME, View
 from master.durability.witnesses import Witnesses
 from master.membership.authority import Authority
 from master.namespace.calendar import Calendar
@@ -22,13 +22,17 @@ from tiger.client.multipart import UploadKey
 from tiger.units import DAY_S
 from tiger.wire.buckets import Rule
 from tiger.wire.limits import BATCH_MAX, HIDDEN
-from tiger.wire.versions import MARKER, TAGS, read_tags, split, stamp_of
+from tiger.wire.scopes import UPLOADS, outermost
+from tiger.wire.versions import MARKER, OLD, TAGS, read_tags, split, stamp_of
 
 log = logging.getLogger(__name__)
 
 _PAUSE_S = 0.002
 """Between pages, since lookups come first."""
-_RECORDS = UploadKey("", "").record_name.removesuffix(HIDDEN)
+
+Named = Iterator[tuple[str, list[File]]]
+Histories = Callable[[View, str, bytes], Named]
+"""Gives names under a prefix from a start, each with its versions, newest first."""
 
 
 class Lifecycle:
@@ -50,23 +54,32 @@ class Lifecycle:
         for bucket in list(self._catalogue.settings.get(BUCKETS, ())):
             try:
                 await self._expire_files(bucket)
-                await self._expire_uploads(bucket, _RECORDS)
+                await self._expire_uploads(bucket, UPLOADS)
                 await self._expire_uploads(bucket, HIDDEN)
             except DamageError as error:
                 log.warning("the rules of %r must wait: %s", bucket, error)
 
     async def _expire_files(self, bucket: str) -> None:
-        start = b""
+        """Only what some rule could expire is read, since a bucket may be the whole archive."""
+        rules = self._rules(bucket)
+        current = (r.prefix for r in rules if r.expire_days or r.expire_at_s is not None)
+        old = (r.prefix for r in rules if r.old_days or r.expire_markers)
+        for prefixes, histories in ((current, _every_history), (old, _histories_with_old)):
+            for prefix in outermost(prefixes):
+                await self._sweep(bucket, f"{bucket}/{prefix}", histories)
+
+    async def _sweep(self, bucket: str, prefix: str, histories: Histories) -> None:
+        start = prefix.encode()
         while start < PAST_EVERY_NAME and (rules := self._rules(bucket)):
             await self._authority.ready()
             names, seen = [], 0
             with self._catalogue.reading() as view:
-                files, start = versions.every_version(view, f"{bucket}/", start), PAST_EVERY_NAME
-                for name, group in groupby(files, lambda file: split(file.name)[0]):
+                found, start = histories(view, prefix, start), PAST_EVERY_NAME
+                for name, history in found:
                     if seen >= BATCH_MAX:
                         start = name.encode()
                         break
-                    seen += len(history := list(group))
+                    seen += len(history)
                     names += [name] if any(self._due(bucket, rules, history)) else []
             while names:
                 names = await self._expire(bucket, names)
@@ -146,14 +159,27 @@ class Lifecycle:
         return self._calendar.now_s(since) >= rule.expire_at_s
 
     def _is_aged(self, file: File, days: float | None) -> bool:
-        return days is not None and self._calendar.now_s(_stamp(file)) >= end_s(file, days)
+        return days is not None and self._calendar.now_s(_stamp(file)) >= _end_s(file, days)
 
     def _rules(self, bucket: str) -> list[Rule]:
         rules = bucket_record(self._catalogue.settings, bucket).settings.rules
         return [rule for rule in rules if rule.enabled]
 
 
-def end_s(file: File, days: float) -> float:
+def _every_history(view: View, prefix: str, start: bytes) -> Named:
+    return _by_name(versions.every_version(view, prefix, start))
+
+
+def _histories_with_old(view: View, prefix: str, start: bytes) -> Named:
+    old = versions.scan(view, OLD.encode() + start, (OLD + prefix).encode() + PAST_EVERY_NAME)
+    return ((name, [*view.files([name]).values(), *older]) for name, older in _by_name(old))
+
+
+def _by_name(files: Iterable[File]) -> Named:
+    return ((name, list(group)) for name, group in groupby(files, lambda one: split(one.name)[0]))
+
+
+def _end_s(file: File, days: float) -> float:
     exact_s = file.modified_s + days * DAY_S
     return exact_s if days % 1 else ceil(exact_s / DAY_S) * DAY_S
 
@@ -182,7 +208,7 @@ def _remove(edit: Edit, file: File) -> None:
 def _end_upload(edit: Edit, kind: str, file: File) -> None:
     upload = UploadKey(*file.name.removeprefix(kind).split(HIDDEN)[:2])
     record = edit.view.files([upload.record_name]).get(upload.record_name)
-    if kind != _RECORDS:
+    if kind != UPLOADS:
         doomed = [] if record else [file]
     else:
         start = upload.part_name().encode()

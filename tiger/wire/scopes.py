@@ -27,7 +27,7 @@ class Scope(NamedTuple):
             check_name(prefix)
             if HIDDEN in prefix:
                 raise InputError(f"the prefix {prefix!r} holds a NUL character")
-        scope = cls(_outermost(prefixes), _outermost(deletable))
+        scope = cls(outermost(prefixes), outermost(deletable))
         if not scope.prefixes:
             raise InputError("a key needs one or more prefixes")
         for prefix in scope.deletable:
@@ -42,7 +42,7 @@ class Scope(NamedTuple):
         """Raises `ValueError`."""
         items = b32decode(text + "=" * (-len(text) % 8)).decode().split(HIDDEN)
         deletable = [item[1:] for item in items if item.startswith(_DELETABLE)]
-        return cls(_outermost(item[1:] for item in items), tuple(deletable))
+        return cls(outermost(item[1:] for item in items), tuple(deletable))
 
     def encode(self) -> str:
         return b32encode(self._packed()).decode().rstrip("=")
@@ -85,7 +85,7 @@ def _subject(name: str) -> str | None:
     return None if name == HIDDEN or name.startswith(2 * HIDDEN) else name.removeprefix(HIDDEN)
 
 
-def _outermost(prefixes: Iterable[str]) -> tuple[str, ...]:
+def outermost(prefixes: Iterable[str]) -> tuple[str, ...]:
     kept: list[str] = []
     for prefix in sorted(prefixes):
         if not kept or not prefix.startswith(kept[-1]):

@@ -1,9 +1,11 @@
 """Rules expire what they cover, on time, and wake no disk."""
 
 import asyncio
+from unittest import mock
 
 import pytest
 
+from master.catalogue.records import File
 from tests.faults.staging import LARGE, contents, dawdle, recovered
 from tests.faults.world import in_world
 from tests.master.versions.steps import apply_rules, at, history, let_pass, starts, versioned
@@ -78,6 +80,27 @@ async def test_a_rule_reaches_past_one_page_and_overtakes_no_write(world):
     await writing
     assert await contents(client) == {"b/0500": LARGE}
     assert await history(client, "b/1099") == [None, b""]
+
+
+@pytest.mark.parametrize(
+    ("rule", "left"),
+    [
+        (Rule(upload_days=1), [b"2", b"1"]),
+        (Rule(old_days=1), [b"2"]),
+        (Rule(prefix="tmp/", expire_days=1), [None, b"2", b"1"]),
+    ],
+)
+@in_world()
+async def test_a_rule_reads_only_the_files_that_it_could_expire(world, rule, left):
+    client = await versioned(world, rules=[rule])
+    await client.put_many({f"b/kept/{number}": b"" for number in range(50)})
+    for content in (b"1", b"2"):
+        await client.put("b/tmp/f", content)
+    let_pass(world, 2 * DAY_S)
+    with mock.patch.object(File, "from_row", wraps=File.from_row) as reading:
+        await apply_rules(world)
+    assert reading.call_count < 50
+    assert await history(client, "b/tmp/") == left
 
 
 @in_world()
