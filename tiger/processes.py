@@ -7,6 +7,8 @@ import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor
 
+from tiger.wire.memory import settle_program
+
 
 def process_pool(size: int, niceness: int = 0) -> ProcessPoolExecutor:
     """Its processes end with this one, even if it is killed."""
@@ -15,6 +17,7 @@ def process_pool(size: int, niceness: int = 0) -> ProcessPoolExecutor:
 
 
 def _prepare(niceness: int) -> None:
+    settle_program()
     os.nice(niceness)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it without a traceback
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a user's policy may print

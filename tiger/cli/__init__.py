@@ -5,6 +5,7 @@ import sys
 from importlib.metadata import entry_points, version
 
 from tiger.errors import TigerError, unknown
+from tiger.wire.memory import settle_program
 
 HELP = """\
 Usage: tiger COMMAND [ARGS]...
@@ -97,6 +98,7 @@ def _fail(message: str) -> None:
 
 
 def _run(name: str, args: list[str]) -> None:
+    settle_program()
     from tiger.cli.command import run
 
     commands = entry_points(group="tiger.commands")

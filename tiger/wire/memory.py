@@ -1,5 +1,6 @@
 """Settings of the interpreter that batches and streams need. Each would otherwise cost half."""
 
+import atexit
 import gc
 import threading
 from collections.abc import Iterator
@@ -11,6 +12,12 @@ _BUFFER_BYTES = 16 * 2**20
 
 _lock = threading.Lock()
 _saved_thresholds: list[tuple[int, int, int]] = []
+
+
+def settle_program() -> None:
+    """Call before the heavy imports, which would cost half as much again to take apart at exit."""
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
 
 
 def settle_server() -> None:
