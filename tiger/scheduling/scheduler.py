@@ -32,6 +32,7 @@ class Scheduler:
         self._heads: dict[int, tuple[int, tuple[float, ...], ComputeJob]] = {}
         """For each line, the cores that it holds, and its first job with that job's rank."""
         self._held: Counter[int] = Counter()
+        self._is_fair = self.settings.order == "fair"
         self._core_share = 1 / np.maximum(cluster.cores, 1)
 
     def place(self, job: ComputeJob) -> Ints | None:
@@ -55,11 +56,14 @@ class Scheduler:
             self._held[self._line(run.job)] += run.job.cores
 
     def submit(self, job: ComputeJob) -> None:
-        self._lines[self._line(job)].add(job)
-        self._update(job)
+        line = self._line(job)
+        self._lines[line].add(job)
+        if line not in self._heads or self.rank(job) < self._heads[line][1]:
+            self._update(job)
 
     def ended(self, job: ComputeJob) -> None:
-        self._update(job, -job.cores)
+        if self._is_fair:  # a single line has no rival for its turn
+            self._update(job, -job.cores)
 
     def dispatch(self) -> Starts:
         while self._heads:
@@ -84,13 +88,14 @@ class Scheduler:
         self._update(job, cores)
 
     def _line(self, job: ComputeJob) -> int:
-        return job.user if self.settings.order == "fair" else -1
+        return job.user if self._is_fair else -1
 
     def _update(self, job: ComputeJob, taken: int = 0) -> None:
         line = self._line(job)
         self._held[line] += taken
         if jobs := self._lines[line]:
-            self._heads[line] = self._held[line], self.rank(jobs[0]), jobs[0]
+            head = jobs[0]
+            self._heads[line] = self._held[line], self.rank(head), head
         else:
             self._heads.pop(line, None)
 

@@ -52,7 +52,7 @@ def load_site(
             check_whole(loaded.spec, loaded.topology)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    return _with_matrix(loaded, site_folder(site), whole)
+    return _with_matrix(loaded, site, whole)
 
 
 def set_key(tables: Any, key: str, value: Any) -> None:
@@ -65,12 +65,12 @@ def set_key(tables: Any, key: str, value: Any) -> None:
         raise InputError(f"{key} is not a key of the site") from None
 
 
-def _with_matrix(site: Site, folder: Path, whole: bool) -> Site:
+def _with_matrix(site: Site, name: str | Path, whole: bool) -> Site:
     """A running cluster's nodes come and go, so its matrix may be of any size that fits."""
     room, nodes = site.spec.room, site.nodes
     if (source := room.recirculation) is None:
         return site
-    path, slots = folder / Path(source.file).expanduser(), min(room.slots, NODES_MAX)
+    path, slots = site_folder(name) / Path(source.file).expanduser(), min(room.slots, NODES_MAX)
     sizes = {source.slots or slots, slots} if whole else range(1, slots + 1)
     minimum = 0.0 if source.kind == "rise" else _FRACTION_MIN
     matrix, hosts = read_matrix(path, site.hosts, minimum, sizes, strict=whole and not source.slots)

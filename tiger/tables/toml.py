@@ -24,12 +24,12 @@ _PLAIN_FAULTS = {
 
 def find_toml(name: str | Path, presets: Path, kind: str) -> Path:
     """The file that an argument means: itself, or the one of that name in the folder `presets`."""
-    shipped = {path.stem: path for path in sorted(presets.glob("*.toml"))}
     if Path(name).is_file():
         return Path(name)
-    if str(name) in shipped:
-        return shipped[str(name)]
-    raise InputError(f"{name}: no such {kind} file; the presets are {', '.join(shipped)}")
+    if "/" not in str(name) and (preset := presets / f"{name}.toml").is_file():
+        return preset
+    shipped = ", ".join(sorted(path.stem for path in presets.glob("*.toml")))
+    raise InputError(f"{name}: no such {kind} file; the presets are {shipped}")
 
 
 def read_toml(path: Path) -> dict[str, Any]:

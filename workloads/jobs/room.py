@@ -1,6 +1,7 @@
 """Follows the room through a run: its energy, its temperatures and a series for charts."""
 
 from collections.abc import Callable
+from copy import copy, deepcopy
 from dataclasses import dataclass
 from math import inf
 
@@ -42,6 +43,10 @@ class RoomSeries:
         return self.integral(name) / float(self.length_s.sum())
 
 
+def _unobserved(reading: NodeReadings) -> None:
+    pass
+
+
 class RoomTracker:
     """Loads are only noted as they come, and cooled many at a time."""
 
@@ -50,7 +55,7 @@ class RoomTracker:
         cluster: ComputeCluster,
         step_s: float,
         reading_period_s: float = inf,
-        observe: Callable[[NodeReadings], None] = lambda reading: None,
+        observe: Callable[[NodeReadings], None] = _unobserved,
     ) -> None:
         self._cluster, self._step_s = cluster, step_s
         self._period_s, self._observe = reading_period_s, observe
@@ -61,11 +66,15 @@ class RoomTracker:
         self._computes = cluster.cores > 0
         inlet_c = cool(site, cluster.idle_w).inlet_c
         self._heat = NodeHeat(cluster, inlet_c)
-        self.peak_inlet_c, self.peak_node_c = np.full(nodes, -inf), self._heat.node_c.copy()
+        self.peak_inlet_c, self._peak_c = np.full(nodes, -inf), self._heat.node_c.copy()
         self._unread_j = np.zeros(nodes)
         self._steps: list[Floats] = []
         """For each step, its seconds and the integrals of `MEANS` and of each node's watts."""
         observe(NodeReadings(0.0, inlet_c, self._heat.node_c.copy(), *np.zeros((2, nodes))))
+
+    @property
+    def peak_node_c(self) -> float:
+        return float(self._peak_c[self._computes].max())
 
     def hold_until(self, time_s: float) -> None:
         """The cluster's present load lasts until then."""
@@ -91,6 +100,17 @@ class RoomTracker:
             rows = np.searchsorted(times_s, part_s[:-1], side="right") - 1
             self._advance(part_s, rows, np.isin(part_s[1:], readings_s))
 
+    def ended_at(self, time_s: float) -> "RoomTracker":
+        """A settled copy, with the present load until then. It has no observer, so it pickles."""
+        self.settle()
+        ended = copy(self)
+        ended._period_s, ended._observe, ended._heat = inf, _unobserved, deepcopy(self._heat)
+        ended._times_s, ended._steps = self._times_s.copy(), self._steps.copy()
+        ended._compute_w, ended._free = self._compute_w[:1].copy(), self._free[:1].copy()
+        ended.hold_until(time_s)
+        ended.settle()
+        return ended
+
     def series(self) -> RoomSeries:
         self.settle()
         sums = np.array(self._steps)
@@ -109,7 +129,7 @@ class RoomTracker:
         inlet_c = climate.inlet_c[load]
         end_c, mean_c = self._heat.follow(inlet_c, compute_w, length_s)
         self.peak_inlet_c = np.maximum(self.peak_inlet_c, inlet_c.max(axis=0))
-        self.peak_node_c = np.maximum(self.peak_node_c, end_c.max(axis=0))
+        self._peak_c = np.maximum(self._peak_c, end_c.max(axis=0))
         mean_c = mean_c[:, self._computes]
         values = [np.ones(len(rows)), climate.cooling_w[load], climate.supply_c[load]]
         values += [

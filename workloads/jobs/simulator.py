@@ -2,8 +2,9 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from math import inf
 from typing import Any
 
@@ -38,12 +39,24 @@ class JobsResult:
     nodes: dict[int, Ints]
     """Of each job that ran, by its place in the log."""
     refused: Counter[str]
-    series: RoomSeries
-    peak_inlet_c: Floats
-    """For each node."""
-    peak_node_c: float
-    until: Callable[[float], "JobsResult"] = field(repr=False)
-    """The same run with the site idle until a later time, to compare it with a longer one."""
+    _room: RoomTracker = field(repr=False)
+
+    @cached_property
+    def series(self) -> RoomSeries:
+        return self._room.series()
+
+    @property
+    def peak_inlet_c(self) -> Floats:
+        """For each node."""
+        return self._room.peak_inlet_c
+
+    @property
+    def peak_node_c(self) -> float:
+        return self._room.peak_node_c
+
+    def until(self, time_s: float) -> "JobsResult":
+        """The same run with the site idle until a later time, to compare it with a longer one."""
+        return replace(self, _room=self._room.ended_at(time_s))
 
     def summary(self) -> dict[str, Any]:
         ran, series = ~np.isnan(self.start_s), self.series
@@ -126,25 +139,9 @@ class LogReplay:
                 self._dispatch()
             if (events := events + 1) % 1_000 == 0:
                 progress(1 - (len(self.coming) + self.waiting) / len(self.jobs))
-        return self._result(1.0)  # Even a log of instant jobs has a mean temperature.
-
-    def _result(self, until_s: float) -> JobsResult:
-        self.room.hold_until(until_s)
-        series, room = self.room.series(), self.room
-        start_s, end_s = self.times_s
-        submit_s = np.array([job.submit_s for job in self.jobs])
-        peak_node_c = float(room.peak_node_c[self.cluster.cores > 0].max())
-        return JobsResult(
-            submit_s,
-            start_s,
-            end_s,
-            self.nodes,
-            self.refused,
-            series,
-            room.peak_inlet_c,
-            peak_node_c,
-            self._result,
-        )
+        room = self.room.ended_at(1.0)  # Even a log of instant jobs has a mean temperature.
+        submit_s, (start_s, end_s) = np.array([job.submit_s for job in self.jobs]), self.times_s
+        return JobsResult(submit_s, start_s, end_s, self.nodes, self.refused, room)
 
     def _advance(self) -> None:
         """Go to the next event, and take the ends and then the arrivals at that time."""

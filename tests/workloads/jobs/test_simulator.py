@@ -1,3 +1,4 @@
+import pickle
 from math import exp
 
 import numpy as np
@@ -206,3 +207,12 @@ def test_min_energy_saves_twice_what_tash_saves_on_curie():
     saved_j = [fcfs["cooling_energy_j"] - run["cooling_energy_j"] for run in (tash, ours)]
     assert saved_j[1] >= 2 * saved_j[0] > 0
     assert ours["mean_response_s"] == pytest.approx(fcfs["mean_response_s"], rel=0.01)
+
+
+@pytest.mark.parametrize("policy", ["fcfs", "grid", lambda cluster, job: cluster.free])
+def test_a_result_can_go_to_another_process_and_be_lengthened_there(policy):
+    result = simulate_jobs(site_of(nodes=1), log_of((0, 300, 4)), policy)
+    sent = pickle.loads(pickle.dumps(result))
+    spans_s = [sent.until(until_s).summary()["span_s"] for until_s in (900, 600, 0)]
+    assert spans_s == [900, 600, 300]
+    assert sent.summary() == result.summary()
