@@ -22,7 +22,7 @@ from tiger.launcher.folder import create_folder
 from tiger.launcher.local import Backend, LocalCluster
 from tiger.wire.connection import Connection
 from tiger.wire.identity import Identity
-from tiger.wire.listener import Listener
+from tiger.wire.listener import Listener, stop_signals
 
 _RESTART_S = 1.0
 
@@ -66,7 +66,7 @@ def up(
 
     Example: tiger cluster up --dir /var/lib/tiger --disk /mnt/a --disk /mnt/b
     """
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in stop_signals():
         signal.signal(number, _interrupt)
     if site and disks:
         raise InputError(
@@ -134,7 +134,7 @@ def _create(folder: Path, master: list[str], ca_file: Path | None) -> None:
 
 def _interrupt(*_: object) -> None:
     """Leave by an exception, so that the servers are stopped; and only once."""
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in stop_signals():
         signal.signal(number, signal.SIG_IGN)
     raise SystemExit(0)
 

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 from urllib.parse import quote
 from urllib.request import urlopen
 
@@ -26,8 +27,19 @@ def nodes_holding(client, names):
     return Counter(node_of(p) for file in located for part in file.parts for p in part.places)
 
 
-def cluster_up(site, folder, *options):
-    command = [sys.executable, "-m", "tiger", "cluster", "up", site, "--dir", folder, *options]
+def cluster_up(site, folder, *options, under=()):
+    command = [
+        *under,
+        sys.executable,
+        "-m",
+        "tiger",
+        "cluster",
+        "up",
+        site,
+        "--dir",
+        folder,
+        *options,
+    ]
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True)
     assert process.stdout.readline().startswith("Master")
     return process, json.loads((folder / "cluster.json").read_text())
@@ -66,6 +78,17 @@ def test_files_survive_a_migration_and_the_death_of_every_process(tmp_path):
     assert launcher.returncode == 0
     assert not psutil.wait_procs(children, timeout=10)[1]
     assert again["master_url"] in tiger_error("ls", "--cluster", tmp_path)
+
+
+def test_under_nohup_no_server_stops_when_its_terminal_closes(tmp_path):
+    launcher, found = cluster_up("small", tmp_path, "--processes=1", under=["nohup"])
+    try:
+        for pid in [launcher.pid] + [server["pid"] for server in found["processes"]]:
+            ignored = Path(f"/proc/{pid}/status").read_text().partition("SigIgn:")[2].split()[0]
+            assert int(ignored, 16) >> signal.SIGHUP - 1 & 1
+    finally:
+        launcher.terminate()
+        launcher.communicate()
 
 
 def test_a_busy_port_and_a_missing_cluster_are_named(tmp_path):

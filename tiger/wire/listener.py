@@ -123,6 +123,12 @@ def announce(url: str) -> None:
     print(json.dumps({"url": url}), flush=True)
 
 
+def stop_signals() -> list[signal.Signals]:
+    """A server that was started with nohup outlives its terminal."""
+    hangs_up = signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+    return [signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * hangs_up]
+
+
 def run_until_stopped(server: Coroutine[Any, Any, None]) -> None:
     """Run a server until it ends. A signal cancels it, so its `finally` blocks tidy up."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
@@ -142,7 +148,7 @@ def run_until_stopped(server: Coroutine[Any, Any, None]) -> None:
             loop.remove_reader(sys.stdin)
             stop()
 
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        for number in stop_signals():
             loop.add_signal_handler(number, stop)
         if os.environ.pop(SUPERVISED, None):
             loop.add_reader(sys.stdin, orphaned)
