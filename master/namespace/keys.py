@@ -1,13 +1,17 @@
 """Keys and quotas, as an operator manages them."""
 
+from collections.abc import Collection
+from difflib import get_close_matches
 from typing import Any
 
 from master.catalogue.store import Catalogue
 from master.membership.authority import Authority
 from tiger.errors import ConflictError, InputError, NotFoundError
-from tiger.wire.auth import Credential, Gate, Role, claimed
+from tiger.wire.auth import NAME_LETTERS, Credential, Gate, Role, claimed
 from tiger.wire.limits import BATCH_MAX, check_batch
 from tiger.wire.scopes import Scope
+
+_ALIKE_MIN = 0.9
 
 
 class Access:
@@ -37,6 +41,8 @@ class Access:
     async def revoke_key(self, access_key: str) -> None:
         """Any well-formed key can be revoked, even one that a restored catalogue lacks."""
         if access_key not in self._gate.revoked:
+            if meant := _mistyped(access_key, self._catalogue.settings.get("keys", {})):
+                raise InputError(f"there is no key {access_key!r}; did you mean {meant}?")
             if claimed(access_key).role == Role.SERVER:
                 raise NotFoundError(f"{access_key} is not a user's key")
             admins = [key["access_key"] for key in await self.keys() if key["role"] == "admin"]
@@ -74,6 +80,14 @@ class Access:
     def _role(self, access_key: str) -> str:
         revoked = access_key in self._gate.revoked
         return "revoked" if revoked else claimed(access_key).role.name.lower()
+
+
+def _mistyped(typed: str, known: Collection[str]) -> str | None:
+    """The key that this is a slip for. Two true keys differ in nearly all their random letters."""
+    by_name = {key[:NAME_LETTERS]: key for key in known}
+    near = get_close_matches(typed.strip()[:NAME_LETTERS], by_name, 1, _ALIKE_MIN)
+    near += [name for name in by_name if name.startswith(typed)]
+    return by_name[near[0]] if near and typed not in known else None
 
 
 def _reach(access_key: str) -> dict[str, Any]:

@@ -84,6 +84,17 @@ def test_each_role_stops_at_its_own_limit(cluster):
         asyncio.run(call(cluster, admin, datanode, "drop", position=(0, 0), copies=[]))
 
 
+def test_a_mistyped_key_is_not_revoked_in_place_of_the_one_that_is_meant(cluster):
+    with cluster.client() as admin:
+        key = admin.call("add_key", role="read", label="", scope=(["photos/"], [])).access_key
+        for typed in (key[:-8], key[:12], f"{key} ", f"{key[:15]}0{key[16:]}", key[:9] + key[10:]):
+            with pytest.raises(InputError, match=f"did you mean {key}"):
+                admin.call("revoke_key", access_key=typed)
+        admin.call(
+            "revoke_key", access_key=Identity.load(cluster.folder).gate().issue(Role.READ)[0]
+        )
+
+
 def test_a_revoked_key_is_refused_everywhere_and_after_a_restart(cluster):
     client, key = client_for(cluster, "read")
     with client:

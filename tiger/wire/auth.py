@@ -20,6 +20,8 @@ from tiger.wire.scopes import Scope
 _PLAIN, _SCOPED = "TG", "TS"
 _MARK = slice(3, 8)
 _RANDOM_LETTERS = 12
+NAME_LETTERS = _MARK.stop + _RANDOM_LETTERS
+"""Those of an access key that come before its scope."""
 _SIGNATURE_BYTES = 12
 
 
@@ -137,7 +139,7 @@ def claimed(access_key: str) -> Caller:
     if access_key.startswith(_PLAIN):
         return Caller(access_key, role, None)
     try:
-        return Caller(access_key, role, Scope.decode(access_key[_MARK.stop + _RANDOM_LETTERS :]))
+        return Caller(access_key, role, Scope.decode(access_key[NAME_LETTERS:]))
     except ValueError:
         raise _unknown_key() from None
 
