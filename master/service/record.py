@@ -12,6 +12,7 @@ from master.service.server import Master
 from tiger.errors import TigerError
 from tiger.wire.auth import Caller, Role
 from tiger.wire.codec import pack, unpack
+from tiger.wire.limits import HIDDEN
 from tiger.wire.logs import AccessLog, BoundedLog
 from tiger.wire.methods import METHODS
 from tiger.wire.service import Observer
@@ -20,7 +21,7 @@ Run = Callable[[], Awaitable[Any]]
 
 _LOG_BYTES = {Role.WRITE: ("changes.jsonl", 200e6), Role.ADMIN: ("commands.jsonl", 50e6)}
 """Apart, so that no flood of deletes pushes a command out."""
-_UNLOGGED = {"allocate", "ticket", "renew", "abandon", "begin", "commit", "compose", "outcome"}
+_UNLOGGED = {"allocate", "ticket", "renew", "abandon", "begin", "commit", "outcome"}
 """Every other method of these roles is logged, even one that is added later."""
 
 
@@ -57,6 +58,8 @@ async def _audited(
     log: BoundedLog, caller: Caller, method: str, message: dict[str, Any], run: Run
 ) -> Any:
     """The request is written first, so that no crash leaves a change without its line."""
+    if method == "compose" and all(name.startswith(HIDDEN) for name, _ in message["sources"]):
+        return await run()  # it ends an upload; any other takes its sources' names away
     note = partial(_note, log, caller.access_key, method)
     note(asked=unpack(pack(message)))
     try:

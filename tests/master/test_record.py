@@ -12,6 +12,7 @@ from tests.cluster import eventually
 from tests.master.s3.rig import MIB, gateway_cluster, read, refused, s3_client
 from tests.support import tiger, tiger_error, tiger_json
 from tiger import Client
+from tiger.client.multipart import UploadKey
 from tiger.wire.auth import Credential
 from tiger.wire.buckets import Rule
 from tiger.wire.identity import Identity
@@ -83,6 +84,15 @@ def test_master_and_gateway_log_accesses_that_the_simulator_reads(cluster, tmp_p
     for log in (path, cluster.folder / "master/access.csv"):
         assert read_trace(log).requests == 5
     assert "tiger" in tiger("simulate", "small", path, "--policy", "tiger").stdout
+
+
+def test_a_compose_is_logged_if_it_takes_files_away(cluster):
+    with cluster.client() as client:
+        for source in ("b/taken", UploadKey("b/whole", "id").part_name(1)):
+            client.compose("b/whole", [client.put(source, b"")], etag="e")
+        client.delete("b/whole")
+    composed = [line for line in lines(cluster, "changes.jsonl") if line["method"] == "compose"]
+    assert [line["asked"]["sources"][0][0] for line in composed] == ["b/taken"]
 
 
 def test_deletes_keys_and_commands_are_logged_with_their_key(cluster):
