@@ -41,7 +41,7 @@ class Journal:
         self.path, self._engine, self._cluster = path, engine, ""
         self.entries: dict[Key, JournalEntry] = {}
         self.hot_hosts: list[str] = []
-        """Those that were too hot at the last change."""
+        """Those that were too hot when a plan was last applied."""
 
     def load(self) -> None:
         if not self.path.exists():
@@ -72,6 +72,11 @@ class Journal:
     def held(self, settings: Settings) -> Settings:
         entries = self.entries.items()
         return {key: entry.original for key, entry in entries if settings.get(key) in entry.ours}
+
+    def note_hot(self, hosts: list[str]) -> None:
+        if hosts != self.hot_hosts:
+            self.hot_hosts = hosts
+            self._save()
 
     def intend(self, changes: Iterable[SettingChange]) -> None:
         for change in changes:

@@ -29,7 +29,7 @@ async def apply(
     engine: Engine, journal: Journal, proposal: Proposal, progress: Progress = unwatched
 ) -> None:
     _stop_for(proposal.obstacles)
-    journal.hot_hosts = list(proposal.hot_hosts)
+    journal.note_hot(list(proposal.hot_hosts))
     done, total = 0, len(proposal.changes)
     for _, group in groupby(proposal.changes, lambda change: change.setting):
         changes, reading = list(group), await _read(engine, journal)

@@ -171,6 +171,15 @@ async def test_a_node_keeps_its_containers_and_its_devices(rm):
     assert rm.nodes["y3.example"].size == (5000, 7)
 
 
+async def test_the_journal_follows_hot_hosts_though_no_setting_changes(rm):
+    rm.nodes["y3.example"].gpus = 1
+    await steer(rm)
+    for inlet_c, hot_hosts in ((41, ["y3"]), (20, [])):
+        set_inlet(rm.site.parent, "y3", inlet_c)
+        assert (await steer(rm)).changes == []
+        assert opened(rm)[1].hot_hosts == hot_hosts
+
+
 async def test_when_all_are_hot_the_coolest_stays_whole_until_another_can_take_over(rm):
     for host, inlet_c in zip(HOSTS, (41, 42, 40, 43), strict=True):
         set_inlet(rm.site.parent, host, inlet_c)
