@@ -2,14 +2,17 @@
 
 import re
 from pathlib import Path
+from typing import get_args
 from urllib.request import urlopen
 
 from prometheus_client.parser import text_string_to_metric_families
 
 import master.s3
+from datanode.service.metrics import WAKE_CAUSES
 from master.s3.errors import STATUS_OF_CODE
 from tests.cluster import eventually
 from tests.master.s3.rig import all_asleep, gateway_cluster, read, refused, s3_client
+from tiger.wire.methods import METHODS
 
 
 def counters(url):
@@ -24,6 +27,10 @@ def test_every_s3_error_code_is_listed_so_that_its_counter_exists():
     raised = set(re.findall(r'S3Error\(\s*"(\w+)"', source))
     assert "NoSuchBucket" in raised
     assert raised <= STATUS_OF_CODE.keys()
+
+
+def test_every_cause_of_a_read_is_listed_so_that_its_counter_of_wakes_exists():
+    assert set(get_args(METHODS["read"].keys["cause"][0])) <= set(WAKE_CAUSES)
 
 
 def test_work_adds_no_series_of_a_counter_on_any_server(tmp_path):

@@ -1,10 +1,12 @@
 """A datanode's Prometheus metrics. All come from memory, so a scrape wakes nothing."""
 
 from collections.abc import Iterator
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector
 from prometheus_client.registry import Collector
 
+from datanode.service.clients import Cause
 from datanode.service.server import Datanode
 from datanode.service.upkeep import VolumeUpkeep
 from tiger.disk import STATES
@@ -13,8 +15,9 @@ from tiger.wire.messages import index_of
 Sample = tuple[str, dict[str, str], float | None]
 
 WAKE_CAUSES = (
-    *("read", "write", "prefetch", "move", "repair", "recover", "scrub", "suspect", "enclosure"),
-    *("policy", "operator", "start", "shutdown", "trial", "retry", "external"),
+    *get_args(Cause),
+    *("write", "prefetch", "recover", "scrub", "suspect", "enclosure", "policy", "operator"),
+    *("start", "shutdown", "trial", "retry", "external"),
 )
 """Each is exported from 0, since Prometheus's `increase()` misses a series that begins at 1."""
 
