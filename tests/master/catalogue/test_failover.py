@@ -1,12 +1,15 @@
 import signal
+from dataclasses import replace
 
 import psycopg
 import pytest
 
 from tests.cluster import eventually, fsck, quick_cluster, sample_files
 from tests.master.catalogue.failover import two_masters, writing
-from tests.support import tiger_error, tiger_json
-from tiger import TigerError
+from tests.support import tiger, tiger_error, tiger_json
+from tiger import Client, DeniedError, LockedError, TigerError
+from tiger.wire.auth import Role
+from tiger.wire.identity import Identity
 
 SETTINGS = {
     "placement.policy": "random",
@@ -38,6 +41,36 @@ def test_no_acknowledged_write_is_lost_when_the_leader_freezes_and_the_next_is_k
     assert "no longer leading" in masters[0].log.read_text()
     with pytest.raises(TigerError, match="this catalogue has moved"), quick_cluster(tmp_path):
         pass
+
+
+def test_a_standby_takes_over_with_the_versions_the_locks_and_a_rotated_secret(tmp_path, database):
+    with two_masters(tmp_path, database) as (cluster, masters, _), cluster.client() as client:
+        old_key = Identity.load(tmp_path).gate().issue(Role.ADMIN)
+        client.configure("b", versioning="enabled", locking=True)
+        client.put("b/a/f", b"free")
+        client.configure("b", retention={"mode": "compliance", "days": 1})
+        client.put("b/a/f", b"locked")
+        client.delete("b/a/f")
+        for step in ("begin", "switch", "finish"):
+            tiger("keys", "rotate", step, "--cluster", tmp_path)
+        masters[0].process.kill()
+        marker, locked, free = client.versions("b/")
+        assert client.version_page("b/", delimiter="/").prefixes == ["b/a/"]
+        with pytest.raises(LockedError):
+            client.delete(locked.address)
+        assert client.get(free.address) == b"free"
+        client.delete_many([marker.address, free.address])
+        assert client.get("b/a/f") == b"locked"
+        with Client(replace(cluster.connection, **old_key._asdict())) as outdated:
+            eventually(lambda: is_refused(outdated), 10)
+
+
+def is_refused(client):
+    try:
+        client.call("ping")
+    except DeniedError:
+        return True
+    return False
 
 
 def test_a_postgresql_catalogue_is_recovered(tmp_path, database, monkeypatch):
