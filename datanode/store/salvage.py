@@ -17,7 +17,7 @@ from datanode.store.folder import VolumeFolder, read_block
 from tiger.errors import ConflictError, CorruptError, InputError
 from tiger.wire import blocks
 from tiger.wire.messages import Label
-from tiger.wire.stripes import PARITY, Extent, Stripe, Window, header_bytes, read_header
+from tiger.wire.stripes import PARITY, Extent, Stripe, Window, extents, header_bytes, read_header
 
 _SECTOR_BYTES = 4096
 
@@ -135,12 +135,7 @@ class Salvage:
 
 
 def _window(stripe: Stripe) -> Window:
-    lanes: list[list[Extent]] = [[] for _ in stripe.lanes]
-    for lane, at_bytes, one in stripe.members():
-        extent = Extent(at_bytes, one.blob, one.offset_bytes, one.size_bytes, one.blob_bytes, [])
+    lanes: list[list[Extent]] = [[] for _ in (*stripe.lanes, *stripe.parity)]
+    for lane, extent in extents(stripe, stripe.header()):
         lanes[lane].append(extent)
-    start, size_bytes = len(stripe.header()), stripe.lane_bytes
-    lanes += [
-        [Extent(0, blob, start, size_bytes, start + size_bytes, [])] for blob in stripe.parity
-    ]
     return Window(stripe.code, len(stripe.lanes), lanes)

@@ -13,11 +13,10 @@ from master.membership.authority import Authority
 from master.namespace.calendar import Calendar
 from master.namespace.leases import Leases
 from tiger.errors import ConflictError, InputError
-from tiger.wire.buckets import Bucket, Rule, bucket_of
+from tiger.wire.buckets import BUCKET_TAGS_MAX, Bucket, Rule, bucket_of
 from tiger.wire.limits import check_name
 from tiger.wire.versions import check_tags
 
-_TAGS_MAX = 50
 _SETTINGS_BYTES_MAX = 2**18
 _ALL_SETTINGS_BYTES_MAX = 2**22
 
@@ -92,7 +91,7 @@ def _changed(name: str, old: Bucket, changes: dict[str, Any]) -> Bucket:
         new = convert(to_builtins(old) | changes, Bucket)
     except ValidationError as error:
         raise InputError(f"the settings of {name!r} are wrong: {error}") from None
-    check_tags(new.tags, _TAGS_MAX)
+    check_tags(new.tags, BUCKET_TAGS_MAX)
     for rule in new.rules:
         _check_rule(rule)
     if len(ids := [rule.id for rule in new.rules if rule.id]) > len(set(ids)):

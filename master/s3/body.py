@@ -44,16 +44,14 @@ class Body:
         self._claims = checksums.claimed(headers) if checksummed else {}
         if trailer := headers.get("x-amz-trailer"):
             self._claims[checksums.named(trailer.lower().removeprefix(checksums.HEADER))] = ""
-        if len(self._claims) > 1:
-            raise S3Error("InvalidRequest", "a request has at most one x-amz-checksum")
+        checksums.require_one(self._claims)
         self.algorithms = [*self._claims]
-        self._hashes = {name: checksums.ALGORITHMS[name]() for name in (*self._claims, *algorithms)}
+        self._summing = checksums.Sums([*self._claims, *algorithms])
         self.sums: dict[str, str] = {}
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         payload = self._call.signer.payload
-        signed = sha256() if len(payload) == 64 else None
-        hashes, count_bytes = [*self._hashes.values(), *filter(None, [signed])], 0
+        signed, count_bytes = sha256() if len(payload) == 64 else None, 0
         pieces = arriving(self.request)
         if self._framed:
             pieces = _unframed(Cursor(pieces), self._call.signer, self._claims)
@@ -61,16 +59,15 @@ class Body:
             count_bytes += len(piece)
             if self.size_bytes is not None and count_bytes > self.size_bytes:
                 raise incomplete("is longer than it was said to be")
-            for hash in hashes:
-                hash.update(piece)
+            self._summing.update(piece)
+            if signed:
+                signed.update(piece)
             yield piece
         if self.size_bytes not in (None, count_bytes):
             raise incomplete("ended early")
         if signed and signed.hexdigest() != payload.lower():
             raise S3Error("XAmzContentSHA256Mismatch", "the body is not the one that was signed")
-        self.sums = {name: checksums.encoded(hash) for name, hash in self._hashes.items()}
-        for name, given in self._claims.items():
-            checksums.require_equal(name, given, self.sums[name])
+        self.sums = self._summing.checked(self._claims)
 
     async def whole(self, most_bytes: int, too_long: S3Error | None = None) -> bytes:
         pieces, count_bytes = [], 0

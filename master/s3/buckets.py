@@ -16,12 +16,11 @@ from tiger.client import multipart
 from tiger.client.asynchronous import AsyncClient
 from tiger.errors import ConflictError, NotFoundError
 from tiger.wire.buckets import Bucket
-from tiger.wire.limits import HIDDEN
 from tiger.wire.messages import Entry
+from tiger.wire.scopes import BUCKETS
 
 REGION = "us-east-1"
 LOCK_ENABLED = "x-amz-bucket-object-lock-enabled"
-MARKERS = f"{HIDDEN}{HIDDEN}bucket/"
 
 _NAME = re.compile(r"(?!.*(\.\.|\.-|-\.))(?!(\d+\.){3}\d+$)[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]")
 _REGION_NAME = re.compile(r"[\w.:-]{1,64}", re.ASCII)
@@ -40,7 +39,7 @@ class BucketCalls:
 
     async def _exists(self, bucket: str) -> bool:
         try:
-            return bool(await self._client.stat(MARKERS + bucket))
+            return bool(await self._client.stat(BUCKETS + bucket))
         except NotFoundError:
             return not await self._is_empty(bucket) or await self._has_uploads(bucket)
 
@@ -97,11 +96,11 @@ class BucketCalls:
         if locked == "true":
             await self._lock_new(call.bucket)
         try:
-            await self._client.stat(MARKERS + call.bucket)
+            await self._client.stat(BUCKETS + call.bucket)
         except NotFoundError:
             with suppress(ConflictError):
                 metadata = {"region": region}
-                await self._client.put(MARKERS + call.bucket, b"", metadata=metadata, if_version=0)
+                await self._client.put(BUCKETS + call.bucket, b"", metadata=metadata, if_version=0)
         return call.reply(200, {"Location": f"/{call.bucket}"})
 
     async def _lock_new(self, bucket: str) -> None:
@@ -121,7 +120,7 @@ class BucketCalls:
 
     async def remove(self, bucket: str) -> None:
         self._recent.discard(bucket)
-        await self._client.delete_many([MARKERS + bucket])
+        await self._client.delete_many([BUCKETS + bucket])
 
     async def head(self, call: Call) -> web.StreamResponse:
         return call.reply(200, {"x-amz-bucket-region": await self._region(call.bucket)})
@@ -133,7 +132,7 @@ class BucketCalls:
     async def _region(self, bucket: str) -> str:
         """It is only a name: the one that the bucket was made with."""
         try:
-            return _region_of(await self._client.stat(MARKERS + bucket))
+            return _region_of(await self._client.stat(BUCKETS + bucket))
         except NotFoundError:
             await self.require(bucket)
             return REGION
@@ -171,8 +170,8 @@ class BucketCalls:
         async for upload, _ in multipart.unfinished(self._client, ""):
             names.add(upload.name.partition("/")[0])
         return dict.fromkeys(names, (0, REGION)) | {
-            marker.name.removeprefix(MARKERS): (marker.modified_s, _region_of(marker))
-            async for marker in self._client.ls(MARKERS)
+            marker.name.removeprefix(BUCKETS): (marker.modified_s, _region_of(marker))
+            async for marker in self._client.ls(BUCKETS)
         }
 
 

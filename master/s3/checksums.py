@@ -2,7 +2,7 @@
 
 import hashlib
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Protocol
 
@@ -51,6 +51,28 @@ _COMBINE = {
     "crc32c": crt.combine_crc32c,
     "crc64nvme": crt.combine_crc64nvme,
 }
+
+
+class Sums:
+    """The checksums of some bytes, taken as they pass."""
+
+    def __init__(self, algorithms: Iterable[str]) -> None:
+        self._hashes = {name: ALGORITHMS[name]() for name in algorithms}
+
+    def update(self, piece: bytes) -> None:
+        for hash in self._hashes.values():
+            hash.update(piece)
+
+    def checked(self, claims: Mapping[str, str] = {}) -> dict[str, str]:
+        sums = {name: encoded(hash) for name, hash in self._hashes.items()}
+        for name, given in claims.items():
+            require_equal(name, given, sums[name])
+        return sums
+
+
+def require_one(algorithms: Collection[str]) -> None:
+    if len(algorithms) > 1:
+        raise S3Error("InvalidRequest", "a request has at most one x-amz-checksum")
 
 
 def named(algorithm: str) -> str:

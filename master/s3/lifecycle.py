@@ -12,6 +12,7 @@ from master.s3.buckets import BucketCalls
 from master.s3.call import Call
 from master.s3.documents import Fields, choice, integer, malformed, only, whole_days
 from master.s3.errors import S3Error, not_implemented
+from tiger.units import DAY_S
 from tiger.wire.buckets import Rule
 from tiger.wire.limits import BATCH_MAX
 
@@ -25,7 +26,6 @@ _TRANSITIONS = ("Transition", "NoncurrentVersionTransition")
 _BARE_PREFIX, _EMPTY_PREFIX = "bare prefix", "empty prefix"
 """How a rule was written, since tools compare what they read with what they wrote."""
 _ID_LENGTH_MAX = 255
-_DAY_S = 86400
 
 
 class Lifecycle:
@@ -145,7 +145,7 @@ def _expiration(given: dict[str, str]) -> dict[str, Any]:
     if len(given) > 1:
         raise malformed(f"an Expiration has one of Days, Date and {marks}")
     if "Date" in given:
-        if (at_s := documents.moment_s(given["Date"])) % _DAY_S:
+        if (at_s := documents.moment_s(given["Date"])) % DAY_S:
             raise S3Error("InvalidArgument", "a rule's Date is at midnight UTC")
         return {"expire_at_s": at_s}
     if "Days" in given:

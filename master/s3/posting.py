@@ -58,23 +58,16 @@ async def _receive(
     """Gives the checksums."""
     claims = checksums.claimed(call.headers)
     named = filter(None, [call.headers.get("x-amz-checksum-algorithm")])
-    hashes = {
-        name: checksums.ALGORITHMS[name]() for name in (*claims, *map(checksums.named, named))
-    }
-    if len(hashes) > 1:
-        raise S3Error("InvalidRequest", "a request has at most one x-amz-checksum")
+    checksums.require_one(algorithms := {*claims, *map(checksums.named, named)})
+    sums = checksums.Sums(algorithms)
     async for piece in pieces:
         if spool.tell() + len(piece) >= sizes.stop:
             raise S3Error("EntityTooLarge", f"the file may have at most {sizes.stop - 1} bytes")
-        for hash in hashes.values():
-            hash.update(piece)
+        sums.update(piece)
         await asyncio.to_thread(spool.write, piece)
     if spool.tell() < sizes.start:
         raise S3Error("EntityTooSmall", f"the file must have at least {sizes.start} bytes")
-    sums = {name: checksums.encoded(hash) for name, hash in hashes.items()}
-    for name, given in claims.items():
-        checksums.require_equal(name, given, sums[name])
-    return sums
+    return sums.checked(claims)
 
 
 async def _from_start(spool: IO[bytes]) -> AsyncIterator[bytes]:

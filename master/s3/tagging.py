@@ -13,9 +13,8 @@ from master.s3.documents import Fields
 from master.s3.errors import S3Error
 from master.s3.finding import Finder
 from tiger.client.asynchronous import AsyncClient
+from tiger.wire.buckets import BUCKET_TAGS_MAX
 from tiger.wire.versions import TAGS_MAX, tags_of
-
-_BUCKET_TAGS_MAX = 50
 
 
 class Tagging:
@@ -39,7 +38,7 @@ class Tagging:
         return call.document("Tagging", {"TagSet": {"Tag": listed(tags)}})
 
     async def put_bucket(self, call: Call) -> web.StreamResponse:
-        tags = tag_set(await Body(call).document("Tagging"), _BUCKET_TAGS_MAX)
+        tags = tag_set(await Body(call).document("Tagging"), BUCKET_TAGS_MAX)
         await self._buckets.configure(call.bucket, tags=tags)
         return call.reply(204)
 

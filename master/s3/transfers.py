@@ -76,14 +76,12 @@ class Transfers:
         **options: Any,
     ) -> Entry:
         async def stream() -> AsyncGenerator[bytes]:
-            hashes = {algorithm: checksums.ALGORITHMS[algorithm]() for algorithm in algorithms}
+            sums = checksums.Sums(algorithms)
             async with aclosing(self._client.stream(source, wanted.start, len(wanted))) as pieces:
                 async for piece in pieces:
-                    for hash in hashes.values():
-                        hash.update(piece)
+                    sums.update(piece)
                     yield piece
-            sums = {algorithm: checksums.encoded(hash) for algorithm, hash in hashes.items()}
-            metadata.update(attributes.with_sums(sums))
+            metadata.update(attributes.with_sums(sums.checked()))
 
         with await self._client.pin(source):
             async with self.slots.held(call.request), aclosing(stream()) as pieces:

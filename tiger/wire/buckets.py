@@ -8,6 +8,8 @@ from tiger.wire.limits import BATCH_MAX, HIDDEN, NAME_BYTES_MAX
 from tiger.wire.messages import Id
 from tiger.wire.versions import TIME_MAX_S, Mode
 
+BUCKET_TAGS_MAX = 50
+
 Days = Annotated[float, Meta(gt=0, le=36_500)]
 """In a rule, whole days end at the next midnight UTC, as in S3."""
 
