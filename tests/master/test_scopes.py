@@ -10,11 +10,13 @@ import pytest
 from tests.cluster import quick_cluster, sample_files
 from tests.support import tiger, tiger_error, tiger_json
 from tiger import Client, ConflictError, DeniedError, FullError
+from tiger.client.multipart import UploadKey
 from tiger.wire.auth import Credential, Gate, Role
 from tiger.wire.codec import pack
 from tiger.wire.methods import METHODS, Method
 from tiger.wire.scopes import UPLOADS, Scope
 from tiger.wire.service import Service
+from tiger.wire.versions import address
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +47,23 @@ def test_a_scoped_key_does_everything_with_its_own_files(cluster):
         assert client.get("own/j") == files["own/3"] + files["own/4"]
         client.delete_many(client.ls())
         assert not list(client.ls("own/"))
+
+
+@pytest.mark.parametrize("if_version", [None, 0])
+def test_a_key_that_cannot_delete_replaces_no_null_version_behind_a_marker(cluster, if_version):
+    bucket = f"null-{if_version}"
+    name = f"{bucket}/f"
+    with cluster.client() as admin, client_for(cluster, "write", "--no-delete") as client:
+        admin.put(name, b"old")
+        admin.configure(bucket, versioning="enabled")
+        admin.delete(name)
+        admin.configure(bucket, versioning="suspended")
+        part = client.put(UploadKey(name, "id").part_name(1), b"new")
+        with pytest.raises((ConflictError, DeniedError)):
+            client.put(name, b"new", if_version=if_version)
+        with pytest.raises(DeniedError):
+            client.compose(name, [part], etag="e", if_version=if_version)
+        assert admin.get(address(name, "null")) == b"old"
 
 
 def test_a_key_that_cannot_delete_only_adds(cluster):

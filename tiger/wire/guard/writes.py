@@ -141,8 +141,11 @@ async def compose(
     if not request.scope.covers(name) or name.startswith(_RECORD):
         raise outside(name)
     replaces = request.scope.may_destroy(name)
-    if not replaces and if_version != 0 and (if_version or await _taken(request, [name])):
-        raise kept(name)
+    if not replaces and (if_version or await _taken(request, [name])):
+        # The master judges a condition by the current file alone, which an earlier try may be.
+        (current,) = await request.ask("stat", names=[name])
+        if if_version != 0 or _is_absent(current):
+            raise kept(name)
     try:
         return await request.run(if_version=if_version if replaces else 0)
     except FullError as error:
