@@ -124,10 +124,10 @@ def scan(view: View, start: bytes, end: bytes, fetch: int = 2) -> Iterator[File]
         start, fetch = files[-1].name.encode() + b"\0", min(4 * fetch, BATCH_MAX)
 
 
-def old_versions(view: View, name: str) -> Iterator[File]:
-    """Newest first."""
+def old_versions(view: View, name: str, after: str = "") -> Iterator[File]:
+    """Newest first, past the address `after`."""
     start = f"{OLD}{name}{HIDDEN}".encode()
-    return scan(view, start, start + PAST_EVERY_NAME)
+    return scan(view, max(start, after.encode() + b"\0"), start + PAST_EVERY_NAME)
 
 
 def every_version(view: View, prefix: str, start: bytes, after_rank: str = "") -> Iterator[File]:

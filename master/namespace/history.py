@@ -36,6 +36,8 @@ class History:
         self._edit, self._catalogue, self._calendar = edit, catalogue, calendar
         self._touched: dict[str, set[str]] = defaultdict(set)
         """By name, the addresses for which the database is behind this edit."""
+        self._passed: dict[str, str] = {}
+        """By name, an address up to which that is so of every row. They are not read again."""
 
     def bucket(self, name: str) -> BucketRecord:
         return record_for(self._catalogue.settings, name)
@@ -44,9 +46,8 @@ class History:
         """Newest first."""
         edit, touched = self._edit, self._touched.get(name, set())
         current = self._loaded(name)
-        stored = (one for one in versions.old_versions(edit.view, name) if one.name not in touched)
         changed = [edit.files[one] for one in sorted(touched) if one in edit.files]
-        return chain(filter(None, [current]), merge(stored, changed))
+        return chain(filter(None, [current]), merge(self._untouched(name, touched), changed))
 
     def find(self, asked: str) -> File | None:
         """What a name or an address holds, loaded."""
@@ -117,6 +118,15 @@ class History:
         self._remove(file, bypass)
         if heir:
             self._move(heir, name)
+
+    def _untouched(self, name: str, touched: set[str]) -> Iterator[File]:
+        is_leading = True
+        for file in versions.old_versions(self._edit.view, name, self._passed.get(name, "")):
+            if file.name not in touched:
+                is_leading = False
+                yield file
+            elif is_leading:
+                self._passed[name] = file.name
 
     def _granted(self, write: File) -> File:
         self._calendar.look()

@@ -2,9 +2,11 @@
 
 import asyncio
 import random
+from unittest import mock
 
 import pytest
 
+from master.catalogue.records import File
 from master.steering import planning
 from tests.faults.staging import LARGE, dawdle, lose_reply, lose_states, recovered
 from tests.faults.world import in_world
@@ -228,3 +230,15 @@ async def test_old_versions_and_a_cold_class_are_coded_before_their_time(world):
     coded = {blob.name.split("/")[0] for blob in world.blobs.values() if blob.is_coded}
     assert coded == {"", "\0\0old", "cold"}
     assert await history(client, "b/0") == [b"new" * 300, b"old" * 300]
+
+
+@in_world()
+async def test_a_batch_that_destroys_many_versions_of_a_file_reads_each_a_few_times(world):
+    client, count = await versioned(world), 200
+    await asyncio.gather(*(client.put("b/f", b"%d" % number) for number in range(count)))
+    *doomed, oldest = [one.address async for one in client.versions()]
+    left = await client.get(oldest)
+    with mock.patch.object(File, "from_row", wraps=File.from_row) as reading:
+        await client.delete_many(doomed)
+    assert reading.call_count < 20 * count
+    assert await history(client) == [left] == [await client.get("b/f")]
