@@ -117,7 +117,7 @@ def _assumptions(site: Site, trace: Trace, warmup_s: float) -> list[str]:
             f"There is no listing, so the store holds only the {trace.file_count:,} files that the "
             "log names. That misleads if it has others: give a listing with --files."
         )
-    elif unlisted > _UNLISTED_MAX * len(_used_files(trace)):
+    elif unlisted > _UNLISTED_MAX * _used_files(trace):
         lines.append(
             f"{unlisted:,} files that the log reads or deletes are not in the listing, and were "
             "added to it. Check that the two are of the same buckets."
@@ -125,5 +125,8 @@ def _assumptions(site: Site, trace: Trace, warmup_s: float) -> list[str]:
     return lines
 
 
-def _used_files(trace: Trace) -> set[int]:
-    return {file for requests in trace.batches() for file in np.unique(requests.file).tolist()}
+def _used_files(trace: Trace) -> int:
+    used = np.zeros(trace.file_count, bool)
+    for requests in trace.batches():
+        used[requests.file] = True
+    return int(used.sum())

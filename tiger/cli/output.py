@@ -15,6 +15,8 @@ def print_json(result: Mapping[str, Any]) -> None:
 
 def printable(text: str) -> str:
     """Escape control characters, so that a name cannot drive the terminal."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 

@@ -20,6 +20,7 @@ _SPREADSHEET_DAYS_NOW = (40_000, 50_000)
 _UNIX_TIME_NOW_S = (3e8, 4e9)
 _SECONDS_MAX = 1e11
 _UNIX_SCALES = {"ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([ T])\d\d:\d\d:\d\d(\.\d+)?(Z|[-+][\d:]+)?")
 _COMPACT = r"^((?:19|20)\d\d)(\d\d)(\d\d)"
 _END_OF_DAY = r"[ T]24:00(:00)?Z?$"
 _RESPELLINGS = {
@@ -90,6 +91,8 @@ class Date(Number):
         if self.day_first is not None:
             dialect.day_first = self.day_first
         if cells.dtype == pl.String and cells.head(10).str.contains(":").any():
+            if (seconds := _from_iso(cells)) is not None:
+                return seconds
             return by_distinct(cells, lambda distinct: self._parse(distinct, dialect))
         return self._parse(cells, dialect)
 
@@ -154,10 +157,21 @@ def _from_compact(numbers: pl.Series) -> pl.Series:
     return _from_text(whole.cast(pl.String), Dialect())
 
 
+def _from_iso(text: pl.Series) -> pl.Series | None:
+    """As programs write them, which needs no respelling. None unless all are like the first."""
+    if not (first := _ISO.fullmatch(text.head(10).drop_nulls()[0])):
+        return None
+    gap, fraction, zone = first.groups()
+    form = f"%Y-%m-%d{gap}%H:%M:%S" + "%.f" * bool(fraction or zone) + "%#z" * bool(zone)
+    seconds = _as(text, form)
+    return seconds if seconds.null_count() == text.null_count() else None
+
+
+def _as(text: pl.Series, form: str) -> pl.Series:
+    return text.str.to_datetime(form, time_unit="us", strict=False).dt.epoch("us") / 1e6
+
+
 def _from_text(text: pl.Series, dialect: Dialect) -> pl.Series:
-    usual = text.str.to_datetime("%Y-%m-%dT%H:%M:%S", time_unit="us", strict=False)
-    if not usual.has_nulls():
-        return usual.dt.epoch("us") / 1e6
     text = text.str.strip_chars()
     ends_day = text.str.contains(_END_OF_DAY)
     for pattern, spelling in _RESPELLINGS.items():
@@ -176,8 +190,7 @@ def _seconds(text: pl.Series, calendar: str) -> pl.Series:
     seconds = pl.Series(dtype=pl.Float64).extend_constant(None, len(text))
     for clock in _CLOCKS:
         if seconds.has_nulls():
-            times = text.str.to_datetime(calendar + clock, time_unit="us", strict=False)
-            seconds = seconds.fill_null(times.dt.epoch("us") / 1e6)
+            seconds = seconds.fill_null(_as(text, calendar + clock))
     return seconds
 
 

@@ -65,7 +65,10 @@ def find_header(lines: Sequence[str], count_named: Callable[[list[str]], int]) -
         return count_named(cells) if 2 * median(below or [len(cells)]) > len(cells) else 0, 0
 
     first = [at for at, line in enumerate(lines[:_LINES_SAMPLED]) if line.strip()] or [0]
-    return max(((at, separator) for at in first for separator in SEPARATORS), key=merit)
+    choices = (
+        (at, mark) for at in first for mark in SEPARATORS if mark in ", " or mark in lines[at]
+    )
+    return max(choices, key=merit)
 
 
 def find_separator(lines: Sequence[str], separators: str = SEPARATORS) -> str:

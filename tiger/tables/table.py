@@ -67,9 +67,10 @@ def read_table(
     """Read a whole table, and refuse a row of totals at its end. See `read_batches`."""
     batches = read_batches(path, columns, layout, mapping=mapping, skipped=skipped, numbered=True)
     table = pl.concat(batches)
-    if _ends_with_totals(table.drop(ROW)):
-        raise InputError(f"{path}: row {table[ROW][-1]} is the total of the others; remove it")
-    return table if numbered else table.drop(ROW)
+    rows = table.drop_in_place(ROW)  # `drop` would copy the batches into one
+    if _ends_with_totals(table):
+        raise InputError(f"{path}: row {rows[-1]} is the total of the others; remove it")
+    return table.insert_column(0, rows) if numbered else table
 
 
 def read_batches(

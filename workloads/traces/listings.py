@@ -38,6 +38,7 @@ _INVENTORY = (
     r'(?P<versions>[^,;\t]*(?P=gap)"?(?i:true|false)"?(?P=gap)"?\w+"?(?P=gap))?'
     r'(?:[^,;\t]*(?P=gap)"?(?P<date>\d{4}-\d\d-\d\dT)|"\d*")'
 )
+_ASCII_ESCAPES = {f"%{code:02{case}}": chr(code) for code in range(128) for case in "xX"}
 _NAMES_SAMPLED = 20_000
 
 
@@ -207,5 +208,7 @@ def _inventory_csv(path: Path) -> pl.DataFrame:
 
 
 def unquoted(names: pl.Series) -> pl.Series:
-    quoted = names.str.contains("%", literal=True).arg_true()
-    return names.clone().scatter(quoted, [*map(unquote, names[quoted])]) if len(quoted) else names
+    """Polars undoes the usual escapes. Python takes the names with bytes beyond ASCII."""
+    plain = names.str.replace_many(_ASCII_ESCAPES)
+    wide = names.str.contains("%[89a-fA-F]").arg_true()
+    return plain.scatter(wide, [*map(unquote, names[wide])]) if len(wide) else plain

@@ -6,14 +6,17 @@ import os
 import random
 import subprocess
 from datetime import UTC, datetime
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote, quote_plus, unquote
 
 import polars as pl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.support import program
 from tiger.errors import InputError
 from workloads import read_trace
+from workloads.traces.listings import unquoted
 
 ODD = '2024/a b+c%é&"q".jpg'
 START = datetime(2026, 3, 1, tzinfo=UTC)
@@ -221,3 +224,8 @@ def test_a_listing_that_would_mislead_is_refused(folder, listing, message):
     (folder / "list").write_text(listing)
     with pytest.raises(InputError, match=message):
         read_trace(folder / "log", folder / "list")
+
+
+@given(st.lists(st.text("%25aAcC3 9é", max_size=12), min_size=1))
+def test_names_are_unquoted_as_urllib_does(names):
+    assert unquoted(pl.Series(names)).to_list() == [unquote(name) for name in names]

@@ -10,12 +10,12 @@ from tiger.errors import InputError, unknown
 from tiger.tables import hostlist
 from tiger.tables.columns import GAPS
 from tiger.tables.dates import TIME_HEADINGS
-from tiger.tables.table import ROW, Date, Integer, Number, Text, read_table
+from tiger.tables.table import ROW, Date, Integer, Number, Text, TidyText, read_table
 
 _NOT_YET = ("Unknown", "None")
 _RUNS = (
     Text("job", aliases=("JobID", "JobIDRaw"), required=False),
-    Text("kind", aliases=("JobName",), nullable=True),
+    TidyText("kind", aliases=("JobName",), nullable=True),
     Text("nodes", aliases=("NodeList", "node", "host"), nullable=True, missing=("None assigned",)),
     Date("start_s", aliases=("Start",), unit_s=1.0, nullable=True, missing=_NOT_YET),
     Date("end_s", aliases=("End",), unit_s=1.0, nullable=True, missing=_NOT_YET),
