@@ -13,7 +13,7 @@ from master.namespace.leases import Lease, Leases, claims
 from master.steering.placing import Placing
 from tiger.arrays import Bools
 from tiger.errors import FullError, TigerError, UnavailableError
-from tiger.placement.parity.groups import lane_bytes_max, whole_bytes_max
+from tiger.placement.parity.groups import lane_bytes_max, reserve_bytes, whole_bytes_max
 from tiger.topology.places import INDEX_BITS
 from tiger.units import format_bytes
 from tiger.wire.blocks import BLOCK_BYTES
@@ -102,6 +102,9 @@ class Allocator:
             f"{format_bytes(file.model_bytes)} in separate {site.topology.domain_level}s, "
             f"and {format_bytes(capacity.open_bytes[writable].sum())} is free"
         )
+        if site.spec.lanes:
+            kept = format_bytes(reserve_bytes(site).max())
+            message += f" beyond the {kept} a volume that is kept for coding"
         could_fit = file.model_bytes * self._needed <= site.volumes.capacity_bytes[writable].sum()
         freeing = capacity.settling or self._courier.is_owing
         raise UnavailableError(message) if freeing and could_fit else FullError(message)
