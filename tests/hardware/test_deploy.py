@@ -34,6 +34,8 @@ def guide_steps():
 def test_the_guide_gives_a_cluster_across_three_hosts_with_tls(tmp_path):
     program("openssl"), program("promtool"), program("rclone")
     shutil.copytree(DEPLOY, tmp_path / "deploy")
+    site = tmp_path / "deploy/site.toml"
+    site.write_text(site.read_text().replace('"18TB"', '"1GB"'))
     with ExitStack() as stack:
         hosts, folder = network(tmp_path, stack), tmp_path
         for prompt, steps in groupby(guide_steps(), key=lambda step: step[0]):
