@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Dialect, Table, insert
 
+from master.catalogue import driver
 from master.catalogue.records import (
     BLOBS,
     CHANGES,
@@ -215,7 +216,7 @@ class Edit:
         insert_rows(connection, SETTINGS, [sealed(k, encode(v)) for k, v in self.settings.items()])
 
     def _delete(self, table: Table, column: str, keys: Sequence[object]) -> None:
-        list(self.view.for_keys(f"DELETE FROM {table.name} WHERE {column}", keys))
+        self.view.for_keys(f"DELETE FROM {table.name} WHERE {column}", keys)
 
     def _count(self, file: File, sign: int) -> None:
         for prefix, counts in self.usage.items():
@@ -265,9 +266,8 @@ def check_quota(usage: dict[str, list[Any]], name: str, more_bytes: int) -> None
 
 
 def insert_rows(connection: Connection, table: Table, rows: Sequence[Row]) -> None:
-    """Tuples go straight to the driver, since binding them by name would triple the cost."""
     if rows:
-        connection.exec_driver_sql(_insert_sql(connection.dialect, table), list(rows))
+        driver.run(connection, _insert_sql(connection.dialect, table), rows, each=True)
 
 
 @cache

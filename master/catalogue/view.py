@@ -1,15 +1,13 @@
-"""Every query that reads the catalogue.
+"""Every query that reads the catalogue."""
 
-Most go straight to the driver, since SQLAlchemy's binding costs more than the query.
-"""
-
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
 from msgspec.msgpack import decode
 from sqlalchemy import Connection, CursorResult, Table
 
+from master.catalogue import driver
 from master.catalogue.records import (
     BLOBS,
     CHANGES,
@@ -24,6 +22,7 @@ from master.catalogue.records import (
     Deleted,
     Errand,
     File,
+    Row,
     StripeRow,
     Totals,
     decode_change,
@@ -116,7 +115,7 @@ class View:
         """The row either side is checked too, as in `files_or_absent`."""
         if not self._is_sqlite:
             return list(map(File.from_row, self._select(FILES, _RANGE, start, end, limit)))
-        rows = self.execute(_RANGE_AND_ROW_BEFORE, start, start, end, limit).all()
+        rows = self.fetch(_RANGE_AND_ROW_BEFORE, start, start, end, limit)
         files = list(map(File.from_row, rows))
         if rows and rows[0][0] < start:
             del files[0]
@@ -211,19 +210,24 @@ class View:
     def execute(self, sql: str, *values: object) -> CursorResult[Any]:
         return self.connection.exec_driver_sql(sql.replace("?", self._mark), values)
 
-    def for_keys(self, sql: str, keys: Sequence[object]) -> Iterator[CursorResult[Any]]:
+    def fetch(self, sql: str, *values: object) -> list[Row]:
+        """As `execute`, for the statements of every request."""
+        return driver.run(self.connection, sql.replace("?", self._mark), values)
+
+    def for_keys(self, sql: str, keys: Sequence[object]) -> list[Row]:
         """Run a statement that ends with the name of a column, for the rows with these keys."""
+        rows: list[Row] = []
         for start in range(0, len(keys), BATCH_MAX):
             some = keys[start : start + BATCH_MAX]
-            yield self.execute(f"{sql} IN ({','.join('?' * len(some))})", *some)
+            rows += self.fetch(f"{sql} IN ({','.join('?' * len(some))})", *some)
+        return rows
 
     def _from(self, name: bytes) -> bytes:
         rows = self._select(FILES, "name >= ? ORDER BY name LIMIT 1", name)
         return unsealed(rows[0])[0] if rows else PAST_EVERY_NAME
 
     def _select(self, table: Table, condition: str, *values: object) -> Sequence[Any]:
-        return self.execute(f"{_SELECT[table]} WHERE {condition}", *values).all()
+        return self.fetch(f"{_SELECT[table]} WHERE {condition}", *values)
 
-    def _rows(self, table: Table, column: str, keys: Sequence[object]) -> Iterator[Any]:
-        for result in self.for_keys(f"{_SELECT[table]} WHERE {column}", keys):
-            yield from result.all()
+    def _rows(self, table: Table, column: str, keys: Sequence[object]) -> list[Row]:
+        return self.for_keys(f"{_SELECT[table]} WHERE {column}", keys)
