@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+import uvloop
 
 from master.s3.gateway import serve
 from tiger.cli import serving
@@ -33,4 +34,5 @@ def gateway(
     """
     listener = Listener(host, port, advertise, tls_cert, tls_key, no_tls)
     log = AccessLog(access_log, parse_bytes(access_log_size)) if access_log else None
-    run_until_stopped(serve(folder, listener, log))
+    # uvloop makes each request cheaper. Other servers need `sendfile`, which it lacks.
+    run_until_stopped(serve(folder, listener, log), uvloop.run)

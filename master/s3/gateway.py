@@ -141,7 +141,7 @@ async def serve(folder: Path, listener: Listener, access_log: AccessLog | None =
     identity = Identity.load(folder)
     connection = replace(Connection.find(folder), **identity.server_credential()._asdict())
     # The gateway bounds its own requests, and slow ones must not make others wait to connect.
-    transport = HttpTransport(connection.credential, connection.ca_file, connections_per_server=0)
+    transport = HttpTransport(connection.credential, connection.ca_file, REQUESTS_WAITING_MAX)
     gate = identity.gate()
 
     def client_for(key: Credential | None) -> AsyncClient:

@@ -84,5 +84,5 @@ class Network:
         if url not in self.services:
             raise UnavailableError(f"{url} did not answer")
         service = self.services[url]
-        async with service.admit(self.credential, method):
+        with service.admit(self.credential, method):
             return await service.handle(method, pack(message), Pieces(body))

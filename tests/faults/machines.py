@@ -200,7 +200,7 @@ class Port:
     async def _serve(self, server, reply, method, packed, body):
         service, network = server.service, self._network
         try:
-            async with service.admit(self._credential, method):
+            with service.admit(self._credential, method):
                 outcome = await service.handle(method, packed, body)
         except TigerError as error:
             outcome = unpack(pack(error))

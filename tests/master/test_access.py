@@ -163,7 +163,7 @@ async def test_requests_wait_their_turn_and_past_the_queue_are_refused():
         await release.wait()
 
     async def request(method="work"):
-        async with service.admit(key, method):
+        with service.admit(key, method):
             await service.handle(method, pack({}), None)
 
     service.bind({"work": work}, {"work": Method(Role.READ)})

@@ -181,7 +181,7 @@ def test_a_method_or_key_that_is_added_later_is_refused():
         return "ran"
 
     async def call(method, **message):
-        async with service.admit(key, method):
+        with service.admit(key, method):
             return await service.handle(method, pack(message), None)
 
     grown = METHODS["begin"]._replace(keys=METHODS["begin"].keys | {"also": (str, "")})

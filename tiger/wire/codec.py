@@ -14,6 +14,8 @@ T = TypeVar("T")
 ID_BYTES = 8
 
 _ERROR, _PERMITTED = 1, 2
+_EXTENSIONS = b"\xc7\xc8\xc9\xd4\xd5\xd6\xd7\xd8"
+"""The first bytes that msgpack gives an extension type."""
 _KINDS: dict[str, type[TigerError]] = {
     "input": errors.InputError,
     "not_found": errors.NotFoundError,
@@ -77,6 +79,10 @@ def unpack(packed: bytes | bytearray, typed: Decoder[Any] = _UNTYPED) -> Any:
         raise InputError(f"the message is malformed: {error}") from None
     except (DecodeError, RecursionError, TypeError, ValueError):
         raise InputError("the message is not valid msgpack") from None
+
+
+def is_error(reply: bytes) -> bool:
+    return bool(reply) and reply[0] in _EXTENSIONS
 
 
 def with_errors(items: Iterable[T | Ext]) -> list[T | TigerError]:

@@ -7,7 +7,10 @@ import socket
 import ssl
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
+from contextvars import ContextVar
+from ipaddress import ip_address
 from math import inf
+from typing import Any
 
 from aiohttp import web
 
@@ -47,7 +50,7 @@ async def close_slowest(requests: Collection[web.BaseRequest], most: Callable[[]
     moved = [(_moved_bytes(one) - count, one) for one, count in before if id(one) in running]
     for count_bytes, request in sorted(moved, key=lambda pair: pair[0])[: most()]:
         if count_bytes < SLOW_BYTES_S * SAMPLE_S and request.transport:
-            _shut(request.transport.get_extra_info("socket"))
+            _shut(request.transport.get_extra_info("socket").fileno())
 
 
 def _transfers(request: web.BaseRequest) -> bool:
@@ -59,11 +62,14 @@ def _moved_bytes(request: web.BaseRequest) -> int:
     return request.content.total_bytes + request.writer.output_size
 
 
-def _shut(connection: socket.socket | None) -> None:
+def _shut(descriptor: int) -> None:
     """Its owner then closes it, whether that is in a handshake, a read or a `sendfile`."""
-    if connection:
-        with suppress(OSError):
+    with suppress(OSError, ValueError):
+        connection = socket.socket(fileno=descriptor)
+        try:
             connection.shutdown(socket.SHUT_RDWR)
+        finally:
+            connection.detach()
 
 
 class _ReportingSocket(socket.socket):
@@ -72,6 +78,11 @@ class _ReportingSocket(socket.socket):
     def close(self) -> None:
         self.on_close()
         super().close()
+
+    def detach(self) -> int:
+        """This is how uvloop ends one."""
+        self.on_close()
+        return super().detach()
 
 
 class Acceptor:
@@ -89,6 +100,7 @@ class Acceptor:
 
     async def run(self, listening: socket.socket) -> None:
         loop = asyncio.get_running_loop()
+        _ACCEPTOR.set(self)
         try:
             while True:
                 while len(self._sockets) >= self._most:
@@ -121,16 +133,21 @@ class Acceptor:
         self._sockets.pop(protocol, None)
         self._idle.pop(protocol, None)
 
-    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        protocol = request.protocol
-        self._idle.pop(protocol, None)
+    def mark_busy(self, request: web.BaseRequest) -> None:
+        self._idle.pop(protocol := request.protocol, None)
         self._busy[protocol] = request
+
+    def mark_idle(self, request: web.BaseRequest) -> None:
+        del self._busy[protocol := request.protocol]
+        if protocol in self._sockets:
+            self._idle[protocol] = None
+
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        self.mark_busy(request)
         try:
             return await self._handler(request)
         finally:
-            del self._busy[protocol]
-            if protocol in self._sockets:
-                self._idle[protocol] = None
+            self.mark_idle(request)
 
     async def _make_room(self, why: str) -> None:
         """The newest idle connections are spared, since their requests may be on the way."""
@@ -140,15 +157,37 @@ class Acceptor:
         if len(self._idle) > self._most // 4 or not self._busy:
             for protocol in list(self._idle)[: self._most // 8]:
                 del self._idle[protocol]
-                _shut(self._sockets[protocol])
+                _shut(self._sockets[protocol].fileno())
         else:
             await close_slowest(self._busy.values(), lambda: min(self._most * 3 // 4, _CLOSED_MAX))
         await asyncio.sleep(0.01)  # for them to close
 
 
+_ACCEPTOR = ContextVar[Acceptor]("acceptor")
+
+
+class Idle:
+    """Around the waits of a handler that serves many calls on its connection."""
+
+    def __init__(self, request: web.BaseRequest) -> None:
+        self._request, self._acceptor = request, _ACCEPTOR.get()
+
+    def __enter__(self) -> None:
+        self._acceptor.mark_idle(self._request)
+
+    def __exit__(self, *_: object) -> None:
+        self._acceptor.mark_busy(self._request)
+
+
 def listen(bound: socket.socket) -> None:
     """Connections inherit these options, with which Linux bounds what a stalled reader holds."""
-    options = {"TCP_USER_TIMEOUT": int(STALL_S * 1000), "TCP_NOTSENT_LOWAT": _UNSENT_BYTES_MAX}
+    options: dict[str, Any] = {
+        "TCP_USER_TIMEOUT": int(STALL_S * 1000),
+        "TCP_NOTSENT_LOWAT": _UNSENT_BYTES_MAX,
+    }
+    if ip_address(bound.getsockname()[0]).is_loopback:
+        # Nothing congests here, and pacing, as BBR does, doubles the cost of each byte.
+        options["TCP_CONGESTION"] = b"reno"
     for name, value in options.items():
         if hasattr(socket, name):
             bound.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)

@@ -9,7 +9,7 @@ import signal
 import socket
 import ssl
 import sys
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -129,7 +129,9 @@ def stop_signals() -> list[signal.Signals]:
     return [signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * hangs_up]
 
 
-def run_until_stopped(server: Coroutine[Any, Any, None]) -> None:
+def run_until_stopped(
+    server: Coroutine[Any, Any, None], run: Callable[[Any], None] = asyncio.run
+) -> None:
     """Run a server until it ends. A signal cancels it, so its `finally` blocks tidy up."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     # aiohttp quotes the offending line of a malformed request, which may hold a secret.
@@ -155,4 +157,4 @@ def run_until_stopped(server: Coroutine[Any, Any, None]) -> None:
         with suppress(asyncio.CancelledError):
             await task
 
-    asyncio.run(main())
+    run(main())

@@ -1,8 +1,8 @@
 """A server's methods, with the checks that every request passes, apart from any network."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager, nullcontext
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
@@ -63,8 +63,8 @@ class Service:
         for name, handler in handlers.items():
             self._methods[name] = table[name], message_decoder(table[name]), handler
 
-    @asynccontextmanager
-    async def admit(self, credential: Credential, method: str) -> AsyncIterator[None]:
+    @contextmanager
+    def admit(self, credential: Credential, method: str) -> Iterator[None]:
         """Enter this before reading the message, so that strangers cost no memory."""
         needed = self._methods[method][0].role if method in self._methods else Role.READ
         caller = self.gate.check(credential, needed)

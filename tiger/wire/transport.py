@@ -1,8 +1,10 @@
 """How a message reaches a server. Fault simulations put their own network in place of HTTP."""
 
+import asyncio
 import ssl
+from collections import defaultdict
 from collections.abc import AsyncIterable, AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from copy import copy
 from typing import Any, Protocol, Self, runtime_checkable
 from urllib.parse import quote
@@ -10,9 +12,10 @@ from urllib.parse import quote
 import aiohttp
 
 from tiger.errors import DeniedError, TigerError, UnavailableError
+from tiger.wire import channels
 from tiger.wire.auth import Credential
 from tiger.wire.blocks import FRAME_BYTES
-from tiger.wire.codec import pack, unpack
+from tiger.wire.codec import is_error, pack, unpack
 from tiger.wire.limits import REQUESTS_ACTIVE_MAX
 from tiger.wire.methods import METHODS, unpack_reply
 
@@ -20,6 +23,7 @@ CONTENT_TYPE = "application/msgpack"
 MESSAGE_LENGTH = "Tiger-Message-Length"
 """The header that says where the message ends, when bytes follow it."""
 TIMEOUT_S = 60.0
+_CONNECT_S = 5.0
 _UNQUEUED = {name for name, method in METHODS.items() if not method.queued}
 
 Message = Mapping[str, Any]
@@ -58,28 +62,30 @@ class Transport(Protocol):
 
 
 class HttpTransport:
-    """Each call is `POST /v1/METHOD`."""
+    """A short call goes over one of `channels`. Any other is `POST /v1/METHOD`."""
 
     def __init__(
         self,
         credential: Credential,
         ca_file: str | None = None,
-        connections_per_server: int = REQUESTS_ACTIVE_MAX,
+        calls_per_server: int = REQUESTS_ACTIVE_MAX,
     ) -> None:
         trust = ssl.create_default_context(cafile=ca_file) if ca_file else True
-        self._session, self._unqueued_session = (
-            aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0, limit_per_host=most, ssl=trust),
-                skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent"),
-                cookie_jar=aiohttp.DummyCookieJar(),
-                read_bufsize=FRAME_BYTES,
-            )
-            for most in (connections_per_server, 0)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=trust),
+            skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent"),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            read_bufsize=FRAME_BYTES,
+            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_S),
+        )
+        self._channels = channels.Channels(self._session)
+        self._turns: dict[str, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(calls_per_server)
         )
         self.sign_in(credential)
 
     def sign_in(self, credential: Credential) -> None:
-        self._authorization = "Bearer " + quote(":".join(credential), safe=":")
+        self._credential = credential
 
     def acting_for(self, credential: Credential) -> Self:
         """It shares this one's connections, so only this one is closed."""
@@ -96,49 +102,75 @@ class HttpTransport:
         body: AsyncIterable[bytes] | None = None,
         timeout_s: float = TIMEOUT_S,
     ) -> Any:
-        async with self._post(url, method, message, body, timeout_s) as response:
-            return unpack_reply(method, await response.read())
+        packed = pack(message)
+        if body is not None or len(packed) > channels.MESSAGE_BYTES_MAX:
+            async with self._post(url, method, packed, body, timeout_s) as response:
+                return unpack_reply(method, await response.read())
+        try:
+            async with self._turn(url, method):
+                request = pack((method, *self._credential, packed))
+                reply = await self._channels.exchange(url, request, timeout_s)
+        except (aiohttp.ClientError, OSError, EOFError) as error:
+            raise _explained(url, error) from None
+        if is_error(reply):
+            raise unpack(reply)
+        return unpack_reply(method, reply)
 
     @asynccontextmanager
     async def download(
         self, url: str, method: str, message: Message, *, timeout_s: float = TIMEOUT_S
     ) -> AsyncIterator[Stream]:
-        async with self._post(url, method, message, None, timeout_s) as response:
+        async with self._post(url, method, pack(message), None, timeout_s) as response:
             yield response.content
 
     async def close(self) -> None:
+        await self._channels.close()
         await self._session.close()
-        await self._unqueued_session.close()
+
+    def _turn(self, url: str, method: str) -> AbstractAsyncContextManager[None]:
+        return nullcontext() if method in _UNQUEUED else self._turns[url]
 
     @asynccontextmanager
     async def _post(
         self,
         url: str,
         method: str,
-        message: Message,
+        packed: bytes,
         body: AsyncIterable[bytes] | None,
         timeout_s: float,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        packed = pack(message)
-        session = self._unqueued_session if method in _UNQUEUED else self._session
+        token = quote(":".join(self._credential), safe=":")
+        limits = aiohttp.ClientTimeout(sock_connect=min(timeout_s, _CONNECT_S), sock_read=timeout_s)
         try:
-            async with session.post(
-                f"{url}/v1/{method}",
-                data=packed if body is None else _then(packed, body),
-                headers={"Authorization": self._authorization, MESSAGE_LENGTH: str(len(packed))},
-                timeout=aiohttp.ClientTimeout(sock_connect=min(timeout_s, 5), sock_read=timeout_s),
-                allow_redirects=False,
-            ) as response:
+            async with (
+                self._turn(url, method),
+                self._session.post(
+                    f"{url}/v1/{method}",
+                    data=packed if body is None else _then(packed, body),
+                    headers={"Authorization": f"Bearer {token}", MESSAGE_LENGTH: str(len(packed))},
+                    timeout=limits,
+                    allow_redirects=False,
+                ) as response,
+            ):
                 if response.content_type != CONTENT_TYPE:
-                    raise UnavailableError(f"{url} answered HTTP {response.status}, not as TIGER")
+                    raise _stranger(url, response.status)
                 if response.status != 200:
-                    error: TigerError = unpack(await response.read())
-                    raise error
+                    raise unpack(await response.read())
                 yield response
-        except aiohttp.ClientConnectorCertificateError as error:
-            raise DeniedError(f"{url} has an untrusted certificate: {error.__cause__}") from None
         except (aiohttp.ClientError, TimeoutError, EOFError) as error:
-            raise UnavailableError(f"{url} did not answer: {str(error) or 'timed out'}") from None
+            raise _explained(url, error) from None
+
+
+def _explained(url: str, error: Exception) -> TigerError:
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return DeniedError(f"{url} has an untrusted certificate: {error.__cause__}")
+    if isinstance(error, aiohttp.WSServerHandshakeError):
+        return _stranger(url, error.status)
+    return UnavailableError(f"{url} did not answer: {str(error) or 'timed out'}")
+
+
+def _stranger(url: str, status: int) -> UnavailableError:
+    return UnavailableError(f"{url} answered HTTP {status}, not as TIGER")
 
 
 async def _then(first: bytes, rest: AsyncIterable[bytes]) -> AsyncIterator[bytes]:

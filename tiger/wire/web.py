@@ -1,24 +1,26 @@
 """Puts a service on HTTP, beside `/health` and `/metrics`."""
 
 import asyncio
-import time
 from collections.abc import Iterable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import cache
 from typing import Any
 
-from aiohttp import web
+from aiohttp import WSMsgType, web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Histogram, generate_latest
 
 from tiger import errors
+from tiger.wire import channels, connections
 from tiger.wire.auth import Credential
-from tiger.wire.codec import pack
+from tiger.wire.codec import decoder, pack, unpack
+from tiger.wire.connections import Idle
 from tiger.wire.limits import MESSAGE_BYTES_MAX
 from tiger.wire.service import Download, FileRange, Service
-from tiger.wire.transport import CONTENT_TYPE, MESSAGE_LENGTH, TIMEOUT_S
+from tiger.wire.transport import CONTENT_TYPE, MESSAGE_LENGTH, TIMEOUT_S, Stream
 
 LATENCY_BUCKETS_S = (0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 60)
 
+_REQUEST = decoder(tuple[str, str, str, bytes])
 _STATUS = {
     errors.InputError: 400,
     errors.DeniedError: 403,
@@ -56,30 +58,89 @@ class Monitoring:
 
 
 def application(service: Service, registry: CollectorRegistry) -> web.Application:
-    monitoring = Monitoring(registry, service.methods)
+    monitoring, app = Monitoring(registry, service.methods), web.Application()
+    endpoint = _Endpoint(service, monitoring)
+    app.router.add_get(channels.PATH, endpoint.channel)
+    app.router.add_post("/v1/{method}", endpoint.post)
+    app.add_routes(web.get(path, monitoring.page) for path in monitoring.PATHS)
+    app.on_shutdown.append(endpoint.close_channels)
+    return app
 
-    async def call(request: web.Request) -> web.StreamResponse:
-        method, began_s = request.match_info["method"], time.perf_counter()
+
+class _Endpoint:
+    def __init__(self, service: Service, monitoring: Monitoring) -> None:
+        self._service, self._latency = service, monitoring.latency
+        self._idle: set[asyncio.Transport] = set()
+        """Of the channels that wait for a request."""
+        self._closing = False
+
+    async def post(self, request: web.Request) -> web.StreamResponse:
+        method = request.match_info["method"]
         try:
-            async with service.admit(_credential(request), method):
-                try:
-                    message = await _message(request)
-                    _require_connected(request)
-                    reply = await service.handle(method, message, request.content)
-                    if isinstance(reply, Download):
-                        return await _send(request, reply)
-                    return _reply(reply, 200)
-                finally:
-                    monitoring.latency(method).observe(time.perf_counter() - began_s)
+            with self._service.admit(_credential(request), method), self._latency(method).time():
+                message = await _message(request)
+                _require_connected(request)
+                reply = await self._service.handle(method, message, request.content)
+                if isinstance(reply, Download):
+                    return await _send(request, reply)
+                return _reply(reply, 200)
         except errors.TigerError as error:
             return _reply(error, _STATUS.get(type(error), 500))
         except (EOFError, ConnectionError, TimeoutError):
             return _reply(errors.UnavailableError("the request was cut short"), 408)
 
-    app = web.Application()
-    app.router.add_post("/v1/{method}", call)
-    app.add_routes(web.get(path, monitoring.page) for path in monitoring.PATHS)
-    return app
+    async def channel(self, request: web.Request) -> web.StreamResponse:
+        channel = web.WebSocketResponse(
+            compress=False, max_msg_size=2 * channels.MESSAGE_BYTES_MAX, timeout=1e-9
+        )
+        try:
+            await channel.prepare(request)
+        except ConnectionError:
+            return web.Response(status=408)
+        request.writer.output_size = 0  # so that a call that waits is not taken for a slow transfer
+        reply = b""
+        with suppress(ConnectionError, TimeoutError):
+            while asked := await self._next_request(request, channel, reply):
+                await asyncio.sleep(0)  # the end of its connection may be right behind it
+                _require_connected(request)
+                reply = await self._answer(asked, request.content)
+        return channel
+
+    async def close_channels(self, _: web.Application) -> None:
+        self._closing = True
+        for transport in self._idle:
+            transport.close()
+
+    async def _next_request(
+        self, request: web.Request, channel: web.WebSocketResponse, reply: bytes
+    ) -> bytes | None:
+        """Sends any reply first. Meanwhile the connection may be closed to make room."""
+        self._idle.add(transport := _require_connected(request))
+        try:
+            with Idle(request):
+                for start in range(0, len(reply) + 1, channels.PIECE_BYTES) if reply else ():
+                    await channel.send_bytes(reply[start : start + channels.PIECE_BYTES])
+                if self._closing:
+                    return None
+                kind, asked, _ = await channel.receive(connections.STALL_S)
+        finally:
+            self._idle.discard(transport)
+        return asked if kind == WSMsgType.BINARY else None
+
+    async def _answer(self, asked: bytes, no_body: Stream) -> bytes:
+        try:
+            method, access_key, secret_key, message = unpack(asked, _REQUEST)
+            credential = Credential(access_key, secret_key)
+            with self._service.admit(credential, method), self._latency(method).time():
+                reply = await self._service.handle(method, message, no_body)
+                if isinstance(reply, Download):
+                    await reply.pieces.aclose()
+                    raise errors.InputError(f"{method} must be posted")
+                return pack(reply)
+        except errors.TigerError as error:
+            return pack(error)
+        except (EOFError, TimeoutError):
+            return pack(errors.UnavailableError("the request was cut short"))
 
 
 def _credential(request: web.Request) -> Credential:

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 from prometheus_client import CollectorRegistry
 
-from tiger.wire import connections, listener, service
+from tiger.wire import channels, connections, listener, service
 from tiger.wire.auth import Gate, Role
 from tiger.wire.codec import pack
 from tiger.wire.listener import Listener, listening
@@ -33,12 +33,24 @@ def request(method, body_bytes=0, sent_bytes=1):
     return head.encode() + pack({})[:sent_bytes]
 
 
+def frame(method):
+    """A binary WebSocket frame, masked with zeros."""
+    packed = pack((method, *KEY, pack({})))
+    return bytes([0x82, 0x80 + len(packed), 0, 0, 0, 0]) + packed
+
+
+UPGRADE = (
+    f"GET {channels.PATH} HTTP/1.1\r\nHost: x\r\nUpgrade: websocket\r\nConnection: upgrade\r\n"
+    f"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: {'A' * 22}==\r\n\r\n"
+).encode()
 STALLS = {
     "idle": b"",
     "headers": request("work")[:30],
     "message": request("work", sent_bytes=0),
     "upload": request("upload", 100),
     "download": request("download"),
+    "channel": UPGRADE,
+    "frame": UPGRADE + frame("work")[:-1],
 }
 
 
@@ -145,3 +157,16 @@ async def test_a_request_whose_caller_went_before_it_was_read_is_not_run(serving
         await served.call()
         await asyncio.sleep(0.05)
         assert served.done == 1
+
+
+@pytest.mark.parametrize("stays", [False, True])
+async def test_a_call_on_a_channel_is_run_only_if_its_caller_stays(serving, stays):
+    async with serving() as served:
+        client = served.connect(UPGRADE)
+        await asyncio.get_running_loop().sock_recv(client, 1000)
+        client.sendall(frame("work"))
+        if not stays:
+            client.close()
+        await served.call()
+        await asyncio.sleep(0.05)
+        assert served.done == 1 + stays

@@ -8,7 +8,8 @@ from contextlib import asynccontextmanager
 import pytest
 from prometheus_client import CollectorRegistry
 
-from tiger.errors import FullError, UnavailableError
+from tiger.errors import DeniedError, FullError, UnavailableError
+from tiger.wire import channels, connections
 from tiger.wire.auth import Gate, Role
 from tiger.wire.batching import Batcher
 from tiger.wire.listener import Listener, listening
@@ -20,6 +21,7 @@ from tiger.wire.web import application
 
 GATE = Gate("secret")
 DATA = random.Random(0).randbytes(3_000_000)
+POSTED = bytes(channels.MESSAGE_BYTES_MAX)
 METHODS = {
     "echo": Method(Role.READ, {"data": bytes, "delay_s": (float, 0)}),
     "upload": Method(Role.READ, {"size_bytes": int}, takes_body=True),
@@ -117,15 +119,38 @@ async def test_streams_go_both_ways(transport, url):
 @pytest.mark.parametrize(
     "reply", [b"", b"SSH-2.0\r\n\r\n", b"x" * 100_000, b"HTTP/1.1 502 No\r\n\r\n", HEAD % 5 + b"1"]
 )
-async def test_a_bad_short_or_silent_server_is_unavailable(transport, reply, hang):
+@pytest.mark.parametrize("data", [b"", POSTED], ids=["short", "posted"])
+async def test_a_bad_short_or_silent_server_is_unavailable(transport, reply, hang, data):
     async with scripted(reply, hang=hang) as url:
         with pytest.raises(UnavailableError):
-            await transport.call(url, "echo", {}, timeout_s=0.1)
+            await transport.call(url, "echo", {"data": data}, timeout_s=0.1)
 
 
 async def test_the_timeout_bounds_each_silence(transport):
     async with scripted(HEAD % 13, b"\xac", *[b"x"] * 12, pause_s=0.1) as url:
-        assert await transport.call(url, "echo", {}, timeout_s=1) == "x" * 12
+        assert await transport.call(url, "echo", {"data": POSTED}, timeout_s=1) == "x" * 12
+
+
+@pytest.mark.parametrize("size_bytes", [*range(94, 102), 198, 1000])
+async def test_a_reply_of_any_length_comes_whole_in_pieces(transport, url, monkeypatch, size_bytes):
+    monkeypatch.setattr(channels, "PIECE_BYTES", 100)
+    for data in (DATA[:size_bytes], b"next"):
+        assert await transport.call(url, "echo", {"data": data}) == data
+
+
+async def test_a_channel_that_its_server_has_closed_is_not_used(transport, url, monkeypatch):
+    monkeypatch.setattr(connections, "STALL_S", 0.01)
+    for _ in range(3):
+        assert await transport.call(url, "echo", {"data": b"x"}) == b"x"
+        await asyncio.sleep(0.3)
+
+
+async def test_each_call_on_a_shared_channel_is_checked_with_its_own_key(transport, url):
+    stranger = transport.acting_for(Gate("another").issue(Role.ADMIN))
+    for _ in range(2):
+        assert await transport.call(url, "echo", {"data": b"x"}) == b"x"
+        with pytest.raises(DeniedError):
+            await stranger.call(url, "echo", {"data": b"x"})
 
 
 async def test_a_slow_batch_is_overtaken():
