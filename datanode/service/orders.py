@@ -88,8 +88,9 @@ class MasterOrders:
         await self._sync(groups)
 
     async def inventory(
-        self, after_blob: int, until_blob: int
+        self, after_blob: int, until_blob: int, places: list[int] | None
     ) -> dict[int, list[tuple[int, int, bool]]]:
+        wanted = set(places or self._places)
         return {
             place: [
                 (row.blob, row.generation, row.quarantined)
@@ -98,7 +99,7 @@ class MasterOrders:
                 )
             ]
             for place, upkeep in self._places.items()
-            if upkeep.volume.health[0] == "ok"
+            if upkeep.volume.health[0] == "ok" and place in wanted
         }
 
     async def labels(self, place: int, after_blob: int) -> list[Copy]:

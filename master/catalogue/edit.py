@@ -31,6 +31,7 @@ from master.catalogue.records import (
     encode,
     sealed,
 )
+from master.catalogue.stripes import KeptStripes
 from master.catalogue.view import View
 from tiger.errors import FullError
 from tiger.units import format_bytes
@@ -61,6 +62,8 @@ class Edit:
         self.settings: dict[str, Any] = {}
         """Those that change."""
         self.has_cold_file = False
+        self.changed_stripes: set[int] = set()
+        """Once it is flushed: those whose own rows it changed, or their blobs'."""
         self._old_settings = settings
         self._old_files: dict[str, File] = {}
         self._sought: set[str] = set()
@@ -194,6 +197,21 @@ class Edit:
             usages = [self.view.usage(kind + prefix) for kind in ("", HIDDEN, OLD)]
             self.usage[prefix] = [usages[0][0], sum(used for _, used in usages), limit_bytes]
 
+    def update_kept(self, kept: KeptStripes) -> None:
+        """Once it is committed."""
+        went = self._old_blobs.keys() - self.blobs.keys()
+        codings = filter(None, (self._old_blobs[blob].coding for blob in went))
+        broken = {stripe for coding in codings for stripe in coding.stripes}
+        for stripe in sorted(self.changed_stripes):
+            if stripe not in self.stripes and (stripe in broken or stripe in self._old_stripes):
+                kept.forget(stripe)
+            else:
+                kept.follow(stripe, self.stripes.get(stripe), self.blobs)
+
+    def index_homes(self) -> None:
+        """The index is no part of the format, and only sites with parity pay for it on writes."""
+        self.view.execute("CREATE INDEX IF NOT EXISTS blobs_by_home ON blobs (home, id)")
+
     def flush(self) -> None:
         connection = self.view.connection
         stale_files, files = _changed(self._old_files, self.files)
@@ -204,6 +222,9 @@ class Edit:
             lost = _totals(len(stale_files), stale_blobs, len(stale_stripes))
             before = Totals(*self._old_settings.get("totals", ()))
             self.settings["totals"] = list(map(sub, map(add, before, gained), lost))
+        codings = {blob.coding for blob in (*stale_blobs, *blobs)}
+        self.changed_stripes = {row.stripe.id for row in (*stale_stripes, *stripes)}
+        self.changed_stripes.update(*(coding.stripes for coding in codings if coding))
         self._delete(FILES, "name", [file.name.encode() for file in stale_files])
         self._delete(BLOBS, "id", [blob.id for blob in stale_blobs])
         self._delete(STRIPES, "id", [row.stripe.id for row in stale_stripes])

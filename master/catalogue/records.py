@@ -23,6 +23,8 @@ SCHEMA = MetaData()
 Row = tuple[Any, ...]
 
 encode = Encoder().encode
+_new = tuple.__new__
+"""Twice as fast as a named tuple's own ways to make one."""
 
 
 class DamageError(CorruptError):
@@ -35,15 +37,15 @@ class DamageError(CorruptError):
 
 
 def checksum(columns: Sequence[Any]) -> int:
-    return int(xxh3_64_intdigest(encode(columns))) >> 1
+    return xxh3_64_intdigest(encode(columns)) >> 1
 
 
 def sealed(*columns: Any) -> Row:
-    return *columns, checksum(columns)
+    return *columns, xxh3_64_intdigest(encode(columns)) >> 1
 
 
 def unsealed(row: Sequence[Any]) -> Sequence[Any]:
-    if checksum(columns := row[:-1]) != row[-1]:
+    if xxh3_64_intdigest(encode(columns := row[:-1])) >> 1 != row[-1]:
         raise DamageError(f"the row {str(row[0])[:80]} fails its checksum")
     return columns
 
@@ -82,6 +84,7 @@ BLOBS = _table(
     moved_s=Double,
     replicas=LargeBinary,
     coding=LargeBinary,
+    home=BigInteger,
 )
 STRIPES = _table("stripes", "id", id=BigInteger, dead_s=Double, header=LargeBinary)
 ERRANDS = _table(
@@ -101,6 +104,8 @@ SETTINGS = _table("settings", "key", key=Text, value=LargeBinary)
 TERMS = _table("terms", "term", term=BigInteger, commits=BigInteger, began_s=Double, open=Boolean)
 
 NEVER_MOVED_S = -1e300
+LOOSE = -1
+"""The `home` of a blob that has none."""
 RELABEL = 0
 """The generation of an errand that refreshes a copy's label. Any other errand drops the copy."""
 
@@ -123,9 +128,9 @@ class File(NamedTuple):
 
     @classmethod
     def from_row(cls, row: Sequence[Any]) -> "File":
-        name, version, size_bytes, etag, at_s, metadata, first, blobs, begun, named = unsealed(row)
-        entry = name.decode(), version, size_bytes, etag, at_s, _metadata(metadata)
-        return cls._make((*entry, first, _ids(blobs), begun, bool(named)))
+        name, version, size, etag, at_s, metadata, first, blobs, begun, named = unsealed(row)
+        name, metadata, blobs, named = name.decode(), _metadata(metadata), _ids(blobs), named != 0
+        return _new(cls, (name, version, size, etag, at_s, metadata, first, blobs, begun, named))
 
     def row(self) -> Row:
         name, version, size_bytes, etag, at_s, metadata, first, blobs, begun, named = self
@@ -186,14 +191,22 @@ class Blob(NamedTuple):
 
     @classmethod
     def from_row(cls, row: Sequence[Any]) -> "Blob":
-        blob, name, offset_bytes, size_bytes, model_bytes, moved_s, packed, coded = unsealed(row)
-        sizes = offset_bytes, size_bytes, model_bytes
-        return cls._make((blob, name.decode(), *sizes, moved_s, _replicas(packed), _coding(coded)))
+        blob, name, offset, size, model, moved_s, packed, coded, _ = unsealed(row)
+        name, replicas = name.decode(), _replicas(packed)
+        return _new(cls, (blob, name, offset, size, model, moved_s, replicas, _coding(coded)))
 
     def row(self) -> Row:
-        blob, name, offset_bytes, size_bytes, model_bytes, moved_s, replicas, coding = self
-        sizes = offset_bytes, size_bytes, model_bytes
-        return sealed(blob, name.encode(), *sizes, moved_s + 0.0, encode(replicas), encode(coding))
+        blob, name, offset, size, model, moved_s, replicas, coding = self
+        packed, coded, home = encode(replicas), encode(coding), self.home if coding else LOOSE
+        return sealed(blob, name.encode(), offset, size, model, moved_s + 0.0, packed, coded, home)
+
+    @property
+    def home(self) -> int:
+        """The place of a coded blob's one sound copy. It needs nothing while that place is well."""
+        replicas, coding = self[6:]
+        if coding and coding.copies == len(replicas) == 1 and not replicas[0].damaged:
+            return replicas[0].place
+        return LOOSE
 
     @property
     def places(self) -> list[int]:

@@ -82,6 +82,7 @@ class Catalogue:
         """Why it should take no more files, if it should not."""
         self.on_errands: Callable[[Iterable[int]], None] = lambda nodes: None
         self.on_cold_file: Callable[[], None] = lambda: None
+        self.on_stripes: Callable[[Iterable[int]], None] = lambda changed: None
         self.being_coded: set[int] = set()
         """Blobs that outlive their files, since parity that covers them may yet be committed."""
         self._reserve = reserve
@@ -176,6 +177,9 @@ class Catalogue:
             self.settings |= edit.settings
             self.last_change = max(edit.changes, default=self.last_change)
             self.on_errands(errand.node for errand in edit.errands)
+            if edit.changed_stripes:
+                edit.update_kept(self._view.kept)
+                self.on_stripes(edit.changed_stripes)
             if edit.has_cold_file:
                 self.on_cold_file()
 

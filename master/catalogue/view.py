@@ -1,6 +1,6 @@
 """Every query that reads the catalogue."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ from master.catalogue.records import (
     CHANGES,
     ERRANDS,
     FILES,
+    LOOSE,
     NODES,
     SETTINGS,
     STRIPES,
@@ -28,6 +29,7 @@ from master.catalogue.records import (
     decode_change,
     unsealed,
 )
+from master.catalogue.stripes import Geometry, KeptStripes, WholeStripe
 from tiger.wire.limits import BATCH_MAX
 from tiger.wire.messages import CopyId, Position, node_of
 
@@ -49,6 +51,12 @@ _RANGE_AND_ROW_BEFORE = f"""
     SELECT * FROM ({_SELECT[FILES]} WHERE {_BEFORE}) UNION ALL
     SELECT * FROM ({_SELECT[FILES]} WHERE {_RANGE})
 """
+_HOMES = f"""
+    WITH RECURSIVE found(home) AS (
+        SELECT min(home) FROM blobs WHERE home > {LOOSE} UNION ALL
+        SELECT (SELECT min(home) FROM blobs WHERE home > found.home) FROM found WHERE home >= 0
+    ) SELECT home FROM found WHERE home >= 0
+"""
 
 
 class View:
@@ -59,6 +67,8 @@ class View:
         self.connection, self._on_damage = connection, on_damage
         self._is_sqlite = connection.dialect.name == "sqlite"
         self._mark = "?" if self._is_sqlite else "%s"
+        self.kept = KeptStripes()
+        """A view that outlasts a commit must have these follow it."""
 
     def files(self, names: Iterable[str]) -> dict[str, File]:
         rows = self._rows(FILES, "name", [name.encode() for name in names])
@@ -70,6 +80,19 @@ class View:
     def stripes(self, ids: Iterable[int]) -> dict[int, StripeRow]:
         rows = map(StripeRow.from_row, self._rows(STRIPES, "id", list(ids)))
         return {row.stripe.id: row for row in rows}
+
+    def whole_stripe(self, stripe: int) -> WholeStripe | None:
+        """None if it has gone, or its row is damaged."""
+        if whole := self.kept.get(stripe):
+            return whole
+        for row in self.apart(self.stripes, [stripe])[0].values():
+            blobs, _ = self.apart(self.blobs, (geometry := Geometry(row)).lane_of)
+            return self.kept.keep(WholeStripe(row, geometry, blobs))
+        return None
+
+    def homes(self) -> set[int]:
+        """The places that coded blobs lie on."""
+        return set(self.execute(_HOMES).scalars())
 
     def stripe_ids(self) -> list[int]:
         return list(self.execute("SELECT id FROM stripes ORDER BY id").scalars())
@@ -123,9 +146,19 @@ class View:
             self._from(rows[-1][0] + b"\0" if files else start)
         return files
 
-    def sound_blobs_after(self, after: int, limit: int) -> tuple[list[Blob], int]:
-        """A page without its damaged rows, and the last id that it covers."""
-        rows, blobs = self._select(BLOBS, "id > ? ORDER BY id LIMIT ?", after, limit), []
+    def sound_blobs_after(
+        self, after: int, limit: int, homes: Collection[int] | None = None
+    ) -> tuple[list[Blob], int]:
+        """A page without its damaged rows, and the last id that it covers.
+
+        Given `homes`, it has only their blobs and the loose ones.
+        """
+        page = "id > ? ORDER BY id LIMIT ?"
+        if homes is not None:
+            listed = ",".join(f"{home:d}" for home in (LOOSE, *homes))
+            page = f"home IN ({listed}) AND {page}"
+            page = f"id IN (SELECT id FROM blobs WHERE {page}) ORDER BY id" if homes else page
+        rows, blobs = self._select(BLOBS, page, after, limit), []
         for row in rows:
             try:
                 blobs.append(Blob.from_row(row))

@@ -21,6 +21,8 @@ _NAMES_MAX = 100
 _UNLISTED_MAX = 100_000
 """More wait for the next audit."""
 _RETRY_S = 60.0
+_ROUTINE_CODED_BLOBS = 200_000
+"""A routine audit stops after so many, and the next goes on from there."""
 
 Inventory = dict[int, dict[int, tuple[int, bool]]]
 """By place, then by blob: the generation held, and whether it is quarantined."""
@@ -37,6 +39,8 @@ class Findings:
     unchecked: set[int] = field(default_factory=set)
     """Online places that gave no inventory."""
     warnings: list[str] = field(default_factory=list)
+    reached: int = 0
+    """The id up to which the catalogue has been walked."""
 
     def add(self, blob: Blob, readable: bool, protected: bool) -> None:
         """Parity and dead members matter only through the files that they leave short."""
@@ -60,33 +64,69 @@ class Audit:
         self._leftovers, self._repair = leftovers, repair
         self.warnings: list[str] = []
         """Those of the last audit."""
-        self._surveyed: object = None
-        self._arrivals, self._again_s = 0, inf
+        self._surveyed: object = set(), members.site.epoch, b"", 0
+        self._arrived, self._unchecked, self._again_s = set[int](), set[int](), inf
+        self._arrivals, self._has_run, self._routine = 0, False, Findings()
+        members.on_arrival = self._note_arrival
 
-    async def run_if_changed(self) -> None:
-        """Look for work when volumes are lost or drained, and when some return that could help.
-
-        One that returns is audited too, since it may have come back empty.
-        """
-        members, repair, now_s = self._members, self._repair, asyncio.get_running_loop().time()
+    async def survey_if_changed(self) -> None:
+        """Look for work when volumes are lost or drained, and when some return that could help."""
+        members, repair = self._members, self._repair
         helpers = members.writable.tobytes() if repair.stuck else b""
-        situation, arrivals = (members.lost, members.site.epoch, helpers), members.arrivals
-        with_nodes = arrivals != self._arrivals or now_s >= self._again_s
-        if with_nodes or situation != self._surveyed or (repair.overflowed and not repair.pending):
+        situation = members.lost, members.site.epoch, helpers, self._arrivals * bool(repair.stuck)
+        if situation != self._surveyed or (repair.overflowed and not repair.pending):
             repair.overflowed = False
-            findings = await (self.run() if with_nodes else self.survey())
+            await self.survey()
             self._surveyed = situation
-            if with_nodes:
-                self._arrivals = arrivals
-                self._again_s = now_s + (_RETRY_S if findings.unchecked else inf)
+
+    async def check_arrivals(self) -> None:
+        """A volume may have come back empty. A new master checks everything."""
+        now_s = asyncio.get_running_loop().time()
+        places = self._arrived | (self._unchecked if now_s >= self._again_s else set())
+        if not places:
+            return
+        self._arrived = set()
+        try:
+            if self._has_run and places.isdisjoint(self._catalogue.settings.get("unscanned", ())):
+                await self._walk(findings := Findings(), places, compared=places)
+            else:
+                findings = await self.run()
+        except BaseException:
+            self._arrived |= places
+            raise
+        self._unchecked, self._has_run = self._unchecked - places | findings.unchecked, True
+        self._again_s = now_s + _RETRY_S
 
     async def survey(self) -> Findings:
         """Queue every blob that needs repair, by the catalogue alone."""
-        return await self._walk(False, unwatched)
+        with self._catalogue.reading() as view:
+            homes = view.homes() if self._catalogue.totals.stripes else set()
+        well = self._members.standing.keys() - self._members.draining_places
+        await self._walk(findings := Findings(), homes - well, compared=set())
+        return findings
+
+    async def go_on(self) -> None:
+        """The routine audit. Leftovers and hidden rows are looked for when it reaches the end."""
+        await self._walk(self._routine, coded_max=_ROUTINE_CODED_BLOBS)
+        if self._routine.reached == LAST_ID:
+            findings, self._routine = self._routine, Findings()
+            await self._conclude(findings, collect=False)
+        else:
+            await self.survey()
 
     async def run(self, collect: bool = False, progress: Progress = unwatched) -> Findings:
-        """A survey that also checks every row, and compares each node's inventory."""
-        findings = await self._walk(True, progress)
+        """Check every row, compare each node's inventory, and count the files that are short."""
+        hurt = await self._walk(findings := Findings(), progress=progress)
+        for stripe in sorted(hurt):
+            self._count_members(stripe, hurt, findings)
+            await asyncio.sleep(0.002)
+        return await self._conclude(findings, collect)
+
+    def _note_arrival(self, place: int) -> None:
+        self._arrived.add(place)
+        self._arrivals += 1
+
+    async def _conclude(self, findings: Findings, collect: bool) -> Findings:
         counts, unlisted = findings.counts, findings.unlisted
         counts["unchecked_volumes"] = len(findings.unchecked)
         try:
@@ -108,24 +148,38 @@ class Audit:
             findings.warnings.append(self._catalogue.damage)
         return findings
 
-    async def _walk(self, with_nodes: bool, progress: Progress) -> Findings:
+    async def _walk(
+        self,
+        findings: Findings,
+        homes: set[int] | None = None,
+        compared: set[int] | None = None,
+        coded_max: float = inf,
+        progress: Progress = unwatched,
+    ) -> set[int]:
+        """Over the blobs of `homes` and the loose ones, with the inventories of the `compared`.
+
+        None stands for every place. Gives the stripes that lack something.
+        """
         await self._authority.ready()
-        findings, after, hurt = Findings(), 0, set[int]()
-        expected = self._catalogue.totals.blobs + 1
-        while after < LAST_ID:
+        hurt, expected = set[int](), self._catalogue.totals.blobs + 1
+        while findings.reached < LAST_ID and coded_max > 0:
             with self._catalogue.reading() as view:
-                blobs, until = view.sound_blobs_after(after, _PAGE_BLOBS)
-            if with_nodes:
+                blobs, until = view.sound_blobs_after(findings.reached, _PAGE_BLOBS, homes)
+            if compared is None:
                 await self._check_files(blobs)
-                blobs = await self._compare(blobs, after, until, findings)
+            if compared is None or compared:
+                blobs = await self._compare(blobs, until, compared, findings)
             hurt |= self._count(blobs, findings)
             progress(min(findings.counts["blobs"] / expected, 1))
-            after = until
+            findings.reached, coded_max = until, coded_max - sum(blob.is_coded for blob in blobs)
             await asyncio.sleep(0.002)  # lookups come first
         for stripe in sorted(hurt):
-            self._count_members(stripe, hurt, findings)
+            with self._catalogue.reading() as view:
+                stripes = StripeReader(view, self._members)
+                if lanes := stripes.get(stripe):
+                    self._repair.consider(lanes.where(self._is_amiss), stripes)
             await asyncio.sleep(0.002)
-        return findings
+        return hurt
 
     async def _check_files(self, blobs: list[Blob]) -> None:
         """A commit since the page was read also looks like a broken link, so look again."""
@@ -141,22 +195,24 @@ class Audit:
             pass  # it has been noted, and the other rows still need their repairs
 
     def _count(self, blobs: list[Blob], findings: Findings) -> set[int]:
-        """Gives the stripes that lack something, whose members are counted stripe by stripe."""
+        """Gives the stripes that lack something, whose blobs are considered stripe by stripe."""
         members, plain, hurt = self._members, [], set[int]()
         findings.counts["blobs"] += len(blobs)
-        for blob in blobs:
-            safety, copies = members.safety(blob), members.copies_wanted(blob)
-            if safety.readable == len(safety.staying) == len(blob.replicas) == copies:
-                continue
+        for blob in filter(self._is_amiss, blobs):
             findings.counts["damaged_copies"] += sum(one.damaged for one in blob.replicas)
             findings.draining.update(members.draining_places.intersection(blob.places))
             if blob.coding and blob.coding.stripes:
                 hurt.update(blob.coding.stripes)
             else:
                 plain.append(blob)
-                findings.add(blob, safety.readable > 0, safety.readable >= copies)
+                readable = members.safety(blob).readable
+                findings.add(blob, readable > 0, readable >= members.copies_wanted(blob))
         self._repair.consider(plain)
         return hurt
+
+    def _is_amiss(self, blob: Blob) -> bool:
+        safety, copies = self._members.safety(blob), self._members.copies_wanted(blob)
+        return not safety.readable == len(safety.staying) == len(blob.replicas) == copies
 
     def _count_members(self, stripe: int, hurt: set[int], findings: Findings) -> None:
         members = self._members
@@ -167,16 +223,16 @@ class Audit:
                 for blob in stripes.get(stripe) or ()
                 if blob.coding and min(hurt.intersection(blob.coding.stripes), default=0) == stripe
             ]
-            self._repair.consider(blobs, stripes)
             for blob in blobs:
                 findings.add(blob, *stripes.protection(blob))
 
     async def _compare(
-        self, blobs: list[Blob], after: int, until: int, findings: Findings
+        self, blobs: list[Blob], until: int, places: set[int] | None, findings: Findings
     ) -> list[Blob]:
         # The page was read first, so a copy that it lists was on its node before the inventory.
-        held = await self._inventory(after, until)
-        findings.unchecked |= self._members.standing.keys() - held.keys()
+        held = await self._inventory(findings.reached, until, places)
+        silent = self._members.standing.keys() - held.keys()
+        findings.unchecked |= silent if places is None else silent & places
         bad = []
         for blob in blobs:
             for place, generation, damaged in blob.replicas:
@@ -197,9 +253,9 @@ class Audit:
         with self._catalogue.reading() as view:
             return list(view.blobs(blob.id for blob in blobs).values())
 
-    async def _inventory(self, after: int, until: int) -> Inventory:
+    async def _inventory(self, after: int, until: int, places: set[int] | None) -> Inventory:
         replies = await self._authority.tell_all(
-            "inventory", 30, after_blob=after, until_blob=until
+            "inventory", 30, after_blob=after, until_blob=until, places=places and sorted(places)
         )
         return {
             place: {blob: (generation, quarantined) for blob, generation, quarantined in copies}

@@ -1,15 +1,18 @@
 """Stripes beside their blobs' rows: where each lane lies, what it lacks, and how to rebuild it."""
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 
-from master.catalogue.records import Blob, StripeRow
+from master.catalogue.records import Blob
+from master.catalogue.stripes import WholeStripe
 from master.catalogue.view import View
 from master.membership.members import Members
 from tiger.redundancy import LaneGaps
 from tiger.site.spec import Lanes
-from tiger.wire.stripes import Extent, Window, extents
+from tiger.wire.messages import Source
+from tiger.wire.stripes import Extent, Window
 
 Range = tuple[int, int, int]
 """Of a blob: its id, an offset and a size."""
@@ -18,28 +21,29 @@ Range = tuple[int, int, int]
 class StripeLayout:
     """One stripe. A blob that `blobs` lacks counts as having no copy."""
 
-    def __init__(self, row: StripeRow, blobs: Mapping[int, Blob], members: Members) -> None:
-        self.row, self.blobs, self._members = row, blobs, members
-        self.width = Lanes(len(row.stripe.lanes), len(row.stripe.parity))
-        self.extents: dict[int, list[tuple[int, Extent]]] = defaultdict(list)
-        """By blob, each with its lane."""
-        for lane, extent in extents(row.stripe, row.header):
-            self.extents[extent.blob].append((lane, extent))
+    def __init__(self, whole: WholeStripe, members: Members) -> None:
+        self.row, self.blobs, self._whole, self._members = whole.row, whole.blobs, whole, members
+        self.width = Lanes(len(self.row.stripe.lanes), len(self.row.stripe.parity))
         self._gaps: dict[bool, LaneGaps] = {}
 
     def __iter__(self) -> Iterator[Blob]:
-        return (self.blobs[blob] for blob in self.extents if blob in self.blobs)
+        return iter(self.blobs.values())
 
     def lane_of(self, blob: int) -> int:
-        return self.extents[blob][0][0]
+        return self._whole.geometry.lane_of[blob]
+
+    def where(self, holds: Callable[[Blob], object]) -> list[Blob]:
+        """For a test that looks only at a blob's copies and how many it wants."""
+        groups = (ids for _, blob, ids in self._whole.alike if blob and holds(blob))
+        return [self.blobs[blob] for ids in groups for blob in ids]
 
     @cached_property
     def places(self) -> dict[int, set[int]]:
         """By lane, those that no other lane may share a domain with."""
         places = defaultdict(set)
-        for blob in self:
-            if blob.coding and len(blob.replicas) < max(blob.coding.copies, 2):
-                places[self.lane_of(blob.id)].update(blob.places[:1])
+        for lane, blob, _ in self._whole.alike:
+            if blob and blob.coding and len(blob.replicas) < max(blob.coding.copies, 2):
+                places[lane].update(blob.places[:1])
         return places
 
     def domains(self, places: Iterable[int]) -> set[int]:
@@ -56,8 +60,8 @@ class StripeLayout:
     def _coded_places(self) -> dict[int, set[int]]:
         """After a recovery, the first copy of a blob that is leaving may be anywhere."""
         places = defaultdict[int, set[int]](set)
-        for blob in self:
-            places[self.lane_of(blob.id)].update(blob.places if blob.is_coded else ())
+        for lane, blob, _ in self._whole.alike:
+            places[lane].update(blob.places if blob and blob.is_coded else ())
         return places
 
     @cached_property
@@ -69,28 +73,28 @@ class StripeLayout:
     def intruders(self) -> Iterator[Blob]:
         """Coded blobs in an earlier lane's domain, as after a change of the domains' level."""
         owners: dict[int, int] = {}
-        for blob in self:
-            for domain in self.domains(blob.places) if blob.is_coded else ():
-                if owners.setdefault(domain, lane := self.lane_of(blob.id)) != lane:
-                    yield blob
+        for lane, blob, ids in self._whole.alike:
+            for domain in self.domains(blob.places) if blob and blob.is_coded else ():
+                if owners.setdefault(domain, lane) != lane:
+                    yield from map(self.blobs.__getitem__, ids)
 
     def spares(self, blob: int, online: bool) -> Iterator[tuple[int, int]]:
         """For each of a blob's ranges: how many more lanes may go there, and its size."""
+        extents = self._whole.geometry.extents
         if online not in self._gaps:
             self._gaps[online] = LaneGaps(
                 (extent.at_bytes, extent.at_bytes + extent.size_bytes)
-                for other, ranges in self.extents.items()
-                if not self._has_copy(other, online)
-                for _, extent in ranges
+                for _, one, ids in self._whole.alike
+                if not (one and self._has_copy(one, online))
+                for other in ids
+                for extent in extents[other]
             )
-        for _, extent in self.extents[blob]:
+        for extent in extents[blob]:
             lacking = self._gaps[online].most(extent.at_bytes, extent.at_bytes + extent.size_bytes)
             yield self.width.parity - lacking, extent.size_bytes
 
-    def _has_copy(self, blob: int, online: bool) -> bool:
-        if blob not in self.blobs:
-            return False
-        safety = self._members.safety(self.blobs[blob])
+    def _has_copy(self, blob: Blob, online: bool) -> bool:
+        safety = self._members.safety(blob)
         return bool(safety.readable if online else safety.sound)
 
 
@@ -105,10 +109,10 @@ class StripeReader:
     def get(self, stripe: int) -> StripeLayout | None:
         """None if it has gone, or its row is damaged."""
         if stripe not in self._loaded:
-            view, self._loaded[stripe] = self._view, None
-            for row in view.apart(view.stripes, [stripe])[0].values():
-                blobs, _ = view.apart(view.blobs, row.stripe.blobs())
-                self._loaded[stripe] = lanes = StripeLayout(row, blobs, self._members)
+            self._loaded[stripe] = None
+            if whole := self._view.whole_stripe(stripe):
+                blobs = whole.blobs
+                self._loaded[stripe] = lanes = StripeLayout(whole, self._members)
                 for blob in self._bound.keys() & blobs.keys():
                     if blobs[blob].is_coded:
                         lanes.places[lanes.lane_of(blob)].add(self._bound[blob])
@@ -157,32 +161,30 @@ def windows(view: View, members: Members, ranges: Iterable[Range]) -> list[Windo
     for blob, offset_bytes, size_bytes in ranges:
         wanted[blob].append((offset_bytes, offset_bytes + size_bytes))
     codings = [blob.coding for blob in view.blobs(wanted).values() if blob.coding]
-    rows = view.stripes({stripe for coding in codings for stripe in coding.stripes})
-    found = (_window(view, members, rows[one], wanted) for one in sorted(rows, reverse=True))
-    return [window for window in found if window]
+    stripes = sorted({stripe for coding in set(codings) for stripe in coding.stripes}, reverse=True)
+    wholes = filter(None, map(view.whole_stripe, stripes))
+    return list(filter(None, (_window(members, whole, wanted) for whole in wholes)))
 
 
 def _window(
-    view: View, members: Members, row: StripeRow, wanted: Mapping[int, list[tuple[int, int]]]
+    members: Members, whole: WholeStripe, wanted: Mapping[int, list[tuple[int, int]]]
 ) -> Window | None:
-    stripe, laid, edges = row.stripe, list(extents(row.stripe, row.header)), list[int]()
-    for _, (at_bytes, blob, offset_bytes, size_bytes, _, _) in laid:
-        for start, end in wanted.get(blob, ()):
-            start, end = max(start - offset_bytes, 0), min(end - offset_bytes, size_bytes)
-            if start < end or blob in stripe.parity:
-                edges += at_bytes + start, at_bytes + max(start, end)
+    (stripe, header, _), extents, edges = whole.row, whole.geometry.extents, list[int]()
+    for blob in wanted.keys() & extents.keys():
+        for at_bytes, _, offset_bytes, size_bytes, _, _ in extents[blob]:
+            for start, end in wanted[blob]:
+                start, end = max(start - offset_bytes, 0), min(end - offset_bytes, size_bytes)
+                if start < end or blob in stripe.parity:
+                    edges += at_bytes + start, at_bytes + max(start, end)
     if not edges:
         return None
-    low, high, data_lanes = min(edges), max(edges), len(stripe.lanes)
-    near = [
-        (lane, extent)
-        for lane, extent in laid
-        if lane >= data_lanes or low - extent.size_bytes < extent.at_bytes < high
-    ]
-    blobs, _ = view.apart(view.blobs, {extent.blob for _, extent in near})
-    lanes: list[list[Extent]] = [[] for _ in range(data_lanes + len(stripe.parity))]
-    for lane, extent in near:
-        held = blobs.get(extent.blob)
-        lanes[lane].append(extent._replace(sources=members.sources(held) if held else []))
-    header = row.header if wanted.keys() & stripe.parity else b""
-    return Window(stripe.code, data_lanes, lanes, header)
+    sources = dict[int, list[Source]]()
+    for _, one, ids in whole.alike:
+        sources |= dict.fromkeys(ids, members.sources(one) if one else [])
+    low, high, data_lanes, lanes = min(edges), max(edges), len(stripe.lanes), []
+    for lane, near in enumerate(whole.geometry.lanes):
+        if lane < data_lanes:
+            first = bisect_right(near, low, key=lambda one: one.at_bytes + one.size_bytes)
+            near = near[first : bisect_left(near, high, key=lambda one: one.at_bytes)]
+        lanes.append([Extent(*extent[:-1], sources[extent.blob]) for extent in near])
+    return Window(stripe.code, data_lanes, lanes, header if wanted.keys() & stripe.parity else b"")

@@ -44,8 +44,8 @@ class Repair:
         self._mover, self._controller, self._clock = mover, controller, clock
         self._queue = SortedList()
         self._turns: dict[int, tuple[int, int, int]] = {}
-        self._stuck: dict[int, tuple[float, float]] = {}
-        """For a blob that could not be helped: when to try again, and the pause that led there."""
+        self._stuck: dict[int, tuple[float, float, tuple[int, ...]]] = {}
+        """For a blob that could not be helped: when to try again, the last pause, its stripes."""
         self.overflowed = False
         """Whether blobs were left out of the queue, for the next survey to find again."""
         self.working = self.left_parity = 0
@@ -58,6 +58,10 @@ class Repair:
     @property
     def stuck(self) -> int:
         return len(self._stuck)
+
+    @property
+    def stuck_stripes(self) -> set[int]:
+        return {stripe for _, _, stripes in self._stuck.values() for stripe in stripes}
 
     def is_stuck(self, blob: Blob) -> bool:
         return blob.id in self._stuck
@@ -122,7 +126,7 @@ class Repair:
     async def step(self) -> bool:
         """Work on the most endangered blobs. False if there were none."""
         now_s = asyncio.get_running_loop().time()
-        due = (blob for blob, (at_s, _) in self._stuck.items() if at_s <= now_s)
+        due = (blob for blob, (at_s, _, _) in self._stuck.items() if at_s <= now_s)
         self.reconsider(islice(due, _BATCH_BLOBS))
         if not (blobs := self._take()):
             return False
@@ -144,14 +148,15 @@ class Repair:
     def _requeue(self, ids: list[int], helped: set[int]) -> None:
         """However a step ended, a blob that still needs work is not forgotten."""
         now_s = asyncio.get_running_loop().time()
-        pauses_s = {blob: self._stuck.pop(blob, (0, 0.5))[1] for blob in ids}
+        pauses_s = {blob: self._stuck.pop(blob, (0, 0.5, ()))[1] for blob in ids}
         with self._catalogue.reading() as view:
             blobs = view.blobs(ids)
         self.consider(blob for blob in blobs.values() if blob.id in helped)
         for blob in filter(self.needs_work, blobs.values()):
             if blob.id not in helped and len(self._stuck) < _QUEUE_MAX:  # or an audit finds it
                 pause_s = min(2 * pauses_s[blob.id], _RETRY_MAX_S)
-                self._stuck[blob.id] = now_s + pause_s, pause_s
+                stripes = blob.coding.stripes if blob.coding else ()
+                self._stuck[blob.id] = now_s + pause_s, pause_s, stripes
 
     def reconsider(self, ids: Iterable[int]) -> None:
         ids = sorted(ids)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -54,8 +54,8 @@ class Members:
         """Nodes that are held for maintenance. They take no writes, and are never lost."""
         self.strangers: set[int] = set()
         """Nodes that have reported though the topology lacks them."""
-        self.arrivals = 0
-        """Counts volumes that came online, or were emptied, as a replaced disk is."""
+        self.on_arrival: Callable[[int], None] = lambda place: None
+        """Hears of each volume that comes online, or is emptied, as a replaced disk is."""
         self._hot: set[int] = set()
         self._crowded: set[int] = set()
         self._away_since_s: dict[int, float] = {}
@@ -97,7 +97,8 @@ class Members:
                 last, self.reports[volume.place] = self.reports.get(volume.place), volume
                 emptied = last is not None and last.stored_bytes > 0 == volume.stored_bytes
                 arrived = emptied or volume.place not in self.standing
-                self.arrivals += volume.health == "ok" and arrived
+                if volume.health == "ok" and arrived:
+                    self.on_arrival(volume.place)
             self._refresh(volume.place for volume in report.volumes)
         return known
 

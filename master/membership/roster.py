@@ -32,6 +32,8 @@ async def open_site(catalogue: Catalogue, file: Site) -> Site:
             raise ConflictError(f"the site file does not fit the cluster: {error}") from None
         store_topology(edit, topology, stored)
         edit.settings["described"] = topology_record(described)
+        if file.spec.lanes or catalogue.totals.stripes:
+            edit.index_homes()
     return file.with_topology(topology)
 
 

@@ -218,7 +218,9 @@ _DATANODE = {
     ),
     "drop": Method(_SERVER, _ORDER | {"copies": _batch(CopyId)}),
     "relabel": Method(_SERVER, _ORDER | {"labels": _batch(tuple[Id, Id, Label])}),
-    "inventory": Method(_SERVER, {"after_blob": int, "until_blob": int}),
+    "inventory": Method(
+        _SERVER, {"after_blob": int, "until_blob": int, "places": (list[Id] | None, None)}
+    ),
     "labels": Method(_SERVER, {"place": Id, "after_blob": int}, list[Copy]),
     "beat": Method(_SERVER),
     "wake_all": Method(_SERVER, {"hold_s": _SPAN_S}),

@@ -46,7 +46,7 @@ async def due_blobs(
     found, ages_s, names, after = list[Waiting](), list[float](), list[str](), 0
     while after < LAST_ID:
         with catalogue.reading() as view:
-            page, after = view.sound_blobs_after(after, BATCH_MAX)
+            page, after = view.sound_blobs_after(after, BATCH_MAX, homes=())
             for blob, file in codable(view, page):
                 found.append(waiting(blob, file))
                 ages_s.append(_age_s(file, clock, at_wall_s))

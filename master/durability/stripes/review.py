@@ -1,4 +1,4 @@
-"""Looks at every stripe: removes those that nothing needs, and finds the stale and the unwanted."""
+"""Removes the stripes that nothing needs, and finds the stale and the unwanted."""
 
 import asyncio
 from collections.abc import Iterable, Sequence
@@ -27,20 +27,29 @@ class Reviewed:
     """Whether a stripe waits for its members' copies, or lacks a lane until it is rewritten."""
 
 
+Worn = tuple[Waiting, int, float]
+"""A stripe, its dead model bytes, and since when it has had some."""
+
+
 class Review:
     def __init__(self, catalogue: Catalogue, members: Members, repair: Repair) -> None:
         self._catalogue, self._members, self._repair = catalogue, members, repair
+        self._calm: dict[int, Worn | None] = {}
+        """Stripes that needed nothing but perhaps a rewrite. They are read again if they change."""
+        self._domains: dict[int, int] = {}
+        catalogue.on_stripes = self._doubt
 
     async def run(self, conditions: Conditions, last_s: float) -> Reviewed:
         """`last_s` is when the last review began, at which a new death had not yet happened."""
-        found, worn, site = Reviewed(), [], self._members.site
-        with self._catalogue.reading() as view:
-            ids = view.stripe_ids()
-        for stripe in ids:
+        found, worn, site = Reviewed(), list[Worn](), self._members.site
+        for stripe in self._stripes():
+            if stripe in self._calm and not self._catalogue.damage:
+                worn += filter(None, [self._calm[stripe]])
+                continue
             await asyncio.sleep(0.002)  # lookups come first
             if (lanes := self._load(stripe)) is None or self._is_frozen(lanes):
                 continue
-            parity = lanes.width.parity
+            parity, wear = lanes.width.parity, None
             await self._repair.leave_parity({blob.id: parity for blob in lanes.intruders()})
             live = [blob for blob in lanes if blob.name and blob.is_coded]
             waits = any(blob.name and not blob.is_coded for blob in lanes)
@@ -54,8 +63,11 @@ class Review:
                 # A dead member cannot be rebuilt once another of its stripes has gone.
                 found.unsettled = True
                 worn.append((_waiting(lanes, live), 0, -inf))
-            elif wear := await self._wear(lanes, live, last_s, conditions.now_s):
-                worn.append((_waiting(lanes, live), *wear))
+            else:
+                if dead := await self._wear(lanes, live, last_s, conditions.now_s):
+                    worn.append(wear := (_waiting(lanes, live), *dead))
+                if not waits and (now := self._load(stripe)) and now.blobs is lanes.blobs:
+                    self._calm[stripe] = wear
         if worn:
             stripes, dead_bytes, dead_s = zip(*worn, strict=True)
             live_bytes = np.array([one.model_bytes for one in stripes])
@@ -81,6 +93,21 @@ class Review:
         freed = [blob for blob in edit.blobs.values() if blob.coding is None]
         self._repair.consider(freed)
         return freed
+
+    def _stripes(self) -> list[int]:
+        """Doubts those that may have been harmed with no change to their rows."""
+        old, outlooks = self._domains, self._members.outlooks
+        self._domains = {place: outlook.domain for place, outlook in outlooks.items()}
+        pairs = {(new, old[place]) for place, new in self._domains.items() if place in old}
+        if len(pairs) > len(dict(pairs)):  # two domains have become one
+            self._calm.clear()
+        self._doubt(self._repair.stuck_stripes)
+        with self._catalogue.reading() as view:
+            return view.stripe_ids()
+
+    def _doubt(self, stripes: Iterable[int]) -> None:
+        for stripe in stripes:
+            self._calm.pop(stripe, None)
 
     def _load(self, stripe: int) -> StripeLayout | None:
         with self._catalogue.reading() as view:

@@ -49,6 +49,7 @@ def upgrade() -> None:
         )
     nil = text("x'c0'" if op.get_bind().dialect.name == "sqlite" else "decode('c0', 'hex')")
     op.add_column("blobs", Column("coding", LargeBinary, nullable=False, server_default=nil))
+    op.add_column("blobs", Column("home", BigInteger, nullable=False, server_default="-1"))
     for table, columns in _NEW_COLUMNS.items():
         for name in (*columns, "checksum"):
             op.add_column(table, Column(name, BigInteger, nullable=False, server_default="0"))
