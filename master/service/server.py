@@ -112,6 +112,7 @@ class Master:
         drain = Drain(catalogue, roster, members, capacity, audit, repair, self.courier)
 
         rates = FileRates(site.spec.migration.half_life_s, now_s)
+        coder.on_coded = lambda blobs: rates.coded(blobs, steady.model_s())
         self.routing = Routing(members, controller, rng)
         self.placing = placing = Placing(members, capacity, controller, rates, steady, record)
         migration = partial(MigrationRun, catalogue, mover, repair, steady)

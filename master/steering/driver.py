@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from master.background import Background
+from master.catalogue.records import Blob
 from master.catalogue.store import Catalogue
 from master.membership.authority import Authority
 from master.membership.capacity import Capacity
@@ -69,6 +70,7 @@ class Steering:
         self._activity: list[Activity] = []
         self._read_lately: dict[int, tuple[list[int], list[int]]] = {}
         """By key: where a file's copies are, and where its reads were sent."""
+        self._looked_up: list[Blob] = []
         self._held_awake = controller.keep_awake.copy()
         self.migration: MigrationRun | None = None
         self.last_plan: dict[str, Any] | None = None
@@ -85,7 +87,9 @@ class Steering:
         controller, now_s = self.controller, self._clock.model_s()
         latest = {file_key(n): (blob.places, routed.places[n]) for n, blob in routed.blobs.items()}
         known, self._read_lately = self._read_lately | latest, latest
-        activity, self._activity = self._activity, []
+        # The last tick's too, since their rates may have been forgotten before their reads came.
+        self._rates.coded([*self._looked_up, *routed.blobs.values()], now_s)
+        activity, self._activity, self._looked_up = self._activity, [], [*routed.blobs.values()]
         keys = [key for one in activity for key in one.keys]
         reads = np.array([reads for one in activity for reads in one.reads], float)
         busy_s = np.array([service_s for one in activity for service_s in one.service_s], float)

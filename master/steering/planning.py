@@ -1,25 +1,35 @@
-"""Replans from the catalogue itself. This runs in the worker, which alone holds every file."""
+"""Replans from the catalogue itself. This runs in the worker, which alone holds the files.
 
-from collections.abc import Iterator, Sequence
+Of many coded files, a policy is given those in use and a sample. The rest only take room.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from sqlalchemy import Connection, Select, select
+from msgspec.msgpack import decode
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from master.catalogue import engine
-from master.catalogue.records import BLOBS, FILES, Blob
+from master.catalogue.records import BLOBS, FILES, LOOSE, Blob, Totals
+from master.catalogue.view import View
 from master.steering.rates import Rates
 from monitor.control.decision import Decision, Request, decide
 from monitor.control.estimator import with_ranges
 from tiger.arrays import Floats, Ints
+from tiger.placement.parity.groups import takes_lanes
 from tiger.placement.problem import NOWHERE, Conditions, Files, Problem
 from tiger.policies import load_policy
 from tiger.site.model import Site
+from tiger.wire.limits import BATCH_MAX
 from tiger.wire.messages import file_key
 from tiger.wire.versions import OLD
 
-_ROWS_AT_ONCE = 50_000
+_ROWS_AT_ONCE = 10_000
+_SAMPLE_BLOBS = 50_000
+_PRIME, _GOLDEN = 1_000_003, 618_036
+"""Multiplied by the second, modulo the first, ids of any regular spacing spread evenly."""
+_WITH_FILES = BLOBS.join(FILES, BLOBS.c.name == FILES.c.name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +57,7 @@ class Units:
     moved_s: Floats
     folder: Ints
     modified_s: Floats
+    stands_for: Floats
 
     def expand(self, units: Ints) -> tuple[Ints, Ints]:
         """For each blob of these units: its unit's position in `units`, and its own in `blobs`."""
@@ -61,9 +72,10 @@ def replan(
 ) -> BlobDecision:
     """`clock` is the wall time, and the speed at which files age."""
     problem, (wall_s, speed) = request.problem, clock
-    units = _load(address, problem)
+    units = _load(address, problem, rates.coded_blobs[rates.coded_blobs >= 0])
     age_s = (wall_s - units.modified_s).clip(0) * speed
-    files = replace(_files(problem.site, units, rates), folder=units.folder, age_s=age_s)
+    files = _files(problem.site, units, rates)
+    files = replace(files, folder=units.folder, age_s=age_s, stands_for=units.stands_for)
     conditions = _without(files, problem.conditions)
     decision = decide(
         replace(request, problem=replace(problem, files=files, conditions=conditions)), load_policy
@@ -79,60 +91,89 @@ def replan(
     return BlobDecision(by_blob, units.keys[decision.moves.file[move]], move)
 
 
-def _load(address: str, problem: Problem) -> Units:
+def _load(address: str, problem: Problem, used: Ints) -> Units:
     volume_at = {place: at for at, place in enumerate(problem.site.volumes.place.tolist())}
     copies, padding = problem.copies, [NOWHERE] * problem.copies
-    numbers, times = [np.zeros((0, 4 + copies), np.int64)], [np.zeros(0)]
+    numbers, reals = [np.zeros((0, 4 + copies), np.int64)], [np.zeros((0, 3))]
     with engine.snapshot(address) as connection:
-        for rows in _pages(connection, select(BLOBS)):
-            table, page = [], [b for b in map(Blob.from_row, rows) if _is_planned(b, problem)]
-            moved_times_s = []
-            for blob, name, _, _, model_bytes, moved_at_s, replicas, _ in page:
+        for page, stands_for in _chosen(connection, problem, used):
+            table, times = [], []
+            for (blob, name, _, _, model_bytes, moved_s, replicas, _), modified_s in page:
                 if not (held := [volume_at[r[0]] for r in replicas if r[0] in volume_at]):
                     continue  # it waits to be rebuilt
-                moved_times_s.append(moved_at_s)
                 # No rate or date is known under a negative key, so an old version is cold.
-                key = ~file_key(name) if name.startswith(OLD) else file_key(name)
-                keys = file_key(name.rpartition("/")[0]), key
+                old, key = name.startswith(OLD), file_key(name)
+                keys = file_key(name.rpartition("/")[0]), ~key if old else key
                 table.append((blob, model_bytes, *keys, *(held + padding)[:copies]))
+                times.append((moved_s, 0 if old else modified_s, stands_for))
             numbers.append(np.array(table, np.int64).reshape(-1, 4 + copies))
-            times.append(np.array(moved_times_s))
-        dated_keys, modified_s = _dates(connection)
+            reals.append(np.array(times, float).reshape(-1, 3))
     blobs = np.concatenate(numbers)
     identity = np.column_stack([blobs[:, 3], np.sort(blobs[:, 4:], axis=1)])
-    order = np.lexsort(identity.T[::-1])
-    blobs, identity, moved_s = blobs[order], identity[order], np.concatenate(times)[order]
+    order = np.lexsort((blobs[:, 0], *identity.T[::-1]))
+    blobs, identity = blobs[order], identity[order]
     first = np.flatnonzero(np.diff(identity, axis=0, prepend=-2).any(axis=1))
-    keys = blobs[first, 3]
+    moved_s, modified_s, weights = np.concatenate(reals)[order[first]].T.copy()
     return Units(
         blobs=blobs[:, 0],
         blob_bytes=blobs[:, 1],
         starts=np.append(first, len(blobs)),
-        keys=keys,
+        keys=blobs[first, 3],
         volumes=blobs[first, 4:].astype(np.int32),
-        moved_s=moved_s[first],
+        moved_s=moved_s,
         folder=np.unique(blobs[first, 2], return_inverse=True)[1],
-        modified_s=np.append(modified_s, 0)[_found(dated_keys, keys)],
+        modified_s=np.nan_to_num(modified_s),  # unchecked: a wrong date could only misplace a file
+        stands_for=weights,
     )
 
 
-def _is_planned(blob: Blob, problem: Problem) -> bool:
-    """Parity and dead members stay where they are, and so do blobs that are changing their kind."""
-    return bool(blob.name) and (blob.coding is None or (problem.coded and blob.is_coded))
+def _chosen(
+    connection: Connection, problem: Problem, used: Ints
+) -> Iterator[tuple[list[tuple[Blob, float]], float]]:
+    """Pages of blobs with their files' dates, and how many blobs each stands for.
+
+    Parity and dead members stay where they are, and so do blobs that are changing their kind.
+    """
+
+    def pages(which: ColumnElement[bool]) -> Iterator[list[tuple[Blob, float]]]:
+        query = select(BLOBS, FILES.c.modified_s).select_from(_WITH_FILES).where(which)
+        for rows in connection.execute(
+            query.execution_options(yield_per=_ROWS_AT_ONCE)
+        ).partitions():
+            page = ((Blob.from_row(row[:-1]), row[-1]) for row in rows)
+            yield [(b, at_s) for b, at_s in page if not b.coding or (problem.coded and b.is_coded)]
+
+    yield from ((page, 1) for page in pages(BLOBS.c.home == LOOSE))
+    totals = Totals(*View(connection).settings().get("totals", ()))
+    if problem.coded and totals.stripes:
+        for ids, stands_for in _coded_ids(connection, problem.site, totals, used):
+            for some in _batches(ids):
+                yield from ((page, stands_for) for page in pages(BLOBS.c.id.in_(some)))
 
 
-def _pages(connection: Connection, query: Select[Any]) -> Iterator[Sequence[Any]]:
-    return connection.execute(query.execution_options(yield_per=_ROWS_AT_ONCE)).partitions()
+def _coded_ids(
+    connection: Connection, site: Site, totals: Totals, used: Ints
+) -> Iterator[tuple[list[int], float]]:
+    """All that are in use or on flash, and a sample of the rest."""
+    ids, home = select(BLOBS.c.id), BLOBS.c.home
+    loose = connection.scalar(select(func.count()).where(home == LOOSE)) or 0
+    if (coded := totals.blobs - loose) <= _SAMPLE_BLOBS:
+        yield sorted(connection.scalars(ids.where(home > LOOSE))), 1
+        return
+    flash = site.volumes.place[~takes_lanes(site)].tolist()
+    singled = set(connection.scalars(ids.where(home.in_(flash))))
+    for some in _batches(sorted(used.tolist())):
+        parts = select(FILES.c.blobs).select_from(_WITH_FILES).where(BLOBS.c.id.in_(some))
+        singled.update(*map(decode, connection.scalars(parts)))
+    singled.difference_update(connection.scalars(ids.where(home == LOOSE)))
+    yield sorted(singled), 1
+    drawn = BLOBS.c.id % _PRIME * _GOLDEN % _PRIME < _PRIME * _SAMPLE_BLOBS // coded
+    sample = set(connection.scalars(ids.where(home > LOOSE, drawn)))
+    yield sorted(sample - singled), coded / _SAMPLE_BLOBS
 
 
-def _dates(connection: Connection) -> tuple[Ints, Floats]:
-    """When each file was written, in order of key. A wrong date could only misplace a file."""
-    keys, times = [np.zeros(0, np.int64)], [np.zeros(0)]
-    for rows in _pages(connection, select(FILES.c.name, FILES.c.modified_s)):
-        keys.append(np.array([file_key(name.decode(errors="replace")) for name, _ in rows]))
-        times.append(np.array([modified_s for _, modified_s in rows], float))
-    order = (joined := np.concatenate(keys)).argsort()
-    return joined[order], np.nan_to_num(np.concatenate(times)[order])
+def _batches(ids: list[int]) -> Iterator[list[int]]:
+    return (ids[start : start + BATCH_MAX] for start in range(0, len(ids), BATCH_MAX))
 
 
 def _found(known: Ints, keys: Ints) -> Ints:
@@ -145,7 +186,7 @@ def _files(site: Site, units: Units, rates: Rates) -> Files:
     size_bytes = np.diff(np.append(0, np.cumsum(units.blob_bytes))[units.starts])
     _, file = np.unique(units.keys, return_inverse=True)
     at = _found(rates.keys, units.keys)
-    rate_per_s, writes_per_s, service_s = (np.append(column, 0)[at] for column in rates[1:])
+    rate_per_s, writes_per_s, service_s = (np.append(column, 0)[at] for column in rates[1:4])
     files = Files(size_bytes, rate_per_s, writes_per_s, units.volumes, units.moved_s)
     return with_ranges(site, files, service_s, np.bincount(file, size_bytes)[file])
 

@@ -5,11 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from master.catalogue.records import Blob
 from monitor.control.estimator import AccessMonitor, grown
 from tiger.arrays import Floats, Ints
-from tiger.wire.messages import Activity
+from tiger.wire.messages import Activity, file_key
 
 _SAVED_MAX = 100_000
+_CODED_KEPT = 50_000
+"""Once twice as many coded files have rates, all but the busiest are forgotten."""
 _UNUSED = -1
 
 
@@ -20,6 +23,8 @@ class Rates(NamedTuple):
     rate_per_s: Floats
     write_rate_per_s: Floats
     service_s: Floats
+    coded_blobs: Ints
+    """For one that is coded, a blob by which a plan finds it. For the others, -1."""
 
 
 class FileRates:
@@ -30,7 +35,9 @@ class FileRates:
         self._began_s = now_s
         self._row_of: dict[int, int] = {}
         self._keys: Ints = np.zeros(0, np.int64)
+        self._blobs: Ints = np.zeros(0, np.int64)
         self._spare_rows: list[int] = []
+        self._marks = 0
 
     def read(self, activity: Activity, now_s: float) -> None:
         rows, new = self._rows(activity.keys)
@@ -46,9 +53,23 @@ class FileRates:
         self.monitor.add(rows[new], self._began_s)
         self.monitor.record(rows, now_s, np.zeros(len(rows)), np.ones(len(rows)), np.array(busy_s))
 
+    def coded(self, blobs: Iterable[Blob], now_s: float) -> None:
+        """Of blobs that have just been coded or looked up."""
+        if not (found := {file_key(b.name): b.id for b in blobs if b.coding and b.name}):
+            return
+        rows, new = self._rows(list(found))
+        self.monitor.add(rows[new], self._began_s)
+        self._marks += int(np.count_nonzero(self._blobs[rows] == _UNUSED))
+        self._blobs[rows] = list(found.values())
+        if self._marks > 2 * _CODED_KEPT:
+            rows = np.flatnonzero(self._blobs != _UNUSED)
+            rows = rows[np.argsort(-self.monitor.rates_per_s(rows, now_s)[0], kind="stable")]
+            self.forget(self._keys[rows[_CODED_KEPT:]].tolist())
+            self._marks = _CODED_KEPT
+
     def forget(self, keys: Iterable[int]) -> None:
         rows = [self._row_of.pop(key) for key in keys if key in self._row_of]
-        self._keys[rows] = _UNUSED
+        self._keys[rows] = self._blobs[rows] = _UNUSED
         self._spare_rows += rows
 
     def rate_per_s(self, keys: Sequence[int], now_s: float) -> Floats:
@@ -65,17 +86,20 @@ class FileRates:
         rows = np.flatnonzero(keys != _UNUSED)
         rows = rows[np.argsort(keys[rows])]
         rates = self.monitor.rates_per_s(rows, now_s)
-        return Rates(keys[rows], *rates, self.monitor.service_s(rows))
+        return Rates(keys[rows], *rates, self.monitor.service_s(rows), self._blobs[rows])
 
     def dump(self, now_s: float) -> list[bytes]:
         """The busiest files' rates, to carry over a restart."""
-        keys, rate_per_s, _, _ = self.rates(now_s)
+        keys, rate_per_s, _, _, blobs = self.rates(now_s)
         busiest = np.argsort(-rate_per_s, kind="stable")[:_SAVED_MAX]
-        return [keys[busiest].astype("<i8").tobytes(), rate_per_s[busiest].astype("<f8").tobytes()]
+        columns = keys.astype("<i8"), rate_per_s.astype("<f8"), blobs.astype("<i8")
+        return [column[busiest].tobytes() for column in columns]
 
     def restore(self, dumped: Sequence[bytes]) -> None:
         rows, _ = self._rows(np.frombuffer(dumped[0], "<i8").tolist())
         self.monitor.add(rows, self._began_s, np.frombuffer(dumped[1], "<f8"))
+        for blobs in dumped[2:]:  # format 1 has none
+            self._blobs[rows] = np.frombuffer(blobs, "<i8")
 
     def _rows(self, keys: Sequence[int]) -> tuple[Ints, list[int]]:
         """Each key's row, and the positions of the keys that had none."""
@@ -86,6 +110,7 @@ class FileRates:
                 new.append(at)
             rows.append(row)
         if new:
+            self._blobs = grown(self._blobs, max(rows) + 1, _UNUSED)
             self._keys = grown(self._keys, max(rows) + 1, _UNUSED)
             self._keys[[rows[at] for at in new]] = [keys[at] for at in new]
         return np.array(rows, np.int64), new

@@ -306,7 +306,10 @@ async def test_a_file_that_is_deleted_while_it_is_coded_stays_as_a_dead_member(w
 
 
 @with_parity(
-    disks__nearline__capacity_bytes=400_000, store__drop_delay_s=0.5, store__code_after_s=1
+    disks__nearline__capacity_bytes=400_000,
+    store__drop_delay_s=0.5,
+    store__code_after_s=1,
+    service__min_copies=3,  # or the last write may stay short of a copy, and never settle
 )
 async def test_a_full_cluster_still_codes_and_reclaims(world):
     client, files, rng = world.client(), {}, random.Random(0)

@@ -32,6 +32,9 @@ class Files:
     part: Floats | None = None
     """Where requests take ranges: the share of a whole read's time that each takes. The rates are
     multiplied by it already, so that rate and size still give the load."""
+    stands_for: Floats | None = None
+    """Where a live cluster gives only a sample of its cold, coded files: how many each stands for.
+    The others stay where they are, and their bytes are in `Conditions.stored_bytes`."""
 
     def __len__(self) -> int:
         return len(self.size_bytes)

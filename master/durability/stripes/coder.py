@@ -4,7 +4,7 @@ A crash at any step leaves the blobs with the copies or the parity that they had
 """
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -49,6 +49,7 @@ class Coder:
         self.stamps: set[int] = set()
         """An id from before the parity of each job that is under way."""
         self.stripes_made = self.coded_bytes = self.failures = 0
+        self.on_coded: Callable[[Iterable[Blob]], None] = lambda blobs: None
 
     async def run(self, job: Job) -> bool:
         """False if it failed, or if the cluster has changed so that it no longer fits."""
@@ -74,6 +75,7 @@ class Coder:
             return False
         finally:
             self._capacity.release(claims)
+        self.on_coded(edit.blobs.values())
         self.stripes_made += len(new)
         self.coded_bytes += sum(m.size_bytes for one in new for *_, m in one.row.stripe.members())
         return True

@@ -1,8 +1,10 @@
 """Writes the cluster that later releases must still read. Each format keeps its own.
 
 Run it with: python -m tests.faults.releases.make tests/faults/releases/format-N.tar.xz
+A name with `coded` in it gets a cluster with parity and versions.
 """
 
+import random
 import sys
 import tarfile
 import tempfile
@@ -38,6 +40,9 @@ FILES = {
     "composed": (b"one part, and another", {}),
 }
 PART = b"the first part"
+CODED = {f"kept/{n}": random.Random(n).randbytes(500) for n in range(24)}
+HISTORY = [None, b"the second version", CODED["kept/0"]]
+"""Of the first of those, newest first. None is a delete marker."""
 KEPT = "site.toml", "*.json", "master/catalogue.db*", "nodes"
 
 
@@ -72,7 +77,7 @@ def anonymous(member):
     return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
 
 
-def make(archive, folder):
+def make(folder):
     (folder / "site.toml").write_text(SITE)
     settings = {"placement.policy": "random", "store.snapshot_period_s": 0.5}
     with quick_cluster(folder, settings, folder / "site.toml") as cluster:
@@ -83,6 +88,23 @@ def make(archive, folder):
     with quick_cluster(folder, settings, folder / "site.toml", roles=roles) as cluster:
         with cluster.client() as client:
             operate(cluster, client)
+
+
+def make_coded(folder):
+    """Stripes that hold old versions and a dead member."""
+    (folder / "site.toml").write_text(SITE.replace("copies = 2", 'copies = 2, parity = "2+1"'))
+    with quick_cluster(folder, {"store.code_after_s": 0.5}, folder / "site.toml") as cluster:
+        with cluster.client() as client:
+            client.configure("kept", versioning="enabled")
+            client.put_many({"dead": bytes(500)} | CODED)
+            eventually(lambda: client.status()["coded_bytes"] >= 24 * 500)
+            client.put("kept/0", HISTORY[1])
+            client.delete_many(["kept/0", "dead"])
+            eventually(lambda: used_bytes(client) == client.status()["raw_bytes"])
+            assert client.status()["dead_bytes"]
+
+
+def pack(archive, folder):
     with tarfile.open(archive, "x:xz") as tar:
         for path in (path for pattern in KEPT for path in sorted(folder.glob(pattern))):
             tar.add(path, path.relative_to(folder), filter=anonymous)
@@ -90,4 +112,5 @@ def make(archive, folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        make(sys.argv[1], Path(scratch))
+        (make_coded if "coded" in sys.argv[1] else make)(Path(scratch))
+        pack(sys.argv[1], Path(scratch))

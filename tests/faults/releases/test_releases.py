@@ -8,9 +8,10 @@ from unittest.mock import ANY
 import pytest
 
 from tests.cluster import fsck, quick_cluster
-from tests.faults.releases.make import FILES, PART
+from tests.faults.releases.make import CODED, FILES, HISTORY, PART
 from tests.master.s3.rig import gateway_cluster, s3_client
 from tests.support import free_port, tiger
+from tiger.topology.places import node_of
 
 OPERATED = ["format-1-operated.tar.xz", "format-2.tar.xz"]
 
@@ -79,3 +80,22 @@ def test_keys_quotas_drains_and_uploads_are_kept_and_no_byte_is_rewritten(
             check_operated(cluster, client)
     after = stored_bytes(tmp_path)
     assert before and all(after[path].startswith(data) for path, data in before.items())
+
+
+@pytest.mark.parametrize("lost", [(), ("master",)], ids=["opened", "recovered"])
+def test_stripes_and_versions_of_format_2_are_rebuilt_from_parity(tmp_path, lost):
+    unpack("format-2-coded.tar.xz", tmp_path)
+    if lost:
+        recover(tmp_path, *lost)
+    with quick_cluster(tmp_path, site=tmp_path / "site.toml", processes=3) as cluster:
+        with cluster.client() as client:
+            assert fsck(client, verify=True)["ok"]
+            names = list(CODED)[1:]
+            coded = next(one for one in client.locate_many(names) if one.rebuilders)
+            node = node_of(coded.parts[0].places[0])
+            next(server for server in cluster.servers if server.nodes == [node]).process.kill()
+            assert {one.name: client.get(one.name) for one in client.ls()} == {
+                name: CODED[name] for name in names
+            }
+            versions = client.versions("kept/0")
+            assert [None if v.is_marker else client.get(v.address) for v in versions] == HISTORY

@@ -35,10 +35,11 @@ def rates_by_age(problem: Problem) -> Floats | None:
     from scipy.optimize import isotonic_regression
 
     octave = np.frexp(files.age_s.clip(HOUR_S, 100 * YEAR_S) / HOUR_S)[1].astype(np.intp)
-    exposure_s = np.bincount(octave, seen_s) + 1e-9
+    count = 1 if files.stands_for is None else files.stands_for
+    exposure_s = np.bincount(octave, seen_s * count) + 1e-9
     mean_per_s = np.bincount(octave, reads - own) / exposure_s
     falling_per_s = isotonic_regression(mean_per_s, weights=exposure_s, increasing=False).x
-    return np.asarray(falling_per_s[octave] + own / np.maximum(seen_s, HOUR_S))
+    return np.asarray(falling_per_s[octave] * count + own / np.maximum(seen_s, HOUR_S))
 
 
 def as_arrived(problem: Problem) -> Ints:
