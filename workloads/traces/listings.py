@@ -16,7 +16,7 @@ from tiger.tables.table import ROW, Fields, Integer, Text, columns_in, read_tabl
 from workloads.traces.records import opening, read_records
 
 _SIZE = r"(?P<size>\d{1,18})"
-_TIME = r"(?P<time>-?\d+\.\d+|\d{4}-\d\d-\d\d[+ T]\d\d:\d\d(?::[\d.]+)?)"
+_TIME = r"(?P<time>-?\d+\.\d{10}|\d{9,10}(?:\.\d+)?|\d{4}-\d\d-\d\d[+ T]\d\d:\d\d(?::[\d.]+)?)"
 _UNIT = r"(?: (?P<unit>Bytes?|[KMGTPE]iB))?"
 _AWS = rf"^(?P<time>\d{{4}}-\d\d-\d\d \d\d:\d\d:\d\d) +(?P<size>\d[\d.]*){_UNIT} (?P<name>.+)$"
 _AWS_TOTAL = r"^\s*Total (Objects|Size): "
@@ -34,9 +34,9 @@ _FIND = [
 _UNIT_BYTES = {f"{prefix}iB": 1024.0**power for power, prefix in enumerate("KMGTPE", start=1)}
 # S3 quotes every cell. A copy that a spreadsheet has saved is known by its dates.
 _INVENTORY = (
-    r'^(?:(?=")|(?=.*\d{4}-\d\d-\d\dT))"?[\w.-]{3,63}"?(?P<gap>[,;\t])[^,;\t]+(?P=gap)'
+    r'^(?:(?=")|(?=.*\d{4}-\d\d-\d\d[T ]))"?[\w.-]{3,63}"?(?P<gap>[,;\t])[^,;\t]+(?P=gap)'
     r'(?P<versions>[^,;\t]*(?P=gap)"?(?i:true|false)"?(?P=gap)"?\w+"?(?P=gap))?'
-    r'(?:[^,;\t]*(?P=gap)"?(?P<date>\d{4}-\d\d-\d\dT)|"\d*")'
+    r'(?:[^,;\t]*(?P=gap)"?(?P<date>\d{4}-\d\d-\d\d[T ])|"\d*")'
 )
 _ASCII_ESCAPES = {f"%{code:02{case}}": chr(code) for code in range(128) for case in "xX"}
 _NAMES_SAMPLED = 20_000
@@ -88,7 +88,9 @@ def _reader(path: Path) -> Callable[[Path], pl.DataFrame] | None:
     if any(re.match(r" +PRE .*/$", line) for line in lines):
         raise InputError(f"{path}: lists only one folder; run `aws s3 ls` with --recursive")
     for pattern in (_AWS, *_FIND):
-        if re.match(pattern, lines[0].rstrip()):
+        # One size or name may pass for a time, but most do not.
+        fits = [bool(re.match(pattern, line.rstrip())) for line in lines]
+        if fits[0] and 2 * sum(fits) >= len(fits) - 2 * (pattern == _AWS):  # its totals
             return lambda path: _lines(path, pattern)
     return None
 
@@ -113,7 +115,11 @@ def _lines(path: Path, pattern: str) -> pl.DataFrame:
             raise InputError(f"{path}: line {at} is not like the first: {unread[:80]!r}")
         times = frame["time"].str.replace("+", " ", literal=True) if "time" in frame else None
         frames.append(frame.select(ROW, "name", "size_bytes", modified_s=_seconds(times)))
-    return pl.concat(frames)
+    table, name = pl.concat(frames), pl.col("name")
+    if pattern == _AWS:
+        return table
+    # `du`, and `find` without `-type f`, list each folder too.
+    return table.filter(~name.is_in(name.str.extract(r"^(.*[^/])/+[^/]+$").unique().implode()))
 
 
 def _seconds(times: pl.Series | None) -> pl.Series | pl.Expr:

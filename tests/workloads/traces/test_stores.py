@@ -153,6 +153,9 @@ def assert_listed(folder, listing, log="log", dated=True):
         r"find $PWD/store -type f -printf '%p\t%s\t%T+\n'",
         r"cd store/photos; find . -type f -printf '%T@ %s %P\n'",
         r"cd store/photos; find . -type f -printf '%s\t%p\n'",
+        r"find store -type f -printf '%p %s %Ts\n'",
+        "find store -exec stat -c '%s %Y %n' {} +",
+        "du -ab store",
         "rclone --config '' lsjson -R store/photos",
         "rclone --config '' lsjson -R --files-only .  --include 'store/**'",
     ],
@@ -161,7 +164,7 @@ def test_real_tools_list_the_files_of_the_log_from_any_folder(folder, command):
     program("rclone")
     options = {"cwd": folder, "env": os.environ | {"TZ": "UTC"}}
     (folder / "list").write_bytes(subprocess.check_output(command, shell=True, **options))
-    assert_listed(folder, "list", dated="%s\\t%p" not in command)
+    assert_listed(folder, "list", dated="%s\\t%p" not in command and "du" not in command)
 
 
 @pytest.mark.parametrize("sizes", [["1000", "2048", "0"], ["1000 Bytes", "2.0 KiB", "0 Bytes"]])
@@ -190,6 +193,8 @@ def test_s3_inventory_as_csv_parquet_and_a_manifest(folder):
     assert_listed(folder, "data/all.csv.gz")
     (folder / "saved.csv").write_text("".join(rows).replace('"', "").replace(",", ";"))
     assert_listed(folder, "saved.csv")
+    (folder / "spaced.csv").write_text("".join(rows).replace("8T2", "8 2"))
+    assert_listed(folder, "spaced.csv")
     manifest = {"fileFormat": "CSV", "fileSchema": "Bucket, Key, Size, LastModifiedDate, ETag"}
     manifest["files"] = [{"key": f"prefix/photos/daily/data/{name}.csv.gz"} for name in "ab"]
     (folder / "day/manifest.json").write_text(json.dumps(manifest, indent=2))
@@ -216,6 +221,7 @@ def test_s3_inventory_as_csv_parquet_and_a_manifest(folder):
         ('[\n{"Path":"2024","Size":-1,"IsDir":true}\n]', "lsjson -R"),
         ('[\n{"Path":"a","Size":1},\n{"Path":"b","Si', "line 3 is not a whole record"),
         ("5 1700000000.5 a\nfind: 'b': Permission denied\n", "line 2 is not like the first"),
+        ("a,1000,0.5\nb,2000,0.25\n", "has no column name"),
         ('{"fileFormat":"ORC","fileSchema":"size","files":[]}', "CSV or Parquet"),
         ('{"fileFormat":"CSV","fileSchema":"Size","files":[{"key":"x/y.gz"}]}', "y.gz is not"),
     ],
@@ -229,3 +235,9 @@ def test_a_listing_that_would_mislead_is_refused(folder, listing, message):
 @given(st.lists(st.text("%25aAcC3 9é", max_size=12), min_size=1))
 def test_names_are_unquoted_as_urllib_does(names):
     assert unquoted(pl.Series(names)).to_list() == [unquote(name) for name in names]
+
+
+def test_a_first_size_that_could_be_a_time_is_still_a_size(folder):
+    (folder / "list").write_text("take 2 1700000000\ntake 3 5\ntake 4 6\n")
+    trace = read_trace(folder / "log", folder / "list")
+    assert (trace.names[0], trace.size_bytes[0]) == ("take 2", 1_700_000_000)
