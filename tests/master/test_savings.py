@@ -54,7 +54,7 @@ def test_the_command_and_the_metrics_with_a_meter_and_across_a_restart(tmp_path,
             assert part in text
         assert "EUR" in tiger("status", "--cluster", folder).stdout
         assert "No node reported" in tiger(*savings, "--until", "2001-02-03").stdout
-        assert "such as 12h" in tiger_error(*savings, "--since", "lately")
+        assert "6h for 6h ago" in tiger_error(*savings, "--since", "lately")
         before = tiger_json(*savings)
         metrics = {one.name: one.value for one in scrape(cluster.connection.master_url)}
         assert metrics["tiger_saved_energy_joules"] >= before["saved_kwh"] * 3.6e6 * (1 - 1e-9)

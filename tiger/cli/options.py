@@ -1,10 +1,12 @@
 """Arguments that mean the same in every command."""
 
+import re
 import time
 import tomllib
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path, PosixPath
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -79,19 +81,31 @@ def duration_option(*flags: str, help: str) -> Any:
     return typer.Option(*flags, parser=_explained(parse_duration_s), metavar="DURATION", help=help)
 
 
-def time_option(*flags: str, help: str) -> Any:
+def lifetime_option(*flags: str, help: str) -> Any:
+    """A duration that decides when data may go, where a misread unit would lose it."""
+    return typer.Option(*flags, parser=_explained(_lifetime_s), metavar="DURATION", help=help)
+
+
+def _lifetime_s(text: str) -> float:
+    if (span_s := parse_duration_s(text)) and re.search(r"(?i)[\d.] *m?$", text.strip()):
+        raise InputError(f"{text!r} needs a plain unit: s, min, h, d or w, as in 30d")
+    return span_s
+
+
+def time_option(*flags: str, help: str, now_s: float | None = None) -> Any:
     """An option in seconds since 1970 that reads `2027-01-31 18:00`, or `6h` for that long ago."""
-    return typer.Option(*flags, parser=_explained(parse_time_s), metavar="TIME", help=help)
+    parser = _explained(partial(parse_time_s, now_s=now_s))
+    return typer.Option(*flags, parser=parser, metavar="TIME", help=help)
 
 
-def parse_time_s(text: str) -> float:
+def parse_time_s(text: str, now_s: float | None = None) -> float:
     """A date and time, in UTC unless it names a zone; or a duration, for that long ago."""
     with suppress(ValueError, OverflowError):
         when = datetime.fromisoformat(text.strip().upper().removesuffix("UTC").strip())
-        return when.replace(tzinfo=when.tzinfo or UTC).timestamp()
+        return max(when.replace(tzinfo=when.tzinfo or UTC).timestamp(), 1.0)
     with suppress(InputError):
         if (span := text.strip().removesuffix("ago").strip())[-1:].isalpha():
-            return time.time() - parse_duration_s(span)
+            return (time.time() if now_s is None else now_s) - parse_duration_s(span)
     raise InputError(f"{text!r} is not a time such as '2027-01-31 18:00' (UTC), or 6h for 6h ago")
 
 

@@ -33,7 +33,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: 
     cells = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
     first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
     if title:
-        print(title)
+        print(*map(printable, title.split("\n")), sep="\n")
     for label, *values in cells:
         print("  ".join([label.ljust(first), *map(str.rjust, values, widths)]).rstrip())
 

@@ -13,13 +13,14 @@ from tiger.cli.options import (
     ClusterOption,
     JsonFlag,
     VersionOption,
-    duration_option,
+    lifetime_option,
     size_option,
 )
 from tiger.cli.output import print_result
 from tiger.client.asynchronous import AsyncClient
 from tiger.client.blocking import Client
 from tiger.client.link import batches
+from tiger.commands.states import in_utc
 from tiger.errors import InputError, NotFoundError, unknown
 from tiger.units import DAY_S, format_bytes, format_duration
 from tiger.wire.buckets import Bucket, Rule
@@ -63,7 +64,7 @@ def versioning(
 def lock_bucket(
     name: BucketName,
     for_s: Annotated[
-        float | None, duration_option("--for", help="Lock each new version this long; 0 stops.")
+        float | None, lifetime_option("--for", help="Lock each new version this long; 0 stops.")
     ] = None,
     mode: ModeOption = "governance",
     cluster: ClusterOption = None,
@@ -82,12 +83,12 @@ def lock_bucket(
 @bucket.command()
 def expire(
     name: BucketName,
-    files: Annotated[float | None, duration_option(help="Delete files this old.")] = None,
+    files: Annotated[float | None, lifetime_option(help="Delete files this old.")] = None,
     old: Annotated[
-        float | None, duration_option(help="Destroy versions that were replaced this long ago.")
+        float | None, lifetime_option(help="Destroy versions that were replaced this long ago.")
     ] = None,
     keep: Annotated[int, typer.Option(help="Spare this many old versions of each file.")] = 0,
-    uploads: Annotated[float | None, duration_option(help="Abort uploads this old.")] = None,
+    uploads: Annotated[float | None, lifetime_option(help="Abort uploads this old.")] = None,
     prefix: Annotated[str, typer.Option(help="Only these names within the bucket.")] = "",
     tag: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Only these.")] = None,
     larger: Annotated[int | None, size_option(help="Only files larger than this.")] = None,
@@ -142,7 +143,7 @@ def remove_rule(
 def lock(
     name: Annotated[str, typer.Argument(metavar="NAME", help="A file, or with -r a folder.")],
     for_s: Annotated[
-        float | None, duration_option("--for", help="Retain it this long from now; 0 ends that.")
+        float | None, lifetime_option("--for", help="Retain it this long from now; 0 ends that.")
     ] = None,
     mode: ModeOption = "governance",
     hold: Annotated[
@@ -198,7 +199,7 @@ def _configure(cluster: ClusterOption, name: str, json: bool, **changes: Any) ->
 
 
 def _described(rule: Rule) -> str:
-    date = time.strftime("%Y-%m-%d", time.gmtime(rule.expire_at_s or 0))
+    date = in_utc(rule.expire_at_s or 0, "%Y-%m-%d")
     larger, smaller = rule.larger_than_bytes, rule.smaller_than_bytes
     phrases = [
         not rule.enabled and "disabled",

@@ -1,11 +1,11 @@
 """How `tiger ls` prints. It goes entry by entry, since a listing may not fit in memory."""
 
-import time
 from collections.abc import AsyncIterator
 from json import dumps
 from typing import Any
 
 from tiger.cli.output import printable
+from tiger.commands.states import in_utc
 from tiger.wire.messages import Entry
 from tiger.wire.versions import Version, hold_of, retention_of
 
@@ -14,7 +14,7 @@ async def show_files(entries: AsyncIterator[Entry], long: bool, json: bool) -> N
     if json:
         return await _print_json(entry._asdict() async for entry in entries)
     async for entry in entries:
-        when = _utc(entry.modified_s, "%H:%M") if long else ""
+        when = in_utc(entry.modified_s, "%Y-%m-%d %H:%M") if long else ""
         print(f"{entry.size_bytes:>13}  {when}  " * long + printable(entry.name))
     return None
 
@@ -25,10 +25,10 @@ async def show_versions(versions: AsyncIterator[Version], json: bool) -> None:
     async for version in versions:
         entry, retention = version.entry, retention_of(version.entry)
         size = "deleted" if version.is_marker else entry.size_bytes
-        locks = [f"{retention.mode} until {_utc(retention.until_s)}"] if retention else []
+        locks = [f"{retention.mode} until {in_utc(retention.until_s)}"] if retention else []
         locks += ["legal hold"] if hold_of(entry) else []
         state = "latest" if version.is_latest else "old"
-        line = f"{size:>13}  {_utc(entry.modified_s)}  {version.id:<16}  {state:<6}"
+        line = f"{size:>13}  {in_utc(entry.modified_s)}  {version.id:<16}  {state:<6}"
         print(line, printable(entry.name), *(f"[{lock}]" for lock in locks), sep="  ")
     return None
 
@@ -42,10 +42,6 @@ def _fields(version: Version) -> dict[str, Any]:
         "retention": retention and retention._asdict(),
         "hold": bool(hold_of(version.entry)),
     }
-
-
-def _utc(wall_s: float, clock: str = "%H:%M:%S") -> str:
-    return time.strftime(f"%Y-%m-%d {clock}", time.gmtime(wall_s))
 
 
 async def _print_json(files: AsyncIterator[dict[str, Any]]) -> None:

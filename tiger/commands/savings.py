@@ -1,32 +1,17 @@
 """`tiger savings`."""
 
-from datetime import UTC, datetime
 from typing import Annotated, Any
 
-import typer
-
-from tiger.cli.options import ClusterOption, JsonFlag
+from tiger.cli.options import ClusterOption, JsonFlag, time_option
 from tiger.cli.output import print_json, print_table, printable
 from tiger.client.blocking import Client
 from tiger.commands import states
-from tiger.errors import InputError
-from tiger.units import number, parse_duration_s
-
-
-def _moment_s(text: str) -> float:
-    """A time, or the negative of a duration."""
-    try:
-        if text.count("-") < 2:
-            return -parse_duration_s(text)
-        moment = datetime.fromisoformat(text.strip())
-        return max(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), 1.0)
-    except (InputError, ValueError):
-        expected = "a duration such as 12h or 30d, or a date such as 2026-03-01"
-        raise typer.BadParameter(f"{text!r} is not {expected}") from None
+from tiger.units import number
 
 
 def _moment_option(help: str) -> Any:
-    return typer.Option(parser=_moment_s, metavar="D", help=help)
+    """A time ago is sent as a negative number, to be counted on the cluster's own clock."""
+    return time_option(help=help, now_s=0.0)
 
 
 def savings(

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from typing import Any
 
 from tiger.units import format_bytes, format_duration, format_money, number
@@ -21,11 +20,11 @@ def volume_state(volume: Record) -> str:
 
 
 def held_until(wall_s: float) -> str:
-    return time.strftime("held until %Y-%m-%d %H:%M", time.localtime(wall_s))
+    return in_utc(wall_s, "held until %Y-%m-%d %H:%M UTC")
 
 
-def in_utc(time_s: float) -> str:
-    return f"{datetime.fromtimestamp(time_s, UTC):%Y-%m-%d %H:%M:%S}"
+def in_utc(time_s: float, form: str = "%Y-%m-%d %H:%M:%S") -> str:
+    return time.strftime(form, time.gmtime(time_s))
 
 
 def redundancy(status: Record) -> str:

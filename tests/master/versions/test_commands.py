@@ -123,3 +123,10 @@ def test_a_time_is_utc_or_so_long_ago():
     for text in ("", "3600", "01/02/2027", "2027-02-30"):
         with pytest.raises(InputError, match="a time such as"):
             parse_time_s(text)
+
+
+@pytest.mark.parametrize(
+    "words", ["bucket expire b --files 30", "bucket expire b --old 6m", "lock b/a --for 365"]
+)
+def test_a_lifetime_that_may_mean_days_or_months_is_refused(words):
+    assert "needs a plain unit" in tiger_error(*words.split())
