@@ -1,4 +1,4 @@
-"""Times a year of the plant, and prints the tables of docs/cooling.md.
+"""Times a year of the plant, and prints the tables of docs/paper.md.
 
 Usage: python scripts/benchmarks/cooling.py [WEATHER JOB_LOG]
 
