@@ -23,7 +23,7 @@ from master.steering.routing import Routed
 from master.worker import Worker
 from monitor.control.controller import Controller
 from monitor.control.decision import Decision, Request
-from monitor.control.feedback import ColdTally
+from monitor.control.feedback import ColdTally, Reads
 from monitor.control.triggers import Trigger
 from tiger.arrays import Ints
 from tiger.clock import SteadyClock
@@ -97,9 +97,8 @@ class Steering:
         copies = self._volumes([held for held, _ in places] + [[]])
         controller.observe(now_s, copies, np.append(reads, writes), np.append(busy_s, 0))
         served = self._volumes([sent for _, sent in places])
-        controller.count_reads(
-            now_s, self._tally(routed), np.array(keys, int), served, reads, busy_s
-        )
+        report = Reads(np.array(keys, int), served, reads, busy_s)
+        controller.count_reads(now_s, self._tally(routed), report)
         if controller.wake_folders and routed.cold:
             parts = self._catalogue, self._authority, self._members
             self._background.spawn(wake_folders(*parts, [name for name, _ in routed.cold]))

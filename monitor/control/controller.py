@@ -21,7 +21,7 @@ import numpy as np
 
 from monitor.control.decision import Decision, Request
 from monitor.control.estimator import exposure_s
-from monitor.control.feedback import ColdTally, Feedback
+from monitor.control.feedback import ColdTally, Feedback, Reads
 from monitor.control.reads import ANY, AWAKE, FIRST
 from monitor.control.relief import Relief
 from monitor.control.triggers import Trigger, Triggers
@@ -125,17 +125,9 @@ class Controller:
             stored = copies[:, 0] >= 0
             self._relief.observe(now_s, copies[stored], read_busy_s[stored], self.planned_awake)
 
-    def count_reads(
-        self,
-        now_s: float,
-        tally: ColdTally,
-        keys: Ints,
-        served: Ints,
-        reads: Floats,
-        busy_s: Floats,
-    ) -> None:
-        """Take a report's reads, so that the limits can be held. `served` names their volumes."""
-        self.feedback.observe(now_s, tally, keys, served, reads, busy_s)
+    def count_reads(self, now_s: float, tally: ColdTally, reads: Reads) -> None:
+        """Take a report's reads, so that the limits can be held."""
+        self.feedback.observe(now_s, tally, reads)
         if self._relief or self._hold_if_repaid:
             self.feedback.review(self._planned_holds)
 
@@ -179,6 +171,7 @@ class Controller:
 
         One made for another epoch names the wrong volumes, so its replan falls due again.
         """
+        self.triggers.tried(decision.share)
         if not decision.accepted or decision.policy != self.policy:
             return False
         if decision.epoch != self.site.epoch:

@@ -6,6 +6,7 @@ import numpy as np
 
 from monitor.control.triggers import BY_OPERATOR, Trigger
 from tiger.arrays import Bools, Floats, Ints
+from tiger.placement.guard import changed_rows
 from tiger.placement.layout import domains
 from tiger.placement.problem import NOWHERE, Plan, PolicyLoader, Problem
 from tiger.units import format_bytes
@@ -178,7 +179,7 @@ def _pair(problem: Problem, present: Ints, planned: Ints) -> tuple[Ints, Ints, I
     """
     width = max(present.shape[1], planned.shape[1])
     present, planned = (_padded(volumes, width) for volumes in (present, planned))
-    changed = np.flatnonzero((present != planned).any(axis=1))
+    changed = changed_rows(present, planned)
     old, new = present[changed].T.copy(), planned[changed].T.copy()
     domain = domains(problem.site)
     order = np.full_like(new, NOWHERE)
@@ -196,7 +197,8 @@ def _pair(problem: Problem, present: Ints, planned: Ints) -> tuple[Ints, Ints, I
 
 def _padded(volumes: Ints, width: int) -> Ints:
     missing = ((0, 0), (0, width - volumes.shape[1]))
-    return np.pad(volumes.astype(np.int32, copy=False), missing, constant_values=NOWHERE)
+    volumes = volumes.astype(np.int32, copy=False)
+    return np.pad(volumes, missing, constant_values=NOWHERE) if missing[1][1] else volumes
 
 
 def _gaps_last(order: Ints) -> Ints:

@@ -32,7 +32,8 @@ _WHOLE_SHARE = 0.99
 
 def decay(elapsed_s: Values, half_life_s: float) -> Values:
     """The weight left to something that happened `elapsed_s` ago; all, if that is negative."""
-    weight: Values = 0.5 ** (elapsed_s * (elapsed_s > 0) / half_life_s)
+    halvings = elapsed_s * (elapsed_s > 0) * (-1 / half_life_s)
+    weight: Values = np.exp2(halvings) if isinstance(halvings, np.ndarray) else 2**halvings
     return weight
 
 

@@ -1,6 +1,7 @@
 """Measures how reads fare against the site's limits, and says which volumes to hold awake."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
@@ -25,7 +26,8 @@ _COLD_READS_MIN = 10
 _MINOR_SHARE = 0.1
 # Each change of the held volumes may cost starts.
 _REVIEW_S = 600.0
-_GOLDEN_RATIO = (1 + 5**0.5) / 2
+# A prime, which sends neighbouring keys far apart.
+_SCATTERING = 2_654_435_761
 
 
 class ColdTally(NamedTuple):
@@ -35,6 +37,31 @@ class ColdTally(NamedTuple):
     cold_reads: float = 0
     unheld_reads: float = 0
     unheld_cold_reads: float = 0
+
+
+class Reads(NamedTuple):
+    """A row for each file that a report found read, or for each read."""
+
+    keys: Ints
+    volumes: Ints
+    """Those that shared its reads, padded with `NOWHERE`."""
+    requests: Floats
+    busy_s: Floats
+    ago_s: Floats | None = None
+    """Where it is known. The earliest row then comes first."""
+
+    def take(self, rows: Ints) -> "Reads":
+        keys, volumes, requests, busy_s, ago_s = self
+        ago_s = None if ago_s is None else ago_s[rows]
+        return Reads(keys[rows], volumes.take(rows, axis=0), requests[rows], busy_s[rows], ago_s)
+
+
+@lru_cache(maxsize=4)
+def _scattered(site: Site) -> Ints:
+    """The volumes, each listed about as often as its capacity earns."""
+    ends = site.volumes.capacity_bytes.cumsum(dtype=float)
+    count = 64 * len(ends)
+    return ends.searchsorted((np.arange(count) + 0.5) / count * ends[-1])
 
 
 class Feedback:
@@ -92,16 +119,7 @@ class Feedback:
         saved_j = self._ours.asleep_s(self._updated_s) * self._saving_w
         return np.asarray(self._volumes[2] > saved_j)
 
-    def observe(
-        self,
-        now_s: float,
-        tally: ColdTally,
-        keys: Ints,
-        copies: Ints,
-        reads: Floats,
-        busy_s: Floats,
-    ) -> None:
-        """Rows are files that were read, each with the volumes that shared its reads."""
+    def observe(self, now_s: float, tally: ColdTally, reads: Reads) -> None:
         if (span_s := now_s - self._updated_s) < 0:
             self._began_s, self._reviewed_s = self._began_s + span_s, now_s
             self._ours.rewind(-span_s)
@@ -111,8 +129,8 @@ class Feedback:
         self._response_s *= weight
         self._response_s[0] += tally.cold_reads * self.site.spin_up_s
         self._volumes[:4] *= weight
-        if len(read := np.flatnonzero((copies[:, 0] != NOWHERE) & (reads > 0))):
-            self._serve(max(span_s, 1e-3), keys[read], copies[read], reads[read], busy_s[read])
+        if (read := (reads.volumes[:, 0] != NOWHERE) & (reads.requests > 0)).any():
+            self._serve(max(span_s, 1e-3), reads.take(np.flatnonzero(read)))
 
     def review(self, planned: Callable[[], Bools]) -> None:
         """As the cold reads near what the limits allow, hold the most read of the other volumes."""
@@ -145,35 +163,32 @@ class Feedback:
             allowed = min(allowed, max(in_time, minor))
         return allowed
 
-    def _serve(
-        self, span_s: float, keys: Ints, copies: Ints, reads: Floats, busy_s: Floats
-    ) -> None:
+    def _serve(self, span_s: float, reads: Reads) -> None:
         site, now_s, volumes = self.site, self._updated_s, self.site.volumes
-        row, copy, reads_each, busy_each_s = self._shared((copies != NOWHERE).sum(1), reads, busy_s)
-        met = self._ours.serve(now_s, span_s, copies[row, copy], reads_each, busy_each_s)
+        each, copy = self._shared(reads, (reads.volumes != NOWHERE).sum(axis=1))
+        met = self._ours.serve(now_s, span_s, each.volumes[np.arange(len(copy)), copy], *each[2:])
         at = met.volume
         start_j = (met.slept_s > 0) * (volumes["spin_up_j"][at] + volumes["spin_down_j"][at])
         worth_j = start_j + met.cold_reads * site.spec.placement.cold_read_j
         self._volumes[:3, at] += met.reads, met.busy_s, worth_j - met.slept_s * self._saving_w[at]
         self._volumes[3, at] += met.slept_s
-        count = np.full(len(keys), 1 if site.spec.lanes else site.spec.copies)
-        row, copy, reads_each, busy_each_s = self._shared(count, reads, busy_s)
-        draws = (keys[row] % 2**30 * _GOLDEN_RATIO + copy / count[row]) % 1
-        ends = volumes.capacity_bytes.cumsum(dtype=float)
-        volume = ends[:-1].searchsorted(draws * ends[-1], "right")
-        even = self._even.serve(now_s, span_s, volume, reads_each, busy_each_s)
+        copies = 1 if site.spec.lanes else site.spec.copies
+        each, copy = self._shared(reads, np.full(len(reads.keys), copies))
+        scattered = _scattered(site)
+        draws = each.keys.astype(np.int64) % 2**30 * _SCATTERING + copy * (len(scattered) // copies)
+        even = self._even.serve(now_s, span_s, scattered[draws % len(scattered)], *each[2:])
         cold_s = even.cold_reads @ volumes["spin_up_s"][even.volume]
         self._response_s += met.response_s.sum(), even.response_s.sum() + cold_s
 
-    def _shared(
-        self, copies: Ints, reads: Floats, busy_s: Floats
-    ) -> tuple[Ints, Ints, Floats, Floats]:
-        """Deal each row's reads among its copies. Return the row, copy, reads and seconds."""
+    def _shared(self, reads: Reads, copies: Ints) -> tuple[Reads, Ints]:
+        """Deal each row's reads among its copies. Return a row for each share, and its copy."""
         self._turn += 1
-        takers = np.minimum(copies, np.ceil(reads)).astype(np.intp)
+        if reads.requests.max() <= 1:
+            return reads, np.arange(self._turn, self._turn + len(copies)) % copies
+        takers = np.minimum(copies, np.ceil(reads.requests)).astype(np.intp)
         row, turn = spread(takers)
-        copy = (turn + row + self._turn) % copies[row]
-        return row, copy, (reads / takers)[row], (busy_s / takers)[row]
+        shares = reads._replace(requests=reads.requests / takers, busy_s=reads.busy_s / takers)
+        return shares.take(row), (turn + row + self._turn) % copies[row]
 
     @property
     def _watched_s(self) -> float:

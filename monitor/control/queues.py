@@ -42,17 +42,29 @@ class Queues:
         return np.asarray((now_s - self._free_s - self.site.spec.power.idle_timeout_s).clip(0))
 
     def serve(
-        self, now_s: float, span_s: float, volume: Ints, reads: Floats, busy_s: Floats
+        self,
+        now_s: float,
+        span_s: float,
+        volume: Ints,
+        reads: Floats,
+        busy_s: Floats,
+        ago_s: Floats | None,
     ) -> Met:
-        """Take reads that came at random times in the span that ends now."""
+        """Take the reads of the span that ends now. With no `ago_s`, they count from its middle."""
         if now_s // DAY_S != self._day:
             self._day, self._starts[:] = now_s // DAY_S, 0
         specs, count = self.site.volumes, np.bincount(volume, reads)
         used = count.nonzero()[0]
         count, work_s = count[used], np.bincount(volume, busy_s)[used]
         squares = np.bincount(volume, busy_s * busy_s / reads)[used]
+        ends_s = np.full((2, len(self._free_s)), span_s / 2)
+        if ago_s is not None:
+            ends_s[0][volume[::-1]], ends_s[1][volume] = ago_s[::-1], ago_s
+        first_ago_s, last_ago_s = ends_s.take(used, axis=1)
         backlog_s = self._free_s[used] - (now_s - span_s)
-        slept_s = np.maximum(span_s / 2 - backlog_s - self.site.spec.power.idle_timeout_s, 0)
+        slept_s = np.maximum(
+            span_s - first_ago_s - backlog_s - self.site.spec.power.idle_timeout_s, 0
+        )
         slept_s *= self._starts[used] < specs["starts_per_day"][used]
         self._starts[used] += (woke := slept_s > 0)
         backlog_s, others = np.maximum(backlog_s, 0), np.maximum(count - 1, 0)
@@ -61,7 +73,7 @@ class Queues:
         wait_s = count * (backlog_s - overlap_s + overlap_s * overlap_s / (2 * span_s))
         overload_s = np.maximum(work_s - span_s, 0) / 2 + np.sqrt(squares) / 4
         wait_s += others * np.minimum(squares / np.maximum(2 * (span_s - work_s), 1e-9), overload_s)
-        left_s = np.maximum(backlog_s + work_s - span_s, work_s / np.maximum(count, 1) - span_s / 2)
+        left_s = np.maximum(backlog_s + work_s - span_s, work_s / np.maximum(count, 1) - last_ago_s)
         self._free_s[used] = now_s + left_s
         cold_reads = woke * (1 + others * np.minimum(specs["spin_up_s"][used] / span_s, 1))
         return Met(

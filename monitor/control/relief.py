@@ -4,7 +4,7 @@ from math import inf
 
 import numpy as np
 
-from monitor.control.estimator import decay, rate_per_s
+from monitor.control.estimator import decay, exposure_s, rate_per_s
 from tiger.arrays import Bools, Floats, Ints
 from tiger.placement.problem import NOWHERE
 from tiger.site.model import Site
@@ -49,7 +49,10 @@ class Relief:
 
     def observe(self, now_s: float, copies: Ints, busy_s: Floats, planned_awake: Bools) -> None:
         preferred, count = copies[:, 0], len(self.limit)
-        weight = decay(now_s - self._updated_s, _HALF_LIFE_S)
+        span_s = max(now_s - self._updated_s, 1e-6)
+        weight = decay(span_s, _HALF_LIFE_S)
+        # The reads came all through the span, and the earlier ones have faded already.
+        busy_s = busy_s * (exposure_s(span_s, _HALF_LIFE_S) / span_s)
         if (stepped_back_s := self._updated_s - now_s) > 0:
             self._began_s -= stepped_back_s
             self._woke_s -= stepped_back_s

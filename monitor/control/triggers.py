@@ -6,6 +6,7 @@ from tiger.site.migration import MigrationSettings
 
 _LOAD_GAP_S = 120.0
 _PERIOD_NEAR = 0.75
+_IDLE_TRIAL_FACTOR, _DOUBLINGS_MAX = 4, 3
 
 
 class Trigger(StrEnum):
@@ -32,7 +33,7 @@ class Triggers:
         self.moving_until_s = now_s
         self.requests_since_trial = 0.0
         self.wants_room = False
-        self._load_gap_s = _LOAD_GAP_S
+        self._load_gap_s, self._idle_trials = _LOAD_GAP_S, 0
 
     def due(self, now_s: float, file_count: int, overloaded: bool) -> Trigger | None:
         self._rewind(now_s)
@@ -66,6 +67,11 @@ class Triggers:
         self._load_gap_s = 2 * self._load_gap_s if trigger is Trigger.LOAD else _LOAD_GAP_S
         return trigger
 
+    def tried(self, share: float) -> None:
+        """A trial that would move far too few files doubles the wait for the next."""
+        idle = share <= self.settings.trigger_share / _IDLE_TRIAL_FACTOR
+        self._idle_trials = min(self._idle_trials + 1, _DOUBLINGS_MAX) * idle
+
     def adopted(self, now_s: float, move_bytes: float) -> None:
         self.planned_s = now_s
         self.moving_until_s = now_s + move_bytes / self.settings.bandwidth_bytes_s
@@ -83,7 +89,7 @@ class Triggers:
         """
         period_s = self.settings.period_s
         return (
-            now_s - self.tried_s >= self.settings.trial_period_s
+            now_s - self.tried_s >= self.settings.trial_period_s * 2**self._idle_trials
             and not 0 < _PERIOD_NEAR * period_s < now_s - self.planned_s
             and self.requests_since_trial > self.settings.trigger_share * file_count
         )

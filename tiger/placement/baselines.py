@@ -55,10 +55,11 @@ def _scatter(layout: Layout, slot: int, files: Ints, rng: np.random.Generator) -
     site = problem.site
     for _ in range(_DRAWS):
         roomy = problem.conditions.writable & (layout.free_bytes > 0)
-        weights = (site.volumes.capacity_bytes * roomy).cumsum()
-        if not len(files) or not weights[-1]:
+        if not len(files) or not roomy.any():
             break
-        volume = weights.searchsorted(rng.random(len(files)) * weights[-1], "right")
+        weights = site.volumes.capacity_bytes * roomy.astype(float)
+        volume = np.arange(len(roomy)).repeat(rng.multinomial(len(files), weights / weights.sum()))
+        rng.shuffle(volume)
         layout.offer(slot, files, volume)
         files = layout.missing(slot, files)
     return len(files)

@@ -1,6 +1,7 @@
 """The check that every plan passes, whichever policy made it."""
 
 from dataclasses import replace
+from functools import reduce
 from itertools import combinations
 
 import numpy as np
@@ -43,10 +44,12 @@ def find_fault(problem: Problem, plan: Plan) -> str | None:
     if fault := _malformed(problem, plan):
         return fault
     site, placed = problem.site, plan.volumes
-    domain = domains(site).take(placed) if problem.copies > 1 else placed
-    for one, other in combinations(domain.T, 2):
+    domain = [domains(site).take(column) for column in placed.T] if problem.copies > 1 else []
+    for one, other in combinations(domain, 2):
         if (shared := one == other).any():
             return f"file {shared.argmax()} has two copies in one {site.topology.domain_level}"
+    if not (new := new_copies(problem, placed)).any():
+        return None
     load, stored_bytes = totals(problem, placed, plan.steer_reads)
     limits = {
         "takes no writes": ~problem.conditions.writable,
@@ -56,7 +59,7 @@ def find_fault(problem: Problem, plan: Plan) -> str | None:
         ),
     }
     for fault, broken in limits.items():
-        if broken.any() and (bad := broken[placed] & new_copies(problem, placed)).any():
+        if broken.any() and (bad := broken[placed] & new).any():
             volume = placed[bad][0]
             node, index = site.nodes.id[site.volumes.node[volume]], site.volumes.index[volume]
             return f"volume {index} of node {node} is given a copy, but {fault}"
@@ -65,11 +68,19 @@ def find_fault(problem: Problem, plan: Plan) -> str | None:
 
 def new_copies(problem: Problem, placed: Ints) -> Bools:
     """Which copies of a placement do not exist yet."""
-    new = np.ones(placed.shape, bool)
-    if problem.files.volumes is not None:
-        for column in problem.files.volumes.T:
-            new &= placed != column[:, None]
+    if (present := problem.files.volumes) is None:
+        return np.ones(placed.shape, bool)
+    new, rows = np.zeros(placed.shape, bool), changed_rows(present, placed)
+    before, after = present.take(rows, axis=0).T, placed.take(rows, axis=0)
+    new[rows] = reduce(np.logical_and, (after != column[:, None] for column in before))
     return new
+
+
+def changed_rows(one: Ints, other: Ints) -> Ints:
+    """The files whose volumes, or the order of them, differ between two placements."""
+    if one.shape != other.shape:
+        return np.arange(len(one))
+    return np.flatnonzero(reduce(np.logical_or, (one != other).T))
 
 
 def _malformed(problem: Problem, plan: Plan) -> str | None:

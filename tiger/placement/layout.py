@@ -26,6 +26,8 @@ from tiger.units import format_bytes
 
 _ROUNDING = 1e-10
 _WINDOW_FILES = 1024
+# Long lists go faster in parts that fit the processor's cache.
+_CACHED_FILES = 2**15
 
 
 @lru_cache(maxsize=4)
@@ -71,18 +73,24 @@ class Layout:
 
     def missing(self, slot: int, order: Ints) -> Ints:
         """The files of `order` that still lack this copy."""
-        return order.copy() if self._blank else order[self.placed[order, slot] == NOWHERE]
+        return order.copy() if self._blank else order[(self.placed[:, slot] == NOWHERE)[order]]
 
     def _apart(self, files: Ints, volume: Ints | int) -> Bools:
         """Which files have no copy yet in the failure domain of the volume offered to them."""
-        others = self._domain.take(self.placed.take(files, axis=0)).T
-        return np.asarray(reduce(np.logical_and, others.copy() != self._domain[volume]))
+        others, domain = self._domain.take(self.placed.take(files, axis=0)), self._domain[volume]
+        return np.asarray(reduce(np.logical_and, (column != domain for column in others.T)))
 
     def offer(self, slot: int, files: Ints, volume: Ints) -> None:
         """Put each file on the volume given for it, if no limit forbids."""
+        if len(files) > _CACHED_FILES:
+            for start in range(0, len(files), _CACHED_FILES):
+                part = slice(start, start + _CACHED_FILES)
+                self.offer(slot, files[part], volume[part])
+            return
         problem, count = self.problem, len(self.load)
         size_bytes = problem.files.size_bytes[files]
-        load = copy_load(problem.site, problem.files, files, volume, self.shares[slot])
+        like = 0 if len(problem.site.volumes.kinds) == 1 else volume
+        load = copy_load(problem.site, problem.files, files, like, self.shares[slot])
         put = np.ones(len(files), bool) if self._blank else self._apart(files, volume)
         put &= within(volume, size_bytes * put, self.free_bytes)
         put &= within(volume, load * put, self.load_max - self.load)

@@ -24,6 +24,8 @@ def copy_load(
     site: Site, files: Files, which: Ints | slice, volume: Ints | int, read_share: float
 ) -> Floats:
     """Equation 4.1: the utilisation that one copy of each file adds to its volume."""
+    if not read_share and files.write_rate_per_s is None:
+        return np.zeros(len(files.size_bytes[which] if isinstance(which, slice) else which))
     volumes, rate = site.volumes, files.rate_per_s[which]
     transfer_s = files.size_bytes[which] / volumes["transfer_bytes_s"][volume]
     read_s = read_share * (transfer_s + volumes["access_s"][volume])

@@ -94,6 +94,8 @@ class Conditions:
     """Of the reads of volumes that were not held awake. It is low where reads come in runs."""
     sleep_share: Floats | None = None
     """Of the time, as the measured reads would let each volume sleep on the idle timer."""
+    arrivals_s: float = 0.0
+    """For a batch: the time over which its writes come."""
 
     @staticmethod
     def empty(site: Site) -> "Conditions":

@@ -1,6 +1,7 @@
 """Settings of the interpreter that batches and streams need. Each would otherwise cost half."""
 
 import atexit
+import ctypes
 import gc
 import threading
 from collections.abc import Iterator
@@ -9,6 +10,8 @@ from contextlib import contextmanager
 _OBJECTS_PER_COLLECTION = 100_000
 """More than a few batches hold at once, so that they are gone before the collector looks."""
 _BUFFER_BYTES = 16 * 2**20
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 _lock = threading.Lock()
 _saved_thresholds: list[tuple[int, int, int]] = []
@@ -30,6 +33,13 @@ def settle_server() -> None:
 def keep_buffers() -> None:
     """glibc gives large buffers back to the kernel, until it has seen a larger one freed."""
     bytes(_BUFFER_BYTES)
+
+
+def keep_arrays() -> None:
+    """For a command that makes large arrays over and over: glibc then reuses their memory."""
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(_M_MMAP_MAX, 0)
+    mallopt(_M_TRIM_THRESHOLD, -1)
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from tiger.cli.output import print_json, progress
 from tiger.policies import load_modelled
 from tiger.tables.site import load_site
 from tiger.tables.toml import checked
+from tiger.wire.memory import keep_arrays
 from workloads.commands.tracing import (
     ColumnOption,
     FilesOption,
@@ -64,7 +65,10 @@ def simulate(
     yardstick: Annotated[
         bool, typer.Option(help="Run random too, to measure the slowdown.")
     ] = True,
-    interval: Annotated[float, duration_option(help="The control interval.")] = 60.0,
+    interval: Annotated[
+        float | None,
+        duration_option(help="The control interval.  [default: 1m, or up to 10m at a steady load]"),
+    ] = None,
     seed: SeedOption = 0,
     out: Annotated[Path | None, output_option("Write the totals as CSV or Parquet.")] = None,
     series: SeriesOption = None,
@@ -78,6 +82,7 @@ def simulate(
     """
     from workloads.simulator.run import simulate as run
 
+    keep_arrays()
     changes = overrides(settings) | ({"placement.read_awake": True} if read_awake else {})
     room = load_site(site, changes)
     names = dict.fromkeys(policy or [room.spec.placement.policy])

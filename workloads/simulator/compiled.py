@@ -36,7 +36,7 @@ def outlined(function: Function) -> Function:
 def kernel(function: Function) -> Function:
     """A function that Python calls. Numba's cache watches one file, so the name covers the rest."""
     function.__qualname__ += f"_{_DIGEST:x}"
-    return cast(Function, njit(cache=True, **_OPTIONS)(function))
+    return cast(Function, njit(cache=True, nogil=True, **_OPTIONS)(function))
 
 
 for _module in (disk, reads):

@@ -9,7 +9,7 @@ import numpy as np
 from monitor.control.controller import Controller
 from monitor.control.decision import decide, preferred_files, read_utilization, with_capped_rates
 from monitor.control.estimator import AccessMonitor, VolumeLoad, with_ranges
-from monitor.control.feedback import ColdTally
+from monitor.control.feedback import ColdTally, Reads
 from monitor.control.triggers import Trigger
 from tiger.arrays import Bools, Floats, Ints
 from tiger.disk import Schedule
@@ -94,7 +94,7 @@ class Driver:
         self.replans = [Replan(self.now_s, "layout", 0, 0, plan.reasons)]
 
     def power_on(self, end_s: float, asleep: Bools) -> None:
-        """Start the meters from nothing, with no work queued."""
+        """Start the meters from nothing, with no work queued. They are read until `end_s`."""
         self.state = new_state(self.site, self.catalogue, self._pieces, self.now_s, end_s)
         self.state.run["whole_files"] = self._trace.whole_files or self._trace.file_count
         if self._coding:
@@ -117,7 +117,7 @@ class Driver:
         writes = np.flatnonzero(requests.op == WRITE)
         created = writes[self.catalogue.copies[requests.file[writes], 0] == NOWHERE]
         try:
-            placed = self._place(requests.take(writes))
+            placed = self._place(requests.take(writes), until_s - self.now_s)
         except FullError as error:
             if self._coding and self._coding.ran_s < self.now_s:
                 self._code(self._coding)
@@ -140,7 +140,7 @@ class Driver:
             self._count_reads(requests, busy_s, served)
         if not self.fixed and (trigger := self.controller.due(until_s, self.state.run[0]["files"])):
             self._replan(trigger)
-        if self._coding and self._coding.is_due(until_s, min(self.options.interval_s, 60)):
+        if self._coding and self._coding.is_due(until_s, min(self.options.interval_s or 60, 60)):
             self._code(self._coding)
         self._obey()
 
@@ -161,9 +161,10 @@ class Driver:
         run, before = self.state.run[0], self._tally
         self._tally = ColdTally(*(int(run[key]) for key in ColdTally._fields))
         tally, ones = ColdTally(*map(sub, self._tally, before)), np.ones(len(served))
-        self.controller.count_reads(self.now_s, tally, requests.file, served[:, None], ones, busy_s)
+        reads = Reads(requests.file, served[:, None], ones, busy_s, self.now_s - requests.time_s)
+        self.controller.count_reads(self.now_s, tally, reads)
 
-    def _place(self, writes: Requests) -> Ints:
+    def _place(self, writes: Requests, span_s: float) -> Ints:
         if not len(writes.op):
             return self.catalogue.copies[:0]
         overwrites = self.catalogue.copies[writes.file, 0] != NOWHERE
@@ -174,7 +175,8 @@ class Driver:
         files = self.monitor.new_files(self._piece_bytes(writes.size_bytes), self.now_s, hint_per_s)
         if (folder := self._trace.folder) is not None:
             files = replace(files, folder=folder[writes.file], age_s=np.zeros(len(files)))
-        placed = self.controller.place(files, self._present(reserve_bytes(self.site)))
+        conditions = self._present(reserve_bytes(self.site))
+        placed = self.controller.place(files, replace(conditions, arrivals_s=span_s))
         self._load.placed(self.site, files, placed, ~overwrites, self.controller.steer_reads)
         self._obey()
         return np.ascontiguousarray(placed, np.int32)

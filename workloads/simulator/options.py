@@ -23,5 +23,6 @@ class Options(Section):
     """False holds the layout fixed after the warm-up."""
     yardstick: bool = True
     """Whether to run `random` too, which gives the slowdown."""
-    interval_s: Period = 60.0
-    """How often the controller hears reports and places a batch of writes."""
+    interval_s: Period | None = None
+    """How often the controller hears reports and places a batch of writes. By default it is each
+    minute, or up to ten while the requests come steadily."""

@@ -1,9 +1,13 @@
 """One policy on one trace: the warm-up, the free layout, and the scored run."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from math import inf, nextafter
 from pathlib import Path
+from threading import Event
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -23,10 +27,10 @@ from workloads.simulator.options import Options
 from workloads.simulator.result import Result
 from workloads.simulator.scoring import payback_s, score
 from workloads.simulator.state import scrub_step_s
+from workloads.simulator.steps import Steps, interval_s
 from workloads.traces.reader import read_trace
-from workloads.traces.trace import WRITE, Requests, Trace
+from workloads.traces.trace import WRITE, Trace
 
-_QUIET_INTERVALS = 10
 _SPAN_MAX_YEARS = 20
 _STEPS_MAX = 10**8
 _UNLIMITED_STARTS = 10**15
@@ -56,42 +60,62 @@ def simulate(
         raise InputError(f"{STRIPED} is another kind of store, so no layout converts to or from it")
     if site.spec.lanes or policy == STRIPED:
         trace = in_blobs(site, trace)
-    scrubs_s = scrub_step_s(site)
-    for name, step_s in (("interval", options.interval_s), ("store.scrub_period_s", scrubs_s)):
+    control_s, scrubs_s = interval_s(site, options.interval_s), scrub_step_s(site)
+    for name, step_s in (("interval", control_s), ("store.scrub_period_s", scrubs_s)):
         if max(trace.span_s, 1) / step_s > _STEPS_MAX:
             raise InputError(f"{name} is too short for this trace: over {_STEPS_MAX:,} steps")
     if options.start_from and not options.replan:
         raise InputError("a conversion moves files, so it cannot have a fixed layout")
-    even = _even_runs.get(given)
-    even_s = even[1] if even and even[0] == case else None
+    known = _even_runs.get(given)
+    even_s = known[1] if known and known[0] == case else None
     is_even = policy == _EVEN and not (options.start_from or site.spec.placement.read_awake)
     measures = options.yardstick and policy != STRIPED
-    runs, done = 1 + bool(options.start_from) + (measures and not is_even and not even_s), -1
-
-    def run(site: Site, policy: str | Policy, options: Options) -> Result:
-        nonlocal done
-        done += 1
-        return _run(site, trace, policy, options, lambda share: progress((done + share) / runs))
-
-    result = run(site, policy, options)
-    if options.start_from:
-        unconverted = run(site, options.start_from, options)
-        result = replace(result, payback_s=payback_s(result.series, unconverted.series))
-    if not measures:
-        return result
-    try:
-        even_s = result.mean_response_s if is_even else even_s
-        even_s = even_s or run(_reading_any(site), _EVEN, case[2]).mean_response_s
-    except FullError:
+    wanted = measures and not is_even and even_s is None
+    with _beside(
+        partial(_even_response_s, site, trace, case[2]) if wanted else lambda _: even_s
+    ) as even:
+        result = _converted(site, trace, policy, options, progress)
+        even_s = result.mean_response_s if is_even else even.result()
+    if not measures or even_s is None:
         return result
     _even_runs[given], slowdown = (case, even_s), result.mean_response_s / even_s if even_s else 1.0
     broken = site.spec.service.broken_by({"slowdown": slowdown}).values()
     return replace(result, slowdown=slowdown, broken_limits=(*result.broken_limits, *broken))
 
 
-def _reading_any(site: Site) -> Site:
+def _converted(
+    site: Site, trace: Trace, policy: str | Policy, options: Options, progress: Progress
+) -> Result:
+    if not options.start_from:
+        return _run(site, trace, policy, options, progress)
+    result = _run(site, trace, policy, options, lambda share: progress(share / 2))
+    kept = _run(site, trace, options.start_from, options, lambda share: progress((1 + share) / 2))
+    return replace(result, payback_s=payback_s(result.series, kept.series))
+
+
+@contextmanager
+def _beside(work: Callable[[Progress], float | None]) -> Iterator[Future[float | None]]:
+    """Run on another core. If the caller fails or is interrupted, the work ends at its next step."""
+    over = Event()
+
+    def check(_: float) -> None:
+        if over.is_set():
+            raise CancelledError
+
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            yield pool.submit(work, check)
+        finally:
+            over.set()
+
+
+def _even_response_s(site: Site, trace: Trace, options: Options, tell: Progress) -> float | None:
     placement = site.spec.placement.model_copy(update={"read_awake": False})
-    return replace(site, spec=site.spec.model_copy(update={"placement": placement}))
+    site = replace(site, spec=site.spec.model_copy(update={"placement": placement}))
+    try:
+        return _run(site, trace, _EVEN, options, tell).mean_response_s
+    except FullError:
+        return None
 
 
 def _run(
@@ -104,59 +128,34 @@ def _run(
     hints, pieces = _hints(trace), 1
     if policy == STRIPED:
         site, (pieces, _) = striped_site(site)
-        options = options.model_copy(update={"replan": False})
+    # Neither ever moves a file, nor heeds when a write comes.
+    heedless = policy in (_EVEN, STRIPED) and options.start_from in (None, policy)
     policy, load = named(policy)
     driver = Driver(site, trace, options, load, start_s, hints, pieces)
-    intervals = _Intervals(trace)
+    steps = Steps(site, trace, options.interval_s, heedless)
     existing = np.flatnonzero(trace.existing)
     driver.lay_out(options.start_from or policy, existing, not np.isnan(hints[existing]).any())
     asleep = np.zeros(len(site.volumes), bool)
 
-    def play(until_s: float) -> None:
-        driver.power_on(until_s, asleep)
-        for requests, step_end_s in intervals.steps(driver, until_s):
+    def play(until_s: float, scored: bool) -> None:
+        driver.power_on(until_s if scored else start_s + 1, asleep)
+        for requests, step_end_s in steps.until(driver, until_s):
             driver.step(requests, step_end_s)
             progress((step_end_s - start_s) / (end_s - start_s))
 
     if options.warmup_s:
-        play(scored_s)
+        play(scored_s, scored=False)
         try:
             driver.lay_out(driver.controller.policy, driver.stored())
         except FullError as error:
             driver.refused(error)
         asleep = driver.planned_utilization == 0
-    driver.fixed = not options.replan
-    driver.watching = options.replan or trace.op_counts[WRITE] > 0 or bool(site.spec.lanes)
+    driver.fixed = heedless or not options.replan
+    driver.watching = not driver.fixed or trace.op_counts[WRITE] > 0 or bool(site.spec.lanes)
     if policy != driver.controller.policy:
         driver.controller.switch(policy)
-    play(nextafter(end_s, inf))
+    play(nextafter(end_s, inf), scored=True)
     return score(site, driver.state, policy, driver.replans, driver.faults)
-
-
-class _Intervals:
-    """Cuts a trace into control intervals."""
-
-    def __init__(self, trace: Trace) -> None:
-        self._batches = trace.batches()
-        self._waiting = next(self._batches)
-
-    def steps(self, driver: Driver, until_s: float) -> Iterator[tuple[Requests, float]]:
-        interval_s = driver.options.interval_s if driver.watching else inf
-        while driver.now_s < until_s:
-            if not len(self._waiting.op):
-                self._waiting = next(self._batches, self._waiting)
-            time_s, end_s = self._waiting.time_s, until_s
-            if driver.watching:
-                quiet_s = (time_s[0] if len(time_s) else inf) - driver.now_s
-                intervals = max(1.0, min(quiet_s / interval_s, _QUIET_INTERVALS) // 1)
-                end_s = min((driver.now_s / interval_s + intervals + 1e-6) // 1 * interval_s, end_s)
-            count = int(time_s.searchsorted(end_s))
-            if 0 < count == len(time_s):
-                # The next batch may go on within this interval.
-                end_s = float(time_s[-1])
-            requests = self._waiting.take(slice(count))
-            self._waiting = self._waiting.take(slice(count, None))
-            yield requests, float(end_s)
 
 
 def _hints(trace: Trace) -> Floats:

@@ -123,9 +123,9 @@ class _FileNumbers:
     """Numbers names from 0: first those that are listed, then the rest as they appear."""
 
     def __init__(self, path: str | Path | None, listed: pl.DataFrame | None) -> None:
-        self._categories = pl.Categories.random()
         # Polars forgets the categories unless some column uses them.
-        self._column = pl.Series(dtype=pl.Categorical(self._categories))
+        self._column = pl.Series(dtype=pl.Categorical(pl.Categories.random()))
+        self._count = 0
         self._whole_bytes = np.zeros(0, np.int64)
         self.hint_per_s: Floats | None = None
         self.modified_s: Floats | None = None
@@ -134,7 +134,9 @@ class _FileNumbers:
         )
 
     def _ids(self, names: pl.Series) -> NDArray[np.int32]:
-        return names.rechunk().cast(self._column.dtype).to_physical().to_numpy().view(np.int32)
+        ids = names.rechunk().cast(self._column.dtype).to_physical().to_numpy().view(np.int32)
+        self._count = max(self._count, int(ids.max(initial=-1)) + 1)
+        return ids
 
     def _list(self, path: str | Path | None, table: pl.DataFrame) -> NDArray[np.int64]:
         if "rate_per_s" in table:
@@ -159,7 +161,8 @@ class _FileNumbers:
             yield Requests(time_s, op, file, size_bytes)
 
     def names(self) -> pl.Series:
-        return self._categories.to_series()
+        numbers = pl.int_range(self._count, dtype=pl.UInt32, eager=True)
+        return numbers.cat.to(self._column.dtype).cast(pl.String)
 
     def sizes(self, trace: Trace) -> NDArray[np.int64]:
         """The trace's sizes, raised where an unlisted file is known to be larger than its reads."""

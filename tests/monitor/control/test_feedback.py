@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from monitor.control.controller import Controller
-from monitor.control.feedback import ColdTally
+from monitor.control.feedback import ColdTally, Reads
 from tiger import Plan, load_site
 from tiger.policies import load_policy
 from tiger.units import DAY_S, HOUR_S
@@ -23,7 +23,7 @@ def read(controller, now_s, volumes, cold=0, busy_s=0.1):
     for at_s, some in ((now_s - 60, []), (now_s, volumes)):
         served, ones = np.array(some, int)[:, None], np.ones(len(some))
         keys, tally = int(now_s) + np.arange(len(some)), ColdTally(len(some), cold * bool(some))
-        controller.count_reads(at_s, tally, keys, served, ones, ones * busy_s)
+        controller.count_reads(at_s, tally, Reads(keys, served, ones, ones * busy_s))
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ def _with_backlog(problem: Problem) -> Problem:
     most = _BURST_SHARE_MAX * np.count_nonzero(conditions.writable) / problem.copies
     if files.volumes is not None:
         write_s *= (held(problem) == NOWHERE).any(axis=1)
-    backlog_s = max(_BACKLOG_S, float(write_s.sum() / max(most, 1)))
+    backlog_s = max(_BACKLOG_S, conditions.arrivals_s, float(write_s.sum() / max(most, 1)))
     added = (write_s > 0) / np.maximum(backlog_s, write_s / _WRITE_LOAD_MAX)
     writes = added if files.write_rate_per_s is None else added + files.write_rate_per_s
     # Writes go on from those that were just measured, and so must not count twice.

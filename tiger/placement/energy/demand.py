@@ -7,7 +7,8 @@ import numpy as np
 
 from tiger.arrays import Bools, Floats, Ints
 from tiger.placement.problem import Files, Problem
-from tiger.placement.steady import Steady, even_sortpart, moments
+from tiger.placement.steady import Steady, busy, even_sortpart, moments
+from tiger.site.model import Site
 from tiger.site.spec import ServiceLimits
 from tiger.units import DAY_S, YEAR_S
 
@@ -44,13 +45,15 @@ class Demand:
         size_bytes, service = _read_bytes(problem), problem.site.spec.service
         measured = problem.conditions.watched_s < np.inf
         share, slack = (_MEASURED_BUDGET, _MEASURED_SLOWDOWN) if measured else (1.0, 1.0)
-        yardstick = even_sortpart(problem.site, size_bytes, rate_per_s)
+        each = moments(size_bytes, rate_per_s)
+        sample = _sampled(problem.site, size_bytes, each) if measured else (size_bytes, rate_per_s)
+        yardstick = even_sortpart(problem.site, *sample)
         slowdown = 1 + slack * (service.max_slowdown - 1)
         cold_share = 1 if service.max_cold_read_share is None else share * service.cold_share_max
         if cold_share < 1 and problem.conditions.watched_s == 0:
             cold_share = 0  # every rate is a guess, so no file is known to be cold
         return Demand(
-            moments=moments(size_bytes, rate_per_s),
+            moments=each,
             read_bytes=size_bytes,
             singled_out=singled_out,
             yardstick=yardstick,
@@ -111,6 +114,18 @@ def demands(problem: Problem) -> tuple[Demand, Demand]:
     proven = _ONCE_PER_TWICE * int(np.count_nonzero((reads > _ONCE) & (own == 0)))
     expected = sharing(pool)
     return expected, expected if proven >= pool else sharing(proven)
+
+
+def _sampled(site: Site, size_bytes: Ints, each: Floats) -> tuple[Ints, Floats]:
+    """The sizes and rates of fewer files with the same load, drawn at even steps of it."""
+    if len(size_bytes) <= 2 * _SAMPLE_FILES or not each[0].any():
+        return size_bytes, each[0]
+    load = busy(site.volumes.specs.mean(axis=0), each)
+    sums = load.cumsum()
+    step = sums[-1] / _SAMPLE_FILES
+    drawn = sums.searchsorted((np.arange(_SAMPLE_FILES) + 0.5) * step)
+    files, draws = np.unique(drawn, return_counts=True)
+    return size_bytes[files], each[0, files] * draws * step / np.maximum(load[files], 1e-100)
 
 
 def _read_bytes(problem: Problem) -> Ints:
