@@ -122,8 +122,9 @@ class Controller:
         self.watching_since_s = min(self.watching_since_s, now_s)
         self.triggers.requests_since_trial += float(requests.sum())
         if self._relief:
-            stored = copies[:, 0] >= 0
-            self._relief.observe(now_s, copies[stored], read_busy_s[stored], self.planned_awake)
+            rows = np.flatnonzero(copies[:, 0] >= 0)
+            report = copies.take(rows, axis=0), requests[rows], read_busy_s[rows]
+            self._relief.observe(now_s, *report, self.planned_awake)
 
     def count_reads(self, now_s: float, tally: ColdTally, reads: Reads) -> None:
         """Take a report's reads, so that the limits can be held."""

@@ -13,6 +13,8 @@ from tiger.site.reindex import Reindex
 _HALF_LIFE_S = 300.0
 _WAKE_GAP_S = 60.0
 _CALM_SHARE = 0.7
+# A few long reads that chance to meet are no surge, so a wake needs this many deviations to spare.
+_DEVIATIONS = 2
 
 
 class Relief:
@@ -24,7 +26,7 @@ class Relief:
         self._utilization_max = service.max_utilization
         self.crowded: Bools = np.zeros(count, bool)
         self._relieves = np.full(count, NOWHERE)
-        self._demand_s, self._carried_s = np.zeros((2, count))
+        self._demand_s, self._carried_s, self._variance = np.zeros((3, count))
         self._woke_s = np.full(count, -inf)
         self._updated_s = now_s
         # As if it had been quiet for a while, so that the first long read is no surge.
@@ -40,6 +42,7 @@ class Relief:
         self._relieves = reindex.volume_positions(reindex.volumes(self._relieves, NOWHERE))
         self._demand_s = reindex.volumes(self._demand_s)
         self._carried_s = reindex.volumes(self._carried_s)
+        self._variance = reindex.volumes(self._variance)
         self._woke_s = reindex.volumes(self._woke_s, -inf)
 
     def overloaded(self, now_s: float) -> bool:
@@ -47,7 +50,9 @@ class Relief:
         busiest_s = self._carried_s.max() * decay(now_s - self._updated_s, _HALF_LIFE_S)
         return bool(self._utilization(busiest_s, now_s) > self._utilization_max)
 
-    def observe(self, now_s: float, copies: Ints, busy_s: Floats, planned_awake: Bools) -> None:
+    def observe(
+        self, now_s: float, copies: Ints, requests: Floats, busy_s: Floats, planned_awake: Bools
+    ) -> None:
         preferred, count = copies[:, 0], len(self.limit)
         span_s = max(now_s - self._updated_s, 1e-6)
         weight = decay(span_s, _HALF_LIFE_S)
@@ -58,6 +63,8 @@ class Relief:
             self._woke_s -= stepped_back_s
         self._updated_s = now_s
         self._demand_s = self._demand_s * weight + np.bincount(preferred, busy_s, count)
+        squares = np.bincount(preferred, busy_s * busy_s / np.maximum(requests, 1), count)
+        self._variance = self._variance * weight**2 + squares
         demand = self._utilization(self._demand_s, now_s)
         self.crowded = demand > np.where(self.crowded, _CALM_SHARE, 1) * self.limit
         self._relieves[~self.crowded[self._relieves]] = NOWHERE
@@ -71,7 +78,8 @@ class Relief:
 
     def _wake(self, now_s: float, copies: Ints, busy_s: Floats, asleep: Bools) -> None:
         """For each volume that is still over its limit, wake one copy of its heaviest file."""
-        over = self._utilization(self._carried_s, now_s) > self.limit
+        chance = _DEVIATIONS * np.sqrt(self._variance) / np.maximum(self._demand_s, 1e-9)
+        over = self._utilization(self._carried_s, now_s) * (1 - chance) > self.limit
         over &= self.crowded & (now_s - self._woke_s >= _WAKE_GAP_S)
         rows = np.flatnonzero(over[copies[:, 0]] & asleep[:, 1:].any(axis=1))
         if not len(rows):

@@ -177,9 +177,16 @@ def test_a_surge_wakes_another_copy_until_it_is_over():
     for load, held in ((0.1, [0]), (0.5, [0, 8]), (0.1, [0])):
         began_s = controller._relief._updated_s
         for minute in range(1, 31):
-            use(controller, began_s + 60 * minute, 1, (0, 8), 60 * load)
+            use(controller, began_s + 60 * minute, 10, (0, 8), 60 * load)
         assert np.flatnonzero(controller.keep_awake).tolist() == held
         assert controller.crowded[0] == (len(held) > 1)
+
+
+def test_a_few_long_reads_crowd_their_volume_but_wake_no_other():
+    controller = holding_volume_0(small())
+    for minute in range(1, 4):
+        use(controller, 60 * minute, 1, (0, 8), 60.0)
+    assert controller.crowded[0] and controller.keep_awake.sum() == 1
 
 
 def test_an_overload_that_no_copy_can_relieve_replans_ever_less_often():

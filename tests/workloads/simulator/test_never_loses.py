@@ -60,10 +60,7 @@ def compared(seed):
     return [simulate(site, trace, policy, options) for policy in ("random", "min-energy")]
 
 
-KNOWN_MISS = pytest.mark.xfail(strict=True, reason="1.04 times the energy: parity on mixed disks")
-
-
-@pytest.mark.parametrize("seed", [*range(10), pytest.param(10, marks=KNOWN_MISS), 11])
+@pytest.mark.parametrize("seed", range(12))
 def test_it_is_no_dearer_and_little_slower_or_else_says_which_limit_broke(seed):
     even, ours = compared(seed)
     slowdown = ours.mean_response_s / even.mean_response_s

@@ -9,12 +9,10 @@ from tiger.arrays import Bools, Ints
 from tiger.placement.layout import Layout, held
 from tiger.placement.load import interleaved, mean_utilization, start_turns
 from tiger.placement.problem import NOWHERE, Plan, Problem
-from tiger.placement.room import soft_rise_c_per_w
 from tiger.site.model import Site
 
 # A volume with less than this share free is not woken for the rest.
 _FULL_SHARE = 0.01
-_SOFTNESS_C = 0.5
 # Writes count as load spread over this time. The cap for a file is high enough that no write
 # queues behind a very long one.
 _BACKLOG_S, _WRITE_LOAD_MAX = 60.0, 0.7
@@ -120,6 +118,6 @@ def _for_spares(layout: Layout, keep: Bools) -> Ints:
 
 @lru_cache(maxsize=4)
 def _heat_rank(site: Site) -> Ints:
-    """Each volume's place in the order of how much its watts warm the hottest inlets."""
-    rise_c_per_w = soft_rise_c_per_w(site, site.peak_node_w, _SOFTNESS_C)
+    """Each volume's place in the order of how much its watts warm the inlets."""
+    rise_c_per_w = site.rise_c_per_w.sum(axis=0)
     return rise_c_per_w[site.volumes.node].argsort(kind="stable").argsort()

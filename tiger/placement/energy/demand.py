@@ -23,7 +23,6 @@ _SCANNED_SHARE = 0.9
 _EXCESS_STEP = 0.05
 _PRIOR_READS = 10
 _SAMPLE_FILES = 50_000
-_ROUNDING = 1 - 1e-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +57,7 @@ class Demand:
             singled_out=singled_out,
             yardstick=yardstick,
             service=service,
-            queued_max=slowdown * float(yardstick.queued.sum()) * _ROUNDING,
+            queued_max=slowdown * float(yardstick.queued.sum()),
             cold_max_per_s=cold_share * float(rate_per_s.sum()),
             measured=measured,
         )

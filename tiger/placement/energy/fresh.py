@@ -1,5 +1,7 @@
 """Lays out every file's preferred copy with no regard to where it is now."""
 
+from itertools import count
+
 import numpy as np
 
 from tiger.arrays import Ints
@@ -11,13 +13,6 @@ from tiger.placement.load import cut, falling, running, shuffled
 from tiger.placement.problem import NOWHERE, Problem
 from tiger.placement.steady import steady, traffic_between
 
-# Sizes are mixed if the bytes alone need this share of the awake volumes,
-_SPACE_BINDS = 0.7
-# and nothing else is tried if that comes this close to what the bytes need.
-_NEAR_ENOUGH = 1.01
-# Volumes kept back from cold files, as multiples of what ideal packing needs; the last means all.
-_RESERVES = (1.01, 1.04, 1.15, 1e6)
-
 
 def preferred_copies(
     problem: Problem, candidates: Candidates, demand: Demand, tiers: Tiers
@@ -25,16 +20,15 @@ def preferred_copies(
     """A volume for each file, or `NOWHERE` if it is never read or the awake volumes are full."""
     size_bytes = problem.files.size_bytes
     cold = shuffled(np.flatnonzero(tiers.cold & (demand.rate_per_s > 0)))
-    for reserve in _RESERVES:
-        spare = candidates.volumes[int((tiers.awake_count + 1) * reserve) :][::-1]
+    # Ever more volumes are kept back from the cold files, until the others have enough.
+    for extra in (4**power for power in count()):
+        spare = candidates.volumes[tiers.awake_count + extra :]
         sleepers = _pack_sleepers(candidates, demand, tiers, size_bytes, cold, spare)
         popular = demand.rate_per_s > 0
         popular[sleepers.files] = False
-        volumes = candidates.volumes[: len(candidates.volumes) - len(sleepers)]
+        volumes = candidates.volumes[~np.isin(candidates.volumes, spare[: len(sleepers)])]
         left = demand.after(sleepers.volumes)
-        awake = _pack_awake(
-            problem, candidates, left, popular.nonzero()[0], volumes, tiers.awake_count
-        )
+        awake = _pack_awake(problem, candidates, left, popular.nonzero()[0], volumes)
         if not (len(sleepers) and popular.any()) or (awake is not None and awake.within_limits):
             break
     packed = [(sleepers, spare)] if awake is None else [(awake, volumes), (sleepers, spare)]
@@ -71,7 +65,6 @@ def _pack_awake(
     demand: Demand,
     files: Ints,
     volumes: Ints,
-    ideal_count: int,
 ) -> Packing | None:
     """Like sizes together make the shortest queues, and mixed sizes fill volumes to capacity."""
     if not len(files):
@@ -84,9 +77,7 @@ def _pack_awake(
         packing = Packer(candidates, demand, size_bytes, order, volumes).pack()
         return [] if packing is None else [packing]
 
-    found = []
-    if for_space >= _SPACE_BINDS * ideal_count:
-        found = packed(shuffled(files))
-    if not found or merit(found[0])[0] > _NEAR_ENOUGH * for_space:
+    found = packed(shuffled(files))
+    if not found or merit(found[0])[0] > for_space + 1:
         found += packed(files[falling(size_bytes[files])])
     return min(found, key=merit, default=None)

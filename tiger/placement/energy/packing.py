@@ -15,10 +15,8 @@ from tiger.placement.energy.exchange import exchanged
 from tiger.placement.load import cut, running
 from tiger.placement.steady import Steady, busy, even_cut, steady, traffic_on
 
+# These find the load for each volume to 0.02%, which is a quarter of a volume in 1,200.
 _HALVINGS = 12
-_TIGHTEST = 0.9
-# Where only space binds, a few more volumes are worth it to unload the busiest.
-_EXTRA_VOLUMES = 1.003
 # With more files to a volume than this, cutting the list already loads volumes evenly.
 _FEW_FILES = 16
 
@@ -95,10 +93,10 @@ class Packer:
         return None
 
     def _evened(self, level: float) -> Ints:
-        """The lowest cut that needs hardly more volumes than `level` does, if it is no slower."""
+        """The lowest cut that needs no more volumes than `level` does, if it is no slower."""
         ends = self._cut(level)
         assert ends is not None
-        count = int((len(ends) - 1) * (_EXTRA_VOLUMES if level == 1 else 1))
+        count = len(ends) - 1
         _, lowest = _boundary(lambda at: self._cut(at, count) is not None, 0, level, _HALVINGS)
         even = self._cut(lowest, count)
         assert even is not None
@@ -120,7 +118,8 @@ class Packer:
                 return found[-1].within_limits
             return False
 
-        counts = range(ceil(_TIGHTEST * len(packing)), len(packing) + (not packing.within_limits))
+        fewest = max(ceil(packing.volumes.utilization.sum()), 1)
+        counts = range(fewest, len(packing) + (not packing.within_limits))
         bisect_left(counts, True, key=will_do)
         return min(found, key=merit)
 

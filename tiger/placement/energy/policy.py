@@ -24,8 +24,6 @@ from tiger.placement.score import node_watts, score_volumes
 from tiger.thermal.cooling import cool
 from tiger.units import format_bytes
 
-# Laying everything out again must gain this share of the disks' watts, beyond repaying its moves.
-_AFRESH_GAIN_MIN = 0.02
 # Below this, a cold read is more likely than not to be followed by others of its folder.
 _IN_RUNS_COLD_SHARE = 0.5
 
@@ -34,7 +32,6 @@ _IN_RUNS_COLD_SHARE = 0.5
 class _Draft:
     placed: Ints
     notes: tuple[str, ...] = ()
-    gain_share_min: float = 0.0
 
 
 def min_energy(problem: Problem) -> Plan:
@@ -115,7 +112,14 @@ def _replan(problem: Problem, expected: Demand, proven: Demand) -> _Draft:
         *_afresh(problem, proven, popular, present),
     ]
     best = _cheapest(problem, proven, _Draft(present), changes)
-    if not revision.waiting_bytes or not np.array_equal(best.placed, revision.placed):
+    if not revision.waiting_bytes or best.notes:
+        return best
+    # A volume that is only partly emptied saves nothing yet, but its moves repay in the end.
+    begun = _Draft(revision.placed)
+    if not np.array_equal(best.placed, begun.placed) and (
+        _cost(problem, proven, begun)[0] > _cost(problem, proven, best)[0]
+        or find_fault(problem, Plan(begun.placed, True))
+    ):
         return best
     revision.make_room()
     waiting = f"{format_bytes(revision.waiting_bytes)} worth moving wait for budget or for room"
@@ -155,7 +159,7 @@ def _afresh(problem: Problem, demand: Demand, popular: Bools, present: Ints) -> 
     free_bytes = Layout(problem, present).free_bytes.clip(0)
     fits = np.bincount(placed[file, slot], size_bytes[file], len(free_bytes)) <= free_bytes
     if fits.all() and size_bytes[file].sum() <= budget_bytes and settled(problem)[file].all():
-        return [_Draft(placed, ("laying the files out afresh repays",), _AFRESH_GAIN_MIN)]
+        return [_Draft(placed, ("laying the files out afresh repays",))]
     return []
 
 
@@ -166,5 +170,4 @@ def _cost(problem: Problem, demand: Demand, draft: _Draft) -> tuple[float, float
     climate = cool(site, node_watts(site, state))
     moved_bytes = problem.files.size_bytes @ new_copies(problem, draft.placed).sum(axis=1)
     extra_w = moved_bytes * move_j_per_byte(site) / site.spec.placement.payback_s
-    extra_w += draft.gain_share_min * state.watts.sum()
     return demand.excess(state), float((climate.it_w + extra_w) * (1 + 1 / climate.cop))

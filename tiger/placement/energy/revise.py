@@ -108,7 +108,9 @@ class Revision:
         problem, placed = self.problem, self.placed
         layout = Layout(problem, placed, steer_reads=True)
         wanted_bytes = min(self.waiting_bytes, problem.conditions.move_budget_bytes)
-        wanted_bytes -= layout.free_bytes[self.serving].sum(dtype=float) * _SERVING_FILL
+        # The end of each volume is too short for a file.
+        end_bytes = problem.files.size_bytes @ self.popular / np.count_nonzero(self.popular)
+        wanted_bytes -= (layout.free_bytes[self.serving] - end_bytes).clip(0).sum()
         away = np.flatnonzero(~self.serving)
         for slot in reversed(range(problem.copies)):
             idle = self.serving[placed[:, slot]] & self.movable & (~self.popular | (slot > 0))

@@ -9,9 +9,6 @@ from tiger.placement.load import interleaved, running, start_turns
 from tiger.placement.problem import NOWHERE, Problem
 from tiger.placement.steady import Steady, steady, traffic_on
 
-# On measured rates, a volume that would sleep less than this share of the time is not worth it.
-_SLEEP_SHARE_MIN = 0.1
-
 
 def with_spares(problem: Problem, preferred: Ints) -> Ints:
     """Keep each other copy where it is if it still fits; put the rest on volumes that sleep."""
@@ -69,10 +66,7 @@ def hold(problem: Problem, demand: Demand, preferred: Ints) -> tuple[Bools, Stea
     traffic = traffic_on(preferred, demand.moments, len(specs))
     timed, spinning = (steady(specs, timeout_s, traffic, held) for held in (False, True))
     worn = timed.starts_per_day > demand.budget_share * site.volumes["starts_per_day"]
-    least_saving_w = (
-        demand.measured * _SLEEP_SHARE_MIN * (site.volumes["idle_w"] - site.volumes["sleep_w"])
-    )
-    keep = (traffic[0] > 0) & (worn | (timed.watts + least_saving_w >= spinning.watts))
+    keep = (traffic[0] > 0) & (worn | (timed.watts >= spinning.watts))
     rest = np.flatnonzero(~keep & (traffic[0] > 0))
     rest = rest[traffic[0, rest].argsort(kind="stable")]
     queued = spinning.queued.sum() + running((timed.queued - spinning.queued)[rest])

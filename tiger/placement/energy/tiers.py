@@ -12,7 +12,7 @@ from tiger.placement.load import falling, running
 from tiger.placement.steady import busy, steady, volumes_per_load
 from tiger.units import DAY_S
 
-_SLEEPER_UTILIZATION_MAX = 0.5
+# Each split costs little. With half as many, the best that is found draws up to 1% more.
 _SPLITS = 48
 
 
@@ -37,7 +37,8 @@ def split(candidates: Candidates, demand: Demand, size_bytes: Ints) -> Tiers:
     # Reads that arrive during a long one cost no start either.
     busy_share = most_per_s * demand.read_bytes / candidates.site.volumes["transfer_bytes_s"].max()
     sleeper_share = np.maximum(
-        rate / (most_per_s * (1 + busy_share)), load / _SLEEPER_UTILIZATION_MAX
+        rate / (most_per_s * (1 + busy_share)),
+        load / candidates.headroom[candidates.volumes].mean(),
     )
     footprint = np.maximum(space, load * volumes_per_load(demand.queued_max, load.sum()))
     order = np.flatnonzero((rate > 0) & (sleeper_share <= 1))
