@@ -61,7 +61,7 @@ def _scattered(site: Site) -> Ints:
     """The volumes, each listed about as often as its capacity earns."""
     ends = site.volumes.capacity_bytes.cumsum(dtype=float)
     count = 64 * len(ends)
-    return ends.searchsorted((np.arange(count) + 0.5) / count * ends[-1])
+    return np.searchsorted(ends, (np.arange(count) + 0.5) / count * float(ends[-1]))
 
 
 class Feedback:

@@ -95,7 +95,7 @@ def _converted(
 
 @contextmanager
 def _beside(work: Callable[[Progress], float | None]) -> Iterator[Future[float | None]]:
-    """Run on another core. If the caller fails or is interrupted, the work ends at its next step."""
+    """Run on another core. Should the caller fail, the work ends at its next step."""
     over = Event()
 
     def check(_: float) -> None:

@@ -146,9 +146,9 @@ def _new_disks(site: Site, catalogue: StoredFiles, pieces: int, start_s: float) 
     for key in ("node", "enclosure", "members", "capacity_bytes"):
         volumes[key] = getattr(site.volumes, key)
     volumes["settled_s"], volumes["timeout_s"] = start_s, site.spec.power.idle_timeout_s
-    nodes = site.topology.live_nodes
-    leads = [scrub_lead_share(node.id, v.enclosure) for node in nodes for v in node.live_volumes]
-    volumes["scrubbed_s"] = start_s - np.array(leads) * site.spec.store.scrub_period_s
+    places = site.nodes.id[site.enclosures.node].tolist(), site.enclosures.index.tolist()
+    leads = np.array(list(map(scrub_lead_share, *places)))[site.volumes.enclosure]
+    volumes["scrubbed_s"] = start_s - leads * site.spec.store.scrub_period_s
     volumes["used_s"] = start_s
     size_bytes = -(-catalogue.size_bytes // pieces)
     for column in catalogue.copies.T:

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from tiger.arrays import Bools, Ints
+from tiger.arrays import Bools, Floats, Ints
 from tiger.placement.layout import Layout, held
 from tiger.placement.load import interleaved, mean_utilization, start_turns
 from tiger.placement.problem import NOWHERE, Plan, Problem
@@ -119,5 +119,5 @@ def _for_spares(layout: Layout, keep: Bools) -> Ints:
 @lru_cache(maxsize=4)
 def _heat_rank(site: Site) -> Ints:
     """Each volume's place in the order of how much its watts warm the inlets."""
-    rise_c_per_w = site.rise_c_per_w.sum(axis=0)
+    rise_c_per_w: Floats = site.rise_c_per_w.sum(axis=0)
     return rise_c_per_w[site.volumes.node].argsort(kind="stable").argsort()
