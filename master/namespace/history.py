@@ -5,12 +5,12 @@ all that can fail before it changes anything, since other requests share the edi
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from heapq import merge
 from itertools import chain
 
 from master.catalogue import versions
-from master.catalogue.buckets import BucketRecord, record_for
+from master.catalogue.buckets import BUCKETS, BucketRecord, record_for
 from master.catalogue.edit import Edit, check_quota
 from master.catalogue.records import Blob, Deleted, File, Refused
 from master.catalogue.store import Catalogue
@@ -38,6 +38,19 @@ class History:
         """By name, the addresses for which the database is behind this edit."""
         self._passed: dict[str, str] = {}
         """By name, an address up to which that is so of every row. They are not read again."""
+        self._deletions: dict[str, list[Deleted]] = {}
+        """By a write's address: those of it and of its name, from its stamp on or from before."""
+
+    def foresee(self, writes: Iterable[tuple[str, int]]) -> None:
+        """Read the change log once for these names and stamps, and not once for each."""
+        if BUCKETS not in self._catalogue.settings:
+            return
+        writes = [(name, begun) for name, begun in writes if self.bucket(name).since]
+        names = {address(name, rank_of(begun)): name for name, begun in writes}
+        found, oldest = defaultdict(list), min((begun for _, begun in writes), default=0)
+        for deletion in self._edit.view.deletions({*names, *names.values()}, oldest):
+            found[deletion.name].append(deletion)
+        self._deletions |= {own: found[own] + found[name] for own, name in names.items()}
 
     def bucket(self, name: str) -> BucketRecord:
         return record_for(self._catalogue.settings, name)
@@ -66,7 +79,9 @@ class History:
         if file := self.find(own):
             return own_entry(file)
         since = self.bucket(write.name).since
-        deletions = self._edit.view.deletions([own, write.name], write.begun)
+        if own not in self._deletions:
+            self.foresee([(write.name, write.begun)])
+        deletions = self._deletions[own]
         earlier: list[File | Deleted] = [*filter(None, [self._loaded(write.name)]), *deletions]
         if (
             own in self._touched.get(write.name, ())
@@ -138,7 +153,8 @@ class History:
         return write._replace(metadata={RANK: rank_of(write.begun), MARKER: ""} | null)
 
     def _loaded(self, name: str) -> File | None:
-        self._edit.load_files([name])
+        if name not in self._edit.files:
+            self._edit.load_files([name])
         return self._edit.files.get(name)
 
     def _put(self, file: File, blobs: list[Blob]) -> File:

@@ -5,20 +5,21 @@ after a change with a later stamp has been overtaken, and must leave that change
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from operator import attrgetter, itemgetter
 
 from master.catalogue.edit import Edit
 from master.catalogue.records import Deleted, File
 from tiger.errors import ConflictError, InputError
+
+_BEGUN = attrgetter("begun")
 
 
 class Order:
     """What came before, for the names of one edit. It loads their files."""
 
     def __init__(self, edit: Edit, stamps: Iterable[tuple[str, int]], last_change: int) -> None:
-        oldest: dict[str, int] = {}
-        for name, begun in stamps:
-            oldest[name] = min(begun, oldest.get(name, begun))
+        oldest = dict(sorted(stamps, key=itemgetter(1), reverse=True))
         self.damaged = edit.load_sound_files(oldest)
         self._edit = edit
         self._deletions: dict[str, list[Deleted]] = defaultdict(list)
@@ -40,8 +41,7 @@ class Order:
         if name in self.damaged:
             raise self.damaged[name]
         check_version(name, self._edit.files.get(name), if_version)
-        last = max(self._before(name), key=lambda change: change.begun, default=None)
-        if last is None or last.begun < begun:
+        if not (before := self._before(name)) or (last := max(before, key=_BEGUN)).begun < begun:
             return False
         if last.conditional or if_version is not None:
             raise overtaken(name)
@@ -49,13 +49,14 @@ class Order:
 
     def version(self, name: str, begun: int) -> int:
         """The stamp, which the copies' labels carry, unless the name has had a higher version."""
-        if any(change.version >= begun for change in self._before(name)):
-            return self._edit.next_id()
+        for change in self._before(name):
+            if change.version >= begun:
+                return self._edit.next_id()
         return begun
 
-    def _before(self, name: str) -> list[File | Deleted]:
-        file = self._edit.files.get(name)
-        return [*self._deletions.get(name, ()), *([file] if file else ())]
+    def _before(self, name: str) -> Sequence[File | Deleted]:
+        file, deletions = self._edit.files.get(name), self._deletions.get(name, ())
+        return [*deletions, file] if file else deletions
 
 
 def overtaken(name: str) -> ConflictError:

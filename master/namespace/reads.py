@@ -68,16 +68,15 @@ class Reading:
         with self._catalogue.reading() as view:
             while len(found) <= limit and (files := view.files_between(start, end, fetch)):
                 for file in files:
-                    cut = file.name.find(delimiter, len(prefix)) if delimiter else -1
-                    if cut < 0:
-                        found.append((file.name, file.entry()))
-                        start, fetch = file.name.encode() + b"\0", min(fetch + 1, limit + 1)
-                        continue
-                    if (folder := file.name[: cut + len(delimiter)]) > after:
-                        found.append((folder, None))
-                    # Seek past the folder, and expect more folders, so that each costs one row.
-                    start, fetch = folder.encode() + PAST_EVERY_NAME, 1
-                    break
+                    if delimiter and (cut := file.name.find(delimiter, len(prefix))) >= 0:
+                        if (folder := file.name[: cut + len(delimiter)]) > after:
+                            found.append((folder, None))
+                        # Seek past the folder, and expect more folders, so that each costs one row.
+                        start, fetch = folder.encode() + PAST_EVERY_NAME, 1
+                        break
+                    found.append((file.name, file.entry()))
+                else:
+                    start, fetch = files[-1].name.encode() + b"\0", min(2 * fetch, limit + 1)
         shown = found[:limit]
         folders = [name for name, entry in shown if entry is None]
         return [e for _, e in shown if e], folders, shown[-1][0] if len(found) > limit else None
@@ -106,11 +105,12 @@ class Reading:
 
     def _locate(self, name: str, file: File, blobs: list[Blob], used: set[int]) -> tuple[Any, ...]:
         orders, cold = self._routing.route(blobs)
-        entry, parts = (name, *file[1:6]), []
-        for blob, places in zip(blobs, orders, strict=True):
-            parts.append((blob.id, blob.size_bytes, blob.model_bytes, places))
-            used.update(places)
-        if any(blob.coding for blob in blobs):
+        entry, parts, is_coded = (name, *file[1:6]), [], False
+        for at, blob in enumerate(blobs):
+            parts.append((blob.id, blob.size_bytes, blob.model_bytes, orders[at]))
+            used.update(orders[at])
+            is_coded |= blob.coding is not None
+        if is_coded:
             rebuilders = self._members.some_nodes(_REBUILDERS, blobs[0].id >> _NEIGHBOUR_BITS)
             own = self._members.urls(parts[0][-1]).values()  # asked only once it has failed
             rebuilders.sort(key=lambda node: self._members.nodes[node].url in own)

@@ -1,7 +1,7 @@
 """An upload, from its request for room to its commit. Each step can be repeated, or be late."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from typing import NamedTuple
 
 from master.catalogue.buckets import UNSET, record_for
 from master.catalogue.edit import Edit, check_quota
@@ -28,6 +28,16 @@ _REQUESTS_PER_SYNC = 64
 
 Committed = Callable[[list[tuple[Wanted, list[Blob]]], set[str]], None]
 """Is told of new files with their blobs, and of which names were in use before."""
+
+
+class _Commit(NamedTuple):
+    """What the uploads of one transaction share."""
+
+    edit: Edit
+    order: Order
+    history: History
+    unused_leases: dict[int, Lease]
+    now_s: float
 
 
 class Uploads:
@@ -58,7 +68,7 @@ class Uploads:
         stamps = [self._catalogue.next_id() for _ in files]
         faults = [self._refusal(file) for file in files]
         accepted = [
-            file if file.begun else file._replace(begun=stamp)
+            file if file.begun else file.stamped(stamp)
             for file, stamp, fault in zip(files, stamps, faults, strict=True)
             if not fault
         ]
@@ -135,8 +145,10 @@ class Uploads:
             raise UnavailableError("another try of this write is under way")
         usage = self._catalogue.settings["usage"]
         if file.if_version is None:
-            with suppress(FullError):
+            try:
                 return check_quota(usage, file.name, file.size_bytes)
+            except FullError:
+                pass  # it may fit in place of the file that it replaces
         with self._catalogue.reading() as view:
             old = view.files([file.name]).get(file.name)
         if record_for(self._catalogue.settings, file.name).since and file.begun:
@@ -176,9 +188,11 @@ class Uploads:
             order = self._order(edit, (lease.wanted for lease in leases.values()))
             existed, unused, outcomes = set(edit.files), dict(leases), []
             history = History(edit, self._catalogue, self._calendar)
+            history.foresee((lease.wanted.name, lease.wanted.begun) for lease in leases.values())
+            commit = _Commit(edit, order, history, unused, self._calendar.look())
             for files in requests:
                 logged, repeats = len(edit.changes), any(f.blob not in unused for f in files)
-                results = [self._accept(edit, order, history, file, unused) for file in files]
+                results = [self._accept(commit, file) for file in files]
                 outcomes.append((results, repeats or len(edit.changes) > logged))
         self._leases.end(leases)
         made = [
@@ -189,9 +203,8 @@ class Uploads:
         self._committed(made, existed)
         return outcomes
 
-    def _accept(
-        self, edit: Edit, order: Order, history: History, written: Written, leases: dict[int, Lease]
-    ) -> Entry | TigerError:
+    def _accept(self, commit: _Commit, written: Written) -> Entry | TigerError:
+        edit, order, history, leases, _ = commit
         if (lease := leases.pop(written.blob, None)) is None:
             if (blob := edit.blobs.get(written.blob)) and blob.name in edit.files:
                 return own_entry(edit.files[blob.name])
@@ -201,15 +214,16 @@ class Uploads:
             if not self._leases.may_commit(lease):
                 raise UnavailableError("a later try of this write has taken its place")
             if history.bucket(lease.wanted.name).since:
-                return self._add_version(edit, order, history, written, lease)
-            return self._add(edit, order, written, lease)
+                return self._add_version(commit, written, lease)
+            return self._add(commit, written, lease)
         except TigerError as error:
             self._refuse(edit, order, lease)
             return error
 
-    def _add(self, edit: Edit, order: Order, written: Written, lease: Lease) -> Entry:
+    def _add(self, commit: _Commit, written: Written, lease: Lease) -> Entry:
+        edit, order, _, _, now_s = commit
         name, size_bytes, _, _, _, begun, if_version = lease.wanted
-        attributes = size_bytes, written.etag, self._calendar.look(), written.metadata
+        attributes = size_bytes, written.etag, now_s, written.metadata
         if order.is_done(name, begun):
             _discard(edit, lease.parts)
             return edit.files[name].entry()
@@ -219,7 +233,7 @@ class Uploads:
         blobs = self._synced_blobs(name, lease.parts, written.synced)
         version, ids = order.version(name, begun), [blob.id for blob in blobs]
         file = File(name, version, *attributes, version, ids, begun, if_version is not None)
-        if (metadata := granted(file, UNSET)) != file.metadata:
+        if file.metadata and (metadata := granted(file, UNSET)) != file.metadata:
             version = edit.next_id()
             file = file._replace(version=version, first_version=version, metadata=metadata)
         edit.add_file(file)
@@ -232,11 +246,10 @@ class Uploads:
             edit.relabel_file(file)
         return file.entry()
 
-    def _add_version(
-        self, edit: Edit, order: Order, history: History, written: Written, lease: Lease
-    ) -> Entry:
+    def _add_version(self, commit: _Commit, written: Written, lease: Lease) -> Entry:
+        edit, order, history, _, now_s = commit
         name, size_bytes, _, _, _, begun, if_version = lease.wanted
-        attributes = size_bytes, written.etag, self._calendar.look(), written.metadata
+        attributes = size_bytes, written.etag, now_s, written.metadata
         ids = [part.blob for part in lease.parts]
         write = File(name, begun, *attributes, begun, ids, begun, if_version is not None)
         entry = history.earlier_try(write) or history.add(

@@ -165,6 +165,7 @@ class Writes:
         async with self._catalogue.editing() as edit:
             edit.load_sound_files(name for _, files, _ in requests for name, _ in files)
             history, existed = History(edit, self._catalogue, self._calendar), set(edit.files)
+            history.foresee((name, begun) for begun, files, _ in requests for name, _ in files)
             outcomes = [
                 [_delete(edit, history, begun, *file, bypass) for file in files]
                 for begun, files, bypass in requests

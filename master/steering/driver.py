@@ -247,10 +247,10 @@ class Steering:
     def _volumes(self, places: list[list[int]]) -> Ints:
         copies, volume_at = self._members.site.spec.copies, self._members.volume_at
         padding = [NOWHERE] * copies
-        rows = [
-            [volume_at[place] for place in row[:copies] if place in volume_at] for row in places
-        ]
-        return np.array([(row + padding)[:copies] for row in rows], int).reshape(-1, copies)
+        kinds: dict[tuple[int, ...], int] = {}  # many files lie alike
+        kind = [kinds.setdefault(tuple(row[:copies]), len(kinds)) for row in places]
+        rows = [[volume_at[place] for place in row if place in volume_at] for row in kinds]
+        return np.array([(row + padding)[:copies] for row in rows], int).reshape(-1, copies)[kind]
 
     def _tally(self, routed: Routed) -> ColdTally:
         held = self._members.site.volumes.place[self.controller.keep_awake]

@@ -53,6 +53,8 @@ class Routing:
         While a sound copy is only offline, readers are left to wait for it.
         """
         standing = self._members.standing
+        if len(blob.replicas) == 1:  # as under parity
+            return [place] if (place := blob.replicas[0].place) in standing else []
         online = [replica for replica in blob.replicas if replica.place in standing]
         if len(online) < len(blob.replicas) and not all(r.damaged for r in blob.replicas):
             online = [replica for replica in online if not replica.damaged]

@@ -26,6 +26,7 @@ from tiger.client.writer import Upload, Writer
 from tiger.durable import replacing
 from tiger.errors import InputError, TigerError, UnavailableError
 from tiger.progress import Progress, unwatched
+from tiger.units import as_seconds
 from tiger.wire.batching import Batcher
 from tiger.wire.blocks import BLOCK_BYTES
 from tiger.wire.buckets import Bucket
@@ -70,10 +71,10 @@ class AsyncClient:
         self,
         cluster: str | Path | Connection | None = None,
         *,
-        patience_s: float = PATIENCE_S,
+        patience_s: float | str = PATIENCE_S,
         transport: Transport | None = None,
     ) -> None:
-        patience_s = arguments.real_number(patience_s, "patience_s", inf)
+        patience_s = arguments.real_number(as_seconds(patience_s), "patience_s", inf)
         found = cluster if isinstance(cluster, Connection) else Connection.find(cluster)
         transport = transport or HttpTransport(found.credential, found.ca_file)
         self._link = Link(transport, found.master_urls, patience_s)

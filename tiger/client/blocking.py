@@ -44,7 +44,10 @@ class Client:
     """Each method is that of `AsyncClient`, run on an event loop in a thread of its own."""
 
     def __init__(
-        self, cluster: str | Path | Connection | None = None, *, patience_s: float = PATIENCE_S
+        self,
+        cluster: str | Path | Connection | None = None,
+        *,
+        patience_s: float | str = PATIENCE_S,
     ) -> None:
         connection = cluster if isinstance(cluster, Connection) else Connection.find(cluster)
         self._loop, self._closing = asyncio.new_event_loop(), threading.RLock()

@@ -325,7 +325,7 @@ async def _whole(upload: Upload) -> bytes:
 
 def _stamped(upload: Upload, begun: int) -> Upload:
     """Every try keeps the first one's stamp, so that none lands over a change that began later."""
-    return upload._replace(wanted=upload.wanted._replace(begun=upload.wanted.begun or begun))
+    return upload._replace(wanted=upload.wanted.stamped(upload.wanted.begun or begun))
 
 
 def _label(upload: Upload, begun: int, offset_bytes: int, etag: str, now_s: float) -> Label:

@@ -30,11 +30,13 @@ def check_name(name: str) -> bytes:
         raise InputError(f"the name {name!r} is not valid Unicode") from None
     except AttributeError:
         raise InputError(f"a name is text, not {type(name).__name__}") from None
+    if 0 < len(encoded) <= NAME_BYTES_MAX and HIDDEN not in name:
+        return encoded
     if not 0 < len(encoded) <= NAME_BYTES_MAX + _HIDING_BYTES * name.startswith(HIDDEN):
         raise InputError(
             f"a name has 1 to {NAME_BYTES_MAX} bytes; {name[:40]!r} has {len(encoded)}"
         )
-    if HIDDEN in name and not name.startswith(HIDDEN):
+    if not name.startswith(HIDDEN):
         raise InputError(f"the name {name!r} holds a NUL character")
     return encoded
 
@@ -51,7 +53,8 @@ def check_metadata(metadata: Mapping[str, str]) -> None:
 def check_attributes(etag: str, metadata: Mapping[str, str]) -> None:
     if len(etag) > ETAG_LENGTH_MAX or not etag.isprintable():
         raise InputError(f"an ETag has at most {ETAG_LENGTH_MAX} printable characters")
-    check_metadata(metadata)
+    if metadata:
+        check_metadata(metadata)
 
 
 def check_batch(items: Sized, most: int = BATCH_MAX) -> None:

@@ -25,7 +25,7 @@ def describe(place: int) -> str:
 
 def file_key(name: str) -> int:
     """What the access monitor counts under, so that a file's history outlives an overwrite."""
-    return int(xxh3_64_intdigest(name.encode())) >> 1
+    return xxh3_64_intdigest(name.encode()) >> 1
 
 
 # Between a client and the master
@@ -45,6 +45,9 @@ class Wanted(NamedTuple):
     """The stamp of this write's first try, if it has had one."""
     if_version: Id | None = None
     """Commit only over this version; 0 means only if the name is free."""
+
+    def stamped(self, begun: int) -> "Wanted":
+        return tuple.__new__(Wanted, (*self[:5], begun, self.if_version))
 
 
 class Part(NamedTuple):
