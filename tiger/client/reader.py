@@ -37,7 +37,7 @@ _REBUILT: Route = "", None
 class Reader:
     def __init__(self, link: Link) -> None:
         self._link = link
-        self.locate = Batcher(self.locate_many, BATCH_MAX, lanes=2)
+        self.locate = Batcher(self.locate_many, BATCH_MAX)
         self.pins = Renewal(link.masters, "pin", _PIN_PERIOD_S)
         """The master drops no copy of a version that is pinned."""
         self._routes: dict[Route, Batcher[Located, bytes | None]] = {}
