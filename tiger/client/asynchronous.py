@@ -17,7 +17,7 @@ from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
-from tiger.client import arguments
+from tiger.client import arguments, saving
 from tiger.client.link import Link, batches, checked
 from tiger.client.reader import Reader
 from tiger.client.renewal import Hold
@@ -80,6 +80,7 @@ class AsyncClient:
         self._link = Link(transport, found.master_urls, patience_s)
         self._reader, self._writer = Reader(self._link), Writer(self._link)
         self._stat = Batcher(self._stat_batch, BATCH_MAX, lanes=2)
+        self._save = Batcher(saving.save_small, saving.SMALL_AT_ONCE, lanes=2)
         keep_buffers()
 
     async def __aenter__(self) -> Self:
@@ -164,15 +165,13 @@ class AsyncClient:
     async def download(self, file: str | Located, path: str | Path) -> Entry:
         """Save a file. `path` changes only once every byte has been checked."""
         located = await self._located(file)
-        if located.entry.size_bytes <= BLOCK_BYTES:  # these share messages, and sync side by side
+        if located.entry.size_bytes <= BLOCK_BYTES:  # these share messages and syncs
             with await self.pin(located):
                 data = await self.get(located)
-            await asyncio.to_thread(_save, Path(path), data)
-            return located.entry
-        with replacing(Path(path)) as target:
+            await self._save((Path(path), data))
+        else:
             async with aclosing(self.stream(located)) as pieces:
-                async for piece in pieces:
-                    target.write(piece)
+                await saving.save_stream(Path(path), pieces)
         return located.entry
 
     async def copy(self, file: str | Located, name: str) -> Entry:
@@ -401,11 +400,6 @@ class AsyncClient:
 
     async def _stat_batch(self, names: list[str]) -> list[Entry | TigerError]:
         return with_errors(await self._link.call("stat", names=names))
-
-
-def _save(path: Path, data: bytes) -> None:
-    with replacing(path) as target:
-        target.write(data)
 
 
 async def _in_batches(run: Callable[[list[T]], Awaitable[list[R]]], items: Iterable[T]) -> list[R]:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable
+from itertools import starmap
 from pathlib import Path
 
 from tiger.errors import InputError
@@ -19,6 +20,19 @@ def own_bytes(data: object) -> bytes:
     if isinstance(data, bytes | bytearray | memoryview):
         return bytes(data)
     raise InputError(f"a file holds bytes, not {type(data).__name__}")
+
+
+async def read_small(files: list[tuple[Path, int]]) -> list[bytes | OSError]:
+    """Each is a path and its stated size. A byte more is read, to show one that has grown."""
+
+    def read(path: Path, size_bytes: int) -> bytes | OSError:
+        try:
+            with path.open("rb") as file:
+                return file.read(size_bytes + 1)
+        except OSError as error:
+            return error
+
+    return await asyncio.to_thread(list, starmap(read, files))
 
 
 class Rewinder:

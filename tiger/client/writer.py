@@ -6,12 +6,13 @@ from collections.abc import AsyncGenerator, AsyncIterable, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing, suppress
 from dataclasses import dataclass
 from hashlib import md5
+from pathlib import Path
 from typing import NamedTuple
 
 from tiger.client.fanout import Fanout
 from tiger.client.link import Link, Patience, batches, in_doubt
 from tiger.client.renewal import Renewal
-from tiger.client.sources import Content, Feed, Rewinder
+from tiger.client.sources import Content, Feed, Rewinder, read_small
 from tiger.errors import DeniedError, FullError, InputError, TigerError, UnavailableError
 from tiger.wire import blocks
 from tiger.wire.batching import Batcher
@@ -36,6 +37,7 @@ from tiger.wire.reading import read_frames
 _SHUN_S = 10.0
 _ABANDON_S = 3.0
 _RENEWALS_A_LEASE = 5
+_LOCAL_READS_MAX = 64
 
 Send = tuple[Copy, bytes, Ticket]
 
@@ -82,6 +84,7 @@ class Writer:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._put_small = Batcher(self.put_small, BATCH_MAX, lanes=2, slow_lanes=64)
+        self._read_small = Batcher(read_small, _LOCAL_READS_MAX, lanes=2, slow_lanes=4)
         self.leases = Renewal(link.masters, "renew", 1.0)
         self._shunned: dict[int, tuple[float, bool]] = {}
         """For a place that lately failed a write: until when, and whether its whole node did."""
@@ -89,6 +92,9 @@ class Writer:
     async def put(self, upload: Upload) -> Entry:
         if upload.wanted.size_bytes > blocks.BLOCK_BYTES:
             return await self._put_large(upload)
+        if isinstance(path := upload.content, Path):
+            data = await self._read_small((path, upload.wanted.size_bytes))
+            upload = upload._replace(content=data)
         content, result = await _whole(upload), asyncio.get_running_loop().create_future()
         return await self._put_small(upload._replace(content=content, result=result), result)
 
