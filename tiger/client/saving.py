@@ -46,7 +46,7 @@ def _save_apart(files: list[tuple[Path, bytes]]) -> list[OSError | None]:
 
 
 def _save_together(files: list[tuple[Path, bytes]]) -> None:
-    """All are on their way to the disk before the first sync, so that the rest find little to do."""
+    """All are on their way to the disk before the first sync, so later ones find little to do."""
     with ExitStack() as stack:
         opened = [stack.enter_context(replacing(path, sync=False)) for path, _ in files]
         for file, (_, data) in zip(opened, files, strict=True):

@@ -80,7 +80,7 @@ async def test_a_read_leaves_a_node_that_freezes_midway(client, freeze):
 
 @pytest.mark.parametrize("name", FILES)
 async def test_the_only_copy_is_waited_for(cluster, client, freeze, name):
-    async with AsyncClient(cluster.connection, patience_s=0) as hasty:
+    async with AsyncClient(cluster.connection, patience_s="0s") as hasty:
         located = await hasty.locate(name)
         del located.parts[0].places[1:]
         pid = freeze(located.parts[0].places[0])
