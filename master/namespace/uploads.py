@@ -80,7 +80,7 @@ class Uploads:
             for got in leases
         )
         places = {at for got in leases if isinstance(got, Lease) for p in got.parts for at in p[3]}
-        return Grants(
+        reply = Grants(
             [fault or next(grants) for fault in faults],  # type: ignore[misc]
             stamps[0] if stamps else 0,
             self._members.urls(places),
@@ -88,6 +88,11 @@ class Uploads:
             now_s,
             spec.store.upload_lease_s,
         )
+        if conditional := [file for file in accepted if file.if_version is not None]:
+            # A recovery cannot judge a condition, so these count only by their commits' labels.
+            await self._void_labels(conditional)
+            await self._witnesses.tell()
+        return reply
 
     async def ticket(self, blob: int, part: int) -> Ticket | None:
         """None if the lease has ended."""
@@ -159,14 +164,18 @@ class Uploads:
 
     async def _end_earlier_tries(self, files: list[Wanted]) -> None:
         """Their copies may be whole, and no recovery may take them for a write that was made."""
+        await self._void_labels(files)
+        for file in files:
+            self._leases.void(file)
+        await self._witnesses.tell()
+
+    async def _void_labels(self, files: list[Wanted]) -> None:
+        """The first labels of every try of these writes that has been given room so far."""
         async with self._catalogue.editing() as edit:
             order = self._order(edit, files)
             for file in files:
                 order.check_stamp(file.name, file.begun)
                 _log_refusal(edit, order, file)
-        for file in files:
-            self._leases.void(file)
-        await self._witnesses.tell()
 
     def _refuse(self, edit: Edit, order: Order, lease: Lease) -> None:
         _discard(edit, lease.parts)
@@ -233,7 +242,8 @@ class Uploads:
         blobs = self._synced_blobs(name, lease.parts, written.synced)
         version, ids = order.version(name, begun), [blob.id for blob in blobs]
         file = File(name, version, *attributes, version, ids, begun, if_version is not None)
-        if file.metadata and (metadata := granted(file, UNSET)) != file.metadata:
+        metadata = file.metadata and granted(file, UNSET)
+        if file.conditional or metadata != file.metadata:
             version = edit.next_id()
             file = file._replace(version=version, first_version=version, metadata=metadata)
         edit.add_file(file)

@@ -61,6 +61,27 @@ async def test_a_refused_write_stays_refused(world, lost, restarts):
 
 
 @LOSSES
+@pytest.mark.parametrize("first_condition", [None, 0])
+@in_world(store__drop_delay_s=3600, store__leftover_grace_s=3600)
+async def test_a_conditional_write_that_was_never_judged_replaces_nothing(
+    world, lost, first_condition
+):
+    client, late = world.client(), world.client()
+    won = client.put("lock", dawdle(SMALL * 300, 2), size_bytes=300_000, if_version=first_condition)
+    won = asyncio.create_task(won)
+    await asyncio.sleep(1)
+    losing = late.put("lock", dawdle(LARGE, 3), size_bytes=len(LARGE), if_version=0)
+    losing = asyncio.create_task(losing)
+    await won
+    world.kill("master")
+    with pytest.raises(TigerError):
+        await losing
+    assert len({blob for _, blob in world.stored()}) == 2
+    await recover(world, lost)
+    assert await contents(client) == {"lock": SMALL * 300}
+
+
+@LOSSES
 @in_world(store__leftover_grace_s=3600)
 async def test_the_first_try_of_a_write_does_not_outlive_its_delete(world, lost):
     client = world.client()
