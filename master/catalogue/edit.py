@@ -240,9 +240,12 @@ class Edit:
         self.view.for_keys(f"DELETE FROM {table.name} WHERE {column}", keys)
 
     def _count(self, file: File, sign: int) -> None:
+        own = name = file.name
+        if is_hidden := name[0] == HIDDEN:
+            own = name.removeprefix(OLD).removeprefix(HIDDEN)
         for prefix, counts in self.usage.items():
-            if file.name.removeprefix(OLD).removeprefix(HIDDEN).startswith(prefix):
-                counts[0] += 0 if file.name.startswith(HIDDEN) else sign
+            if own.startswith(prefix):
+                counts[0] += 0 if is_hidden else sign
                 counts[1] += sign * file.size_bytes
 
 

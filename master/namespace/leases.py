@@ -77,10 +77,10 @@ class Leases:
         self.by_write.pop((write.name, write.begun), None)
 
     def end(self, leases: dict[int, Lease]) -> None:
-        for blob, lease in leases.items():
+        for blob, (wanted, _, _) in leases.items():
             del self.held[blob], self.expiries.ends_s[blob]
-            if self.may_commit(lease):
-                self.void(lease.wanted)
+            if self.by_write.get(write := (wanted.name, wanted.begun)) == blob:
+                del self.by_write[write]
         if leases:
             self._capacity.release(claims(p for lease in leases.values() for p in lease.parts))
 
@@ -110,7 +110,7 @@ class Pins:
 def claims(parts: Iterable[Part]) -> Claims:
     places: list[int] = []
     size_bytes: list[int] = []
-    for part in parts:
-        places += part.places
-        size_bytes += [part.model_bytes] * len(part.places)
+    for _, _, model_bytes, own in parts:
+        places += own
+        size_bytes += [model_bytes] * len(own)
     return places, size_bytes

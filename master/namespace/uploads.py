@@ -38,6 +38,7 @@ class _Commit(NamedTuple):
     history: History
     unused_leases: dict[int, Lease]
     now_s: float
+    min_copies: int
 
 
 class Uploads:
@@ -198,7 +199,8 @@ class Uploads:
             existed, unused, outcomes = set(edit.files), dict(leases), []
             history = History(edit, self._catalogue, self._calendar)
             history.foresee((lease.wanted.name, lease.wanted.begun) for lease in leases.values())
-            commit = _Commit(edit, order, history, unused, self._calendar.look())
+            min_copies = self._members.site.spec.min_copies
+            commit = _Commit(edit, order, history, unused, self._calendar.look(), min_copies)
             for files in requests:
                 logged, repeats = len(edit.changes), any(f.blob not in unused for f in files)
                 results = [self._accept(commit, file) for file in files]
@@ -213,7 +215,7 @@ class Uploads:
         return outcomes
 
     def _accept(self, commit: _Commit, written: Written) -> Entry | TigerError:
-        edit, order, history, leases, _ = commit
+        edit, order, history, leases, _, _ = commit
         if (lease := leases.pop(written.blob, None)) is None:
             if (blob := edit.blobs.get(written.blob)) and blob.name in edit.files:
                 return own_entry(edit.files[blob.name])
@@ -230,7 +232,7 @@ class Uploads:
             return error
 
     def _add(self, commit: _Commit, written: Written, lease: Lease) -> Entry:
-        edit, order, _, _, now_s = commit
+        edit, order, _, _, now_s, min_copies = commit
         name, size_bytes, _, _, _, begun, if_version = lease.wanted
         attributes = size_bytes, written.etag, now_s, written.metadata
         if order.is_done(name, begun):
@@ -239,7 +241,7 @@ class Uploads:
         if order.is_overtaken(name, begun, if_version):
             self._refuse(edit, order, lease)
             return Entry(name, begun, *attributes)
-        blobs = self._synced_blobs(name, lease.parts, written.synced)
+        blobs = self._synced_blobs(lease, written.synced, min_copies)
         version, ids = order.version(name, begun), [blob.id for blob in blobs]
         file = File(name, version, *attributes, version, ids, begun, if_version is not None)
         metadata = file.metadata and granted(file, UNSET)
@@ -257,13 +259,13 @@ class Uploads:
         return file.entry()
 
     def _add_version(self, commit: _Commit, written: Written, lease: Lease) -> Entry:
-        edit, order, history, _, now_s = commit
+        edit, order, history, _, now_s, min_copies = commit
         name, size_bytes, _, _, _, begun, if_version = lease.wanted
         attributes = size_bytes, written.etag, now_s, written.metadata
         ids = [part.blob for part in lease.parts]
         write = File(name, begun, *attributes, begun, ids, begun, if_version is not None)
         entry = history.earlier_try(write) or history.add(
-            write, self._synced_blobs(name, lease.parts, written.synced), if_version
+            write, self._synced_blobs(lease, written.synced, min_copies), if_version
         )
         if ids[0] in edit.blobs:
             _discard_unsynced(edit, lease.parts)
@@ -271,12 +273,13 @@ class Uploads:
             self._refuse(edit, order, lease)
         return entry
 
-    def _synced_blobs(self, name: str, parts: list[Part], synced: list[list[int]]) -> list[Blob]:
+    def _synced_blobs(self, lease: Lease, synced: list[list[int]], min_copies: int) -> list[Blob]:
+        name, parts = lease.wanted.name, lease.parts
         if len(synced) != len(parts):
             raise InputError(f"the commit of {name!r} does not list each of its parts")
-        blobs, offset_bytes, min_copies = [], 0, self._members.site.spec.min_copies
-        live = self._members.volume_at
-        for (blob, size_bytes, model_bytes, places), held in zip(parts, synced, strict=True):
+        blobs, offset_bytes, live = [], 0, self._members.volume_at
+        for blob, size_bytes, model_bytes, places in parts:
+            held = synced[len(blobs)]
             replicas = [Replica(at, blob) for at in places if at in held and at in live]
             if len(replicas) < min_copies:
                 raise UnavailableError(f"{name!r} has fewer than {min_copies} synced copies")
