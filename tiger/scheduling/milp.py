@@ -9,8 +9,8 @@ import numpy as np
 from tiger.arrays import Ints
 from tiger.scheduling.cluster import ComputeCluster, ComputeJob
 from tiger.scheduling.mixed.packing import greedy
-from tiger.scheduling.mixed.problem import CoreSet, TaskSet
-from tiger.scheduling.mixed.search import KINDS_MAX, allocate
+from tiger.scheduling.mixed.problem import KINDS_MAX, CoreSet, TaskSet
+from tiger.scheduling.mixed.search import allocate
 from tiger.scheduling.profiles import task_energy_j
 from tiger.scheduling.scheduler import Scheduler, Starts
 from tiger.scheduling.timeline import Timeline

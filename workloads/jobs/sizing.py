@@ -11,8 +11,8 @@ import numpy as np
 from tiger.arrays import Ints
 from tiger.errors import FullError, InputError, unknown
 from tiger.progress import Progress, unwatched
-from tiger.scheduling.mixed.problem import CoreSet, MachinesForSale, Solution, TaskSet
-from tiger.scheduling.mixed.search import GAP, KINDS_MAX, purchase
+from tiger.scheduling.mixed.problem import KINDS_MAX, CoreSet, MachinesForSale, Solution, TaskSet
+from tiger.scheduling.mixed.search import GAP, purchase
 from tiger.scheduling.profiles import Profiles, task_energy_j
 from workloads.jobs.tables import Machines
 

@@ -7,6 +7,9 @@ import numpy as np
 
 from tiger.arrays import Floats, Ints
 
+KINDS_MAX = 50
+"""The programme counts tasks by kind, and is too slow where few are alike."""
+
 
 @dataclass(frozen=True, eq=False)
 class TaskSet:

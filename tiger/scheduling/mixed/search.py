@@ -12,8 +12,6 @@ from tiger.scheduling.mixed.problem import Allocation, CoreSet, MachinesForSale,
 from tiger.scheduling.mixed.programme import PoolLoads, Programme, pools_of
 
 GAP = 0.01
-KINDS_MAX = 50
-"""The programme counts tasks by kind, and is too slow where few are alike."""
 # Work is bounded by counts, not by a clock, so that every machine gives the same answer.
 _WINDOWS_MAX = 80
 _WHOLE_SOLVES_MAX = 3

@@ -1,7 +1,7 @@
 """The profiles table from logs, or the reason why they cannot determine it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -10,7 +10,7 @@ from scipy.special import ndtr, stdtrit
 from tiger.arrays import Floats
 from tiger.errors import InputError, unknown
 from tiger.progress import Progress, unwatched
-from tiger.scheduling.mixed.search import KINDS_MAX
+from tiger.scheduling.mixed.problem import KINDS_MAX
 from tiger.site.model import Site
 from tiger.tables.table import ROW
 from tiger.units import HOUR_S
@@ -162,7 +162,9 @@ def _run_times(machine: str, runs: pl.DataFrame, kinds: int) -> Estimate:
 def _require_one_clock(nodes: list[NodeHistory], kinds: int) -> None:
     """`sacct` gives local times with no zone. A wrong zone would give small watts, and no error."""
     sizes = np.cumsum([len(node.time_s) for node in nodes])
-    sample = nodes[: sizes.searchsorted(_ZONE_READINGS) + 1]
+    nodes = nodes[: sizes.searchsorted(_ZONE_READINGS) + 1]
+    some = np.s_[:: max(sizes[len(nodes) - 1] // _ZONE_READINGS, 1)]
+    sample = [replace(n, time_s=n.time_s[some].copy(), reading=n.reading[some]) for n in nodes]
     shares: Floats = np.array([explained_share(sample, kinds, shift) for shift in _ZONE_SHIFTS_S])
     unshifted = shares[len(shares) // 2]
     if shares.max() > max(unshifted + 0.02, 0.5):

@@ -52,16 +52,18 @@ def read_runs(
     if runs["kind"].count() == 0:
         raise InputError(f"{path}: has no job with a kind that has started")
     try:
-        names = {text: hostlist.expand(text) for text in runs["nodes"].unique()}
+        texts = runs["nodes"].unique(maintain_order=True)
+        names = [(text, name) for text in texts for name in hostlist.expand(text)]
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     state = pl.col("state").str.to_uppercase() if "state" in runs else pl.lit("COMPLETED")
     runs = runs.with_columns(
         pl.col("end_s").fill_null(inf),
         completed=(state.fill_null("") == "COMPLETED") & pl.col("end_s").is_not_null(),
-        node=pl.Series([names[text] for text in runs["nodes"]], dtype=pl.List(pl.String)),
     )
-    runs = runs.with_columns(pl.col("cores") / pl.col("node").list.len()).explode("node")
+    nodes = pl.DataFrame(names, {"nodes": pl.String, "node": pl.String}, orient="row")
+    runs = runs.join(nodes, "nodes", maintain_order="left_right")
+    runs = runs.with_columns(pl.col("cores") / pl.len().over(ROW))
     return _numbered(path, runs, hosts)
 
 
