@@ -7,7 +7,7 @@ from typing import Any
 
 from tiger.errors import TigerError
 
-Work = Callable[[], Coroutine[Any, Any, None]]
+Work = Callable[[], Coroutine[Any, Any, object]]
 
 log = logging.getLogger(__name__)
 

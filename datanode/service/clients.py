@@ -17,7 +17,7 @@ from datanode.store.writer import HungError, Outcome, Small
 from datanode.tasks import BackgroundTasks
 from tiger import disk
 from tiger.clock import SteadyClock
-from tiger.errors import InputError, TigerError, UnavailableError
+from tiger.errors import CorruptError, InputError, TigerError, UnavailableError
 from tiger.wire import blocks
 from tiger.wire.limits import (
     FILE_BYTES_MAX,
@@ -167,6 +167,17 @@ class ClientMethods:
                 upkeep.volume.quarantine(row)
             else:
                 self._tasks.start((upkeep, blob), lambda: upkeep.scrubber.verify([row], "suspect"))
+
+    async def verify(self, place: int, blob: int, size_bytes: int) -> None:
+        """Raises unless every block of a new parity lane reads back sound."""
+        upkeep = self._places[place]
+        upkeep.volume.require_readable()
+        row = reader.find(upkeep.volume, blob)
+        if row.size_bytes != size_bytes or not await upkeep.scrubber.verify([row], "code"):
+            raise CorruptError(f"{upkeep.volume.name}: blob {blob} does not read back")
+
+    async def stalled(self) -> list[int]:
+        return [place for place, upkeep in self._places.items() if upkeep.volume.stalled]
 
     async def awake(self) -> list[int]:
         """The places that could be read now."""

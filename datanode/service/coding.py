@@ -4,7 +4,7 @@ import asyncio
 from contextlib import aclosing
 
 from datanode.parity.recipes import Block, Recipes
-from datanode.parity.rounds import ROUND_BYTES, computed
+from datanode.parity.rounds import computed
 from datanode.power.pace import Pace
 from datanode.service.fetching import LaneSupply, Peers
 from datanode.store.frames import Frames
@@ -12,14 +12,14 @@ from tiger.errors import InputError, UnavailableError
 from tiger.tasks import task_group
 from tiger.wire import blocks
 from tiger.wire.messages import Copy, Source, Ticket
-from tiger.wire.stripes import PARITY, Extent, Window
+from tiger.wire.stripes import PARITY, Window
 from tiger.wire.transport import TIMEOUT_S
 
 _FRAMES_AHEAD = 8
 
 
 class Coding:
-    """One order. It reads each data lane once, and then reads the stored parity back."""
+    """One order. It reads each data lane once, and has each parity lane read back where it lies."""
 
     def __init__(
         self,
@@ -93,17 +93,4 @@ class Coding:
         del self._queues[lane]
         while not queue.empty():  # let go of a sender that waits for room
             queue.get_nowait()
-        await self._read_back(copy, self._urls[lane])
-
-    async def _read_back(self, copy: Copy, url: str) -> None:
-        supply, size_bytes = LaneSupply(self._peers, "code"), self._size_bytes
-        extent = Extent(0, copy.blob, 0, size_bytes, size_bytes, [Source(url, copy.place)])
-        numbers, step = (
-            range(blocks.block_count(size_bytes)),
-            ROUND_BYTES // 4 // blocks.BLOCK_BYTES,
-        )
-        for first in numbers[::step]:
-            run = [Block(copy.blob, size_bytes, number) for number in numbers[first : first + step]]
-            while len(await supply.fetch(dict.fromkeys(run, extent))) < len(run):
-                if not all(supply.obtainable(extent, block) for block in run):
-                    raise supply.fault
+        await self._peers.verify(Source(self._urls[lane], copy.place), copy)

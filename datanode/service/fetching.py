@@ -15,12 +15,13 @@ from datanode.store import reader
 from tiger.errors import BusyError, CorruptError, NotFoundError, TigerError, UnavailableError
 from tiger.wire import blocks
 from tiger.wire.limits import BATCH_MAX
-from tiger.wire.messages import Source, describe
+from tiger.wire.messages import Copy, Source, describe
 from tiger.wire.reading import report_damage
 from tiger.wire.stripes import Extent
 from tiger.wire.transport import TIMEOUT_S, Transport
 
 _BUSY_PAUSE_S = 0.5
+_SLOWEST_BYTES_S = 1e6
 
 Wanted = list[tuple[Source, Block]]
 
@@ -54,6 +55,14 @@ class Peers:
         async with self.transport.download(url, "download", message) as stream:
             for _, block in run:
                 yield await stream.readexactly(block.size_bytes + blocks.CHECKSUM_BYTES)
+
+    async def verify(self, source: Source, copy: Copy) -> None:
+        message = {"place": copy.place, "blob": copy.blob, "size_bytes": copy.size_bytes}
+        if source.place in self.places:
+            await self.clients.verify(**message)
+        else:
+            timeout_s = 2 * TIMEOUT_S + max(copy[3:5]) / _SLOWEST_BYTES_S
+            await self.transport.call(source.url, "verify", message, timeout_s=timeout_s)
 
     async def suspect(self, source: Source, blob: int) -> None:
         if source.place in self.places:

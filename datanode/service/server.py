@@ -76,6 +76,8 @@ class Datanode:
                 "rebuild": rebuilder.download,
                 "rebuild_small": rebuilder.small,
                 "awake": clients.awake,
+                "stalled": clients.stalled,
+                "verify": clients.verify,
                 "suspect": clients.suspect,
                 "prefetch": clients.prefetch,
                 "write": clients.write,

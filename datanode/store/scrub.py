@@ -70,8 +70,8 @@ class Scrubber:
         if progress is self.progress:
             self.progress, volume.spindle.changed = ScrubProgress(progress.began_s, True), True
 
-    async def verify(self, copies: list[IndexRow], cause: str) -> None:
-        """Quarantine those that are bad. Only the first may be longer than a step."""
+    async def verify(self, copies: list[IndexRow], cause: str) -> bool:
+        """Quarantine those that are bad, and say if none is. Only the first may pass a step."""
         volume = self._volume
         counts = [blocks.block_count(row.size_bytes) for row in copies]
         for first in range(0, counts[0] or 1, _STEP_BLOCKS):
@@ -89,7 +89,8 @@ class Scrubber:
             if cause == "scrub" and self._shared():
                 await pace.spend(model_bytes)
             if bad:
-                return
+                return False
+        return True
 
     def _shared(self) -> bool:
         spindle = self._volume.spindle

@@ -70,7 +70,9 @@ class VolumeStore:
         self._opened = self._reconciling = self._closed = False
         self._checked_starts = -1
         self._threads = asyncio.Semaphore(_THREADS_MAX)
-        self._calls, self._progress_s, self._changed_s = 0, 0.0, -inf
+        self._calls: list[float] = []
+        """When each of those that are under way began."""
+        self._progress_s, self._changed_s = 0.0, -inf
 
     @property
     def health(self) -> tuple[Health, str]:
@@ -83,6 +85,13 @@ class VolumeStore:
     @property
     def hung(self) -> bool:
         return self._is_silent_for(_HUNG_S) and self._progress_s < self._changed_s + _SPINS_ON_S
+
+    @property
+    def stalled(self) -> bool:
+        """Whether some call has waited longer than a wake could explain."""
+        now_s = asyncio.get_running_loop().time()
+        waited_s = now_s - min(self._calls, default=now_s)
+        return self.hung or waited_s > _HUNG_S + self.spindle.spec.spin_up_s
 
     @property
     def free(self) -> FreeSpace:
@@ -131,11 +140,11 @@ class VolumeStore:
                 raise UnavailableError(f"{self.name} has been closed")
             if not self._calls:
                 self._progress_s = loop.time()
-            self._calls += 1
+            self._calls.append(began_s := loop.time())
             try:
                 return await loop.run_in_executor(None, call, *arguments)
             finally:
-                self._calls -= 1
+                self._calls.remove(began_s)
                 self._progress_s = loop.time()
 
     async def change(self, call: Callable[..., Result], *arguments: object) -> Result:
@@ -223,7 +232,8 @@ class VolumeStore:
                     self.quarantine(row)
 
     def _is_silent_for(self, limit_s: float) -> bool:
-        return self._calls > 0 and asyncio.get_running_loop().time() - self._progress_s > limit_s
+        silent_s = asyncio.get_running_loop().time() - self._progress_s
+        return bool(self._calls) and silent_s > limit_s
 
     def _queued(self, access_s: float, model_bytes: float) -> AbstractContextManager[None]:
         return self.backlog.holding(access_s + model_bytes / self.spindle.spec.transfer_bytes_s)

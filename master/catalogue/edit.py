@@ -97,6 +97,11 @@ class Edit:
         self._old_blobs |= found
         self.blobs |= found
 
+    def take_blobs(self, rows: dict[int, Blob]) -> None:
+        """Rows that are known to be current. Call it before any are loaded."""
+        self._old_blobs |= rows
+        self.blobs |= rows
+
     def load_stripes(self, ids: Iterable[int]) -> None:
         """Load stripes with their members and parity."""
         found = self.view.stripes(set(ids) - self._old_stripes.keys())
@@ -196,6 +201,10 @@ class Edit:
         else:
             usages = [self.view.usage(kind + prefix) for kind in ("", HIDDEN, OLD)]
             self.usage[prefix] = [usages[0][0], sum(used for _, used in usages), limit_bytes]
+
+    def replaced(self) -> tuple[Iterable[int], Iterable[str]]:
+        """The blobs and files whose rows it may have changed."""
+        return self._old_blobs, self._old_files
 
     def update_kept(self, kept: KeptStripes) -> None:
         """Once it is committed."""

@@ -19,6 +19,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from master.catalogue import engine
 from master.catalogue.edit import Edit, insert_rows
+from master.catalogue.memo import Memo
 from master.catalogue.records import NODES, SETTINGS, TERMS, DamageError, Totals, checksum
 from master.catalogue.reserve import Reserve
 from master.catalogue.view import View
@@ -83,6 +84,7 @@ class Catalogue:
         self.on_errands: Callable[[Iterable[int]], None] = lambda nodes: None
         self.on_cold_file: Callable[[], None] = lambda: None
         self.on_stripes: Callable[[Iterable[int]], None] = lambda changed: None
+        self.memo = Memo()
         self.being_coded: set[int] = set()
         """Blobs that outlive their files, since parity that covers them may yet be committed."""
         self._reserve = reserve
@@ -177,6 +179,7 @@ class Catalogue:
             self.settings |= edit.settings
             self.last_change = max(edit.changes, default=self.last_change)
             self.on_errands(errand.node for errand in edit.errands)
+            self.memo.forget(*edit.replaced())
             if edit.changed_stripes:
                 edit.update_kept(self._view.kept)
                 self.on_stripes(edit.changed_stripes)

@@ -78,7 +78,7 @@ class StripeLayout:
                 if owners.setdefault(domain, lane) != lane:
                     yield from map(self.blobs.__getitem__, ids)
 
-    def spares(self, blob: int, online: bool) -> Iterator[tuple[int, int]]:
+    def spares(self, blob: int, online: bool) -> list[tuple[int, int]]:
         """For each of a blob's ranges: how many more lanes may go there, and its size."""
         extents = self._whole.geometry.extents
         if online not in self._gaps:
@@ -89,9 +89,8 @@ class StripeLayout:
                 for other in ids
                 for extent in extents[other]
             )
-        for extent in extents[blob]:
-            lacking = self._gaps[online].most(extent.at_bytes, extent.at_bytes + extent.size_bytes)
-            yield self.width.parity - lacking, extent.size_bytes
+        most, parity = self._gaps[online].most, self.width.parity
+        return [(parity - most(at, at + size), size) for at, _, _, size, _, _ in extents[blob]]
 
     def _has_copy(self, blob: Blob, online: bool) -> bool:
         safety = self._members.safety(blob)
@@ -105,6 +104,7 @@ class StripeReader:
         """`bound` has the place that each blob is being copied to."""
         self._view, self._members, self._bound = view, members, bound
         self._loaded: dict[int, StripeLayout | None] = {}
+        self._of: dict[tuple[int, ...], list[StripeLayout]] = {}
 
     def get(self, stripe: int) -> StripeLayout | None:
         """None if it has gone, or its row is damaged."""
@@ -119,14 +119,18 @@ class StripeReader:
         return self._loaded[stripe]
 
     def of(self, blob: Blob) -> list[StripeLayout]:
-        return list(filter(None, map(self.get, blob.coding.stripes if blob.coding else ())))
+        if (found := self._of.get(ids := blob.coding.stripes if blob.coding else ())) is None:
+            found = self._of[ids] = list(filter(None, map(self.get, ids)))
+        return found
 
     def spare(self, blob: Blob, online: bool = False) -> int:
         """How many more domains may fail before parity cannot give this blob. -1 if it cannot now.
 
         After a recovery two stripes may cover a range, and the better one counts.
         """
-        ranges = [one for lanes in self.of(blob) for one in lanes.spares(blob.id, online)]
+        ranges = []
+        for lanes in self.of(blob):
+            ranges += lanes.spares(blob.id, online)
         left_bytes = blob.size_bytes if blob.name else sum(size for _, size in ranges)
         for spare, size_bytes in sorted(ranges, reverse=True):
             if (left_bytes := left_bytes - size_bytes) <= 0:
@@ -139,8 +143,9 @@ class StripeReader:
         enough = not blob.is_coded and copies >= self._members.site.topology.copies
         if not (stripes := self.of(blob)):
             return copies > 0, enough
-        spare = self.spare(blob, online=True)
-        whole = all(lanes.is_apart and spare >= lanes.width.parity for lanes in stripes)
+        spare, whole = self.spare(blob, online=True), True
+        for lanes in stripes:
+            whole &= spare >= lanes.width.parity and lanes.is_apart
         return copies > 0 or spare >= 0, whole or enough
 
     def closed_domains(self, blob: Blob) -> set[int]:

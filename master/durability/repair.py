@@ -16,6 +16,7 @@ from master.durability.mover import Mover, Transfer
 from master.membership.capacity import Capacity
 from master.membership.members import Members
 from monitor.control.controller import Controller
+from tiger.arrays import Bools, Floats
 from tiger.clock import SteadyClock
 from tiger.errors import FullError
 from tiger.placement.parity.groups import reserve_bytes
@@ -214,30 +215,40 @@ class Repair:
         members, transfers, cramped = self._members, list[Transfer](), dict[int, int]()
         if not blobs:
             return transfers, cramped
-        domain, room_bytes = members.site.failure_domain, self._capacity.room_bytes
         usable = {one.domain for one in members.outlooks.values() if not (one.lost or one.draining)}
-        writable, volume_at = members.writable, members.volume_at
+        writable, room_bytes = members.writable, self._capacity.room_bytes
+        reserves_bytes = np.outer([0, 1], reserve_bytes(members.site))
         with self._catalogue.reading() as view:
             stripes = StripeReader(view, members, self._mover.bound)
+            chosen: dict[object, int] = {}
+            """A lane's blobs follow each other while there is room."""
             for blob in blobs:
-                closed = stripes.closed_domains(blob)
-                own = np.array(
-                    [volume_at[at] for at in stripes.lane_places(blob) & volume_at.keys()], int
-                )
-                merit = np.bincount(own, minlength=len(domain)) + np.isin(domain, domain[own])
-                kept_bytes = reserve_bytes(members.site) * bool(members.safety(blob).sound)
-                needed_bytes = blob.model_bytes + kept_bytes  # only a rebuild may take the reserve
-                fits = writable & (room_bytes >= needed_bytes) & ~np.isin(domain, list(closed))
-                if fits.any():
-                    volume = np.lexsort((room_bytes, merit, fits))[-1]
+                lane = tuple((one.row.stripe.id, one.lane_of(blob.id)) for one in stripes.of(blob))
+                # Only a rebuild may take the reserve.
+                kept_bytes = reserves_bytes[1 if members.safety(blob).sound else 0]
+                volume = chosen.get(lane)
+                if volume is None or room_bytes[volume] < blob.model_bytes + kept_bytes[volume]:
+                    fits = writable & (room_bytes >= blob.model_bytes + kept_bytes)
+                    volume = self._lane_volume(blob, stripes, fits, room_bytes)
+                if volume is not None:
+                    chosen[lane] = volume
                     room_bytes[volume] -= blob.model_bytes
                     stripes.take(blob, target := members.places[volume])
                     transfers.append(Transfer(blob.id, next(iter(blob.places), None), target))
-                elif usable and usable <= closed:
+                elif usable and usable <= stripes.closed_domains(blob):
                     widths = [lanes.width for lanes in stripes.of(blob)]
                     if len(usable) >= max(width.total for width in widths):
                         cramped[blob.id] = max(width.parity for width in widths)
         return transfers, cramped
+
+    def _lane_volume(
+        self, blob: Blob, stripes: StripeReader, fits: Bools, room_bytes: Floats
+    ) -> int | None:
+        domain, volume_at = self._members.site.failure_domain, self._members.volume_at
+        own = np.array([volume_at[at] for at in stripes.lane_places(blob) & volume_at.keys()], int)
+        merit = np.bincount(own, minlength=len(domain)) + np.isin(domain, domain[own])
+        fits = fits & ~np.isin(domain, list(stripes.closed_domains(blob)))
+        return int(np.lexsort((room_bytes, merit, fits))[-1]) if fits.any() else None
 
     def _transfers(self, blobs: list[Blob]) -> Iterator[Transfer]:
         """One new copy for each blob that is short of them."""

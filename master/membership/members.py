@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from tiger.wire.messages import Heartbeat, NodeReport, Source, VolumeReport
 
 log = logging.getLogger(__name__)
 
+_SAFETIES_MAX = 8192
 _STANDING = {"spinning_up": WAKING, "spinning_down": ASLEEP, "asleep": ASLEEP}
 
 
@@ -31,12 +31,6 @@ class Member:
     clock_s: float
     """Its own model time at its last heartbeat."""
     online: bool = True
-
-
-@lru_cache(maxsize=4096)
-def _sole_copy(place: int, damaged: bool, outlook: Outlook | None, wanted: int) -> Safety:
-    """All the coded blobs of a volume share one answer."""
-    return assess([(place, 0, damaged)], {place: outlook} if outlook else {}, wanted)
 
 
 class Members:
@@ -60,6 +54,7 @@ class Members:
         self._crowded: set[int] = set()
         self._away_since_s: dict[int, float] = {}
         self._servers: list[int] | None = None
+        self._safeties: dict[tuple[int, ...], Safety] = {}
         self._fit(site)
 
     def carry_over(self, reindex: Reindex) -> None:
@@ -77,6 +72,8 @@ class Members:
         for table in (self.reports, self.standing, self.outlooks, self._away_since_s):
             for place in table.keys() - self.volume_at.keys():
                 del table[place]
+        self._safeties.clear()
+        self._copies = topology.copies
         self.lost &= self.volume_at.keys()
         self._refresh(self.places)
 
@@ -134,16 +131,20 @@ class Members:
         self._refresh(old ^ self._crowded)
 
     def safety(self, blob: Blob) -> Safety:
-        if len(blob.replicas) == 1:
-            [(place, _, damaged)] = blob.replicas
-            return _sole_copy(place, damaged, self.outlooks.get(place), self.copies_wanted(blob))
-        return assess(blob.replicas, self.outlooks, self.copies_wanted(blob))
+        """Blobs that lie alike share one answer, which must not be changed."""
+        key = [self.copies_wanted(blob)]
+        for place, _, damaged in blob.replicas:
+            key.append(~place if damaged else place)
+        if (safety := self._safeties.get(shape := tuple(key))) is None:
+            if len(self._safeties) >= _SAFETIES_MAX:
+                self._safeties.clear()
+            safety = self._safeties[shape] = assess(blob.replicas, self.outlooks, key[0])
+        return safety
 
     def copies_wanted(self, blob: Blob) -> int:
-        if blob.coding is None:
-            return self.site.topology.copies
-        leaving = blob.coding.copies > 1
-        return max(blob.coding.copies, self.site.topology.copies * leaving)
+        if (coding := blob.coding) is None:
+            return self._copies
+        return max(coding.copies, self._copies) if coding.copies > 1 else coding.copies
 
     def can_do_without_parity(self, blob: Blob) -> bool:
         if not blob.name:
@@ -225,7 +226,10 @@ class Members:
                 self.standing.pop(place, None)
                 self._away_since_s.setdefault(place, now_s)
             lost, draining = place in self.lost and not online, place in self.draining_places
-            self.outlooks[place] = Outlook(self._domains[volume], online, lost, draining)
+            outlook = Outlook(self._domains[volume], online, lost, draining)
+            if self.outlooks.get(place) != outlook:
+                self.outlooks[place] = outlook
+                self._safeties.clear()
 
     def _mask(self, places: set[int]) -> Bools:
         return np.isin(self.site.volumes.place, list(places))

@@ -82,9 +82,7 @@ async def test_coding_reads_each_block_once_and_counts_no_reads(monkeypatch):
         for at in range(one["block_count"])
         if one["cause"] == "code"
     )
-    assert set(reads.values()) == {1} and {blob.copy.blob for blob in parity} <= {
-        b for b, _ in reads
-    }
+    assert set(reads.values()) == {1}
     assert all(blob.data.startswith(rig.stripes[0].header()) for blob in parity)
     for place in rig.places[:5]:
         assert (await rig.at(place).report(place)).wake_cause == "code"

@@ -2,7 +2,9 @@
 
 import asyncio
 import random
+import sys
 from collections import Counter
+from unittest import mock
 
 import pytest
 
@@ -35,6 +37,26 @@ async def test_a_frozen_node_delays_a_read_by_under_ten_seconds(world, prefix):
     began_s = now_s()
     assert await client.get(name) == FILES[name] and now_s() - began_s < 10
     world.processes[url_of(blob.places[0])].thaw()
+
+
+@pytest.mark.parametrize("prefix", ["d", "large"])
+@with_parity(**ROOMY, disks__nearline__spin_up_s=10)
+async def test_a_hung_disk_delays_a_read_by_little_more_than_a_wake(world, prefix):
+    client, loop = await filled(world, FILES), asyncio.get_running_loop()
+    name, blob = one_of(world, prefix)
+    volume, answers, run = world.volume(blob.places[0]), asyncio.Event(), loop.run_in_executor
+
+    async def hanging(executor, call, *arguments):
+        if sys._getframe(1).f_locals.get("self") is volume:
+            await answers.wait()
+        return await run(executor, call, *arguments)
+
+    volume.open_segments.clear()
+    with mock.patch.object(loop, "run_in_executor", hanging):
+        seen, began_s = requests(world), loop.time()
+        assert await client.get(name) == FILES[name] and loop.time() - began_s < 20
+    assert seen["windows"]
+    answers.set()
 
 
 @pytest.mark.parametrize("prefix", ["d", "large"])

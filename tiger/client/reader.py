@@ -177,7 +177,7 @@ class Reader:
         data: list[bytes | None] = []
         for batch in batches(files, lambda file: file.parts[0].size_bytes):
             parts = [file.parts[0] for file in batch]
-            frames = await self._first_copies(route[0], parts)
+            frames = await self._first_copies(route[0], batch, parts)
             lost = [
                 at
                 for at, frame in enumerate(frames)
@@ -189,11 +189,15 @@ class Reader:
             data += map(_sound_block, parts, frames)
         return data
 
-    async def _first_copies(self, url: str, parts: list[Part]) -> list[object]:
+    async def _first_copies(
+        self, url: str, files: list[Located], parts: list[Part]
+    ) -> list[object]:
         if not url:
             return [None] * len(parts)
         transport, wanted = self._link.transport, [(part.places[0], part.blob) for part in parts]
-        wait = transport.wait(url, others=partial(self._others, parts), blobs=len(parts))
+        coded = {file.parts[0].places[0] for file in files if file.rebuilders}
+        others = partial(self._others, parts)
+        wait = transport.wait(url, others=others, blobs=len(parts), coded=coded)
         try:
             return list(await transport.call(url, "read", {"wanted": wanted}, wait=wait))
         except UnavailableError as error:

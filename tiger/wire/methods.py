@@ -188,6 +188,7 @@ _DATANODE = {
     ),
     "rebuild_small": Method(_READ, {"blobs": _batch(tuple[Id, Id])}, queued=False),
     "awake": Method(_READ, reply=list[int], queued=False),
+    "stalled": Method(_READ, reply=list[int], queued=False),
     "suspect": Method(_READ, {"place": Id, "blob": Id}),
     "prefetch": Method(_READ, {"places": _batch(Id)}),
     "write": Method(
@@ -205,6 +206,7 @@ _DATANODE = {
             "coded": (_batch(Id), ()),
         },
     ),
+    "verify": Method(_SERVER, {"place": Id, "blob": Id, "size_bytes": Id}),
     "code": Method(
         _SERVER,
         _ORDER

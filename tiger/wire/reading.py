@@ -19,7 +19,15 @@ from tiger.errors import (
 from tiger.wire import blocks
 from tiger.wire.messages import Source, describe
 from tiger.wire.transport import Message, Transport
-from tiger.wire.watching import Copies, FrozenError, StalledError, Wait, WatchedTransport, watched
+from tiger.wire.watching import (
+    Copies,
+    FrozenError,
+    HungError,
+    StalledError,
+    Wait,
+    WatchedTransport,
+    watched,
+)
 
 _AROUND_DAMAGE_BLOCKS = 32
 """After this many have been rebuilt, a damaged copy is tried again."""
@@ -46,7 +54,7 @@ class _Turns:
     """The copies to try for the next block.
 
     The first that was only silent, or was cut off while it served, gets a last, unhurried turn.
-    Rebuilding wakes many disks, so it comes only once each copy has failed or is frozen.
+    Rebuilding wakes many disks, so it comes only once each copy has failed, frozen or hung.
     """
 
     def __init__(
@@ -97,8 +105,10 @@ class _Turns:
         if isinstance(error, BusyError) or (isinstance(error, NotFoundError) and stale):
             self._untried_parity = None
         cut_off, self._serving = self._serving and isinstance(error, UnavailableError), False
-        if (cut_off or isinstance(error, FrozenError | StalledError)) and not self._last:
-            self._last, self._last_frozen = self._source, isinstance(error, FrozenError)
+        if (
+            cut_off or isinstance(error, FrozenError | HungError | StalledError)
+        ) and not self._last:
+            self._last, self._last_frozen = self._source, isinstance(error, FrozenError | HungError)
         else:
             self._faults.append(type(error)(f"{describe(self._source.place)}: {error}"))
 
@@ -121,7 +131,8 @@ async def read_frames(
             frames = source.rebuild(left[:_AROUND_DAMAGE_BLOCKS] if turns.met_damage() else left)
         else:
             message = {"place": source.place, "cause": cause}
-            wait = transport.wait(source.url, turns.any_left, partial(turns.others, source))
+            others, coded = partial(turns.others, source), [source.place] if parity else []
+            wait = transport.wait(source.url, turns.any_left, others, coded=coded)
             frames = _download(
                 transport, source.url, "download", message, blob, size_bytes, left, wait
             )

@@ -1,7 +1,7 @@
 """Tells a frozen server from one that is only slow, as when its disk wakes: it answers no ping."""
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Collection, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from math import inf
 from typing import Any
@@ -32,6 +32,10 @@ class StalledError(UnavailableError):
     """The server answers, but its disk has not, and another copy is awake."""
 
 
+class HungError(UnavailableError):
+    """The server says that its disk has stopped answering, and parity can stand in for it."""
+
+
 def always() -> bool:
     return True
 
@@ -39,7 +43,8 @@ def always() -> bool:
 class Wait:
     """Entered around each wait for a server, which it ends with an error if that is frozen.
 
-    `may_give_up` is asked first. A read gives `others`, and how many blobs it asks for.
+    `may_give_up` is asked first. A read gives `others`, how many blobs it asks for, and the places
+    of those that are `coded`.
     """
 
     def __init__(
@@ -48,8 +53,10 @@ class Wait:
         may_give_up: Callable[[], bool],
         others: Callable[[], Copies],
         blobs: int,
+        coded: Collection[int],
     ) -> None:
         self._watcher, self.may_give_up, self.others = watcher, may_give_up, others
+        self.coded = coded
         self.stalled_after_s = DISK_SILENCE_S + (blobs - 1) * _SEEK_S
         self._fault: TigerError | None = None
 
@@ -103,6 +110,7 @@ class _Watcher:
                     wait.give_up(self._frozen_error())
             else:
                 await self._end_stalled_reads()
+                await self._end_hung_reads()
 
     async def _answers(self) -> bool:
         """Even a refusal counts, since calls then fail by themselves."""
@@ -124,6 +132,13 @@ class _Watcher:
                 if other.place in awake:
                     self._add_detour(place, other.place)
                     wait.give_up(StalledError(f"its disk gave nothing for {DISK_SILENCE_S:g} s"))
+
+    async def _end_hung_reads(self) -> None:
+        """Rebuilding wakes many disks, so the server must say that this one is not just waking."""
+        if any(wait.coded for wait in self.began_s):
+            hung = set(await self._ask(self._url, "stalled", SILENCE_S) or ())
+            for wait in [wait for wait in self.began_s if hung.intersection(wait.coded)]:
+                wait.give_up(HungError("its disk has stopped answering"))
 
     def _stalled(self) -> list[Wait]:
         now_s = self._now_s()
@@ -177,10 +192,11 @@ class WatchedTransport:
         may_give_up: Callable[[], bool] = always,
         others: Callable[[], Copies] = tuple,
         blobs: int = 1,
+        coded: Collection[int] = (),
     ) -> Wait:
         if url not in self._watchers:
             self._watchers[url] = _Watcher(self.inner, url, self.detours)
-        return Wait(self._watchers[url], may_give_up, others, blobs)
+        return Wait(self._watchers[url], may_give_up, others, blobs, coded)
 
     def in_read_order(self, places: list[int]) -> list[int]:
         """As given, unless the first has lately stalled."""

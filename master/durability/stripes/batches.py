@@ -49,12 +49,14 @@ async def due_blobs(
             page, after = view.sound_blobs_after(after, BATCH_MAX, homes=())
             for blob, file in codable(view, page):
                 found.append(waiting(blob, file))
-                ages_s.append(_age_s(file, clock, at_wall_s))
+                ages_s.append(age_s := _age_s(file, clock, at_wall_s))
+                if age_s >= site.spec.store.code_after_s:
+                    catalogue.memo.remember(blob, file)
                 names.append(blob.name)
         if found and (len(found) >= WAITING_MAX or after == LAST_ID):
             yield list(compress(found, old_enough(site, np.array(ages_s), folder_numbers(names))))
             found, ages_s, names = [], [], []
-        await asyncio.sleep(0.002)  # lookups come first
+        await asyncio.sleep(0)
 
 
 def _age_s(file: File, clock: Clock, at_wall_s: float) -> float:
@@ -71,13 +73,15 @@ def codable(view: View, blobs: Iterable[Blob]) -> list[tuple[Blob, File]]:
 
 def may_be_coded(blob: Blob) -> bool:
     """The parts of an unfinished upload are about to be renamed or deleted."""
-    lasting = blob.name.startswith(OLD) or not blob.name.startswith(HIDDEN)
+    lasting = not blob.name.startswith(HIDDEN) or blob.name.startswith(OLD)
     return blob.coding is None and bool(blob.replicas) and lasting
 
 
 def waiting(blob: Blob, file: File) -> Waiting:
-    label = "".join([file.name, file.etag, *file.metadata, *file.metadata.values()])
-    return Waiting(blob.id, blob.places[0], blob.model_bytes, len(label.encode()))
+    label = file.name + file.etag
+    if file.metadata:
+        label += "".join([*file.metadata, *file.metadata.values()])
+    return Waiting(blob.id, blob.replicas[0].place, blob.model_bytes, len(label.encode()))
 
 
 def by_group(site: Site, items: Iterable[Waiting]) -> list[list[Waiting]]:

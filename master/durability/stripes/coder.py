@@ -20,7 +20,7 @@ from tiger.errors import ConflictError, TigerError
 from tiger.topology.places import node_of
 from tiger.wire.limits import BATCH_MAX
 from tiger.wire.messages import Copy, Label, Part, Source
-from tiger.wire.stripes import CODE, PARITY, Extent, Stripe, Window, extents, pack_labels
+from tiger.wire.stripes import CODE, PARITY, Extent, Stripe, Window, pack_labels
 from tiger.wire.tickets import Tickets
 
 log = logging.getLogger(__name__)
@@ -77,14 +77,16 @@ class Coder:
             self._capacity.release(claims)
         self.on_coded(edit.blobs.values())
         self.stripes_made += len(new)
-        self.coded_bytes += sum(m.size_bytes for one in new for *_, m in one.row.stripe.members())
+        self.coded_bytes += sum(
+            m.size_bytes for n in new for lane in n.row.stripe.lanes for m in lane
+        )
         return True
 
     async def _gather(self, homes: Mapping[int, int]) -> None:
         """Bring a copy to each home that lacks one, in place of the copy that matters least."""
         members, transfers = self._members, []
         with self._catalogue.reading() as view:
-            blobs = view.blobs(homes)
+            blobs = self._catalogue.memo.blobs(view, homes)
         for blob in blobs.values():
             home, staying = homes[blob.id], members.safety(blob).staying
             if home not in staying and home in members.outlooks and staying:
@@ -100,7 +102,8 @@ class Coder:
         """Nothing else changes the members' copies meanwhile, and a delete leaves them stored."""
         catalogue, busy, stamp = self._catalogue, self._mover.busy, self._catalogue.next_id()
         with catalogue.reading() as view:
-            blobs, files = view.sound_blobs(job.homes)
+            blobs = catalogue.memo.blobs(view, job.homes)
+            files = catalogue.memo.files(view, {blob.name for blob in blobs.values()})
         labels = {b.id: label for b in blobs.values() if b.name and (label := b.label(files))}
         kept = {b: copy for b in labels if (copy := self._home_copy(blobs[b], job.homes[b]))}
         absent = labels.keys() - kept.keys()
@@ -138,11 +141,15 @@ class Coder:
         """Members are read from the copies that they keep, which proves those sound."""
         (stripe, header, _), copies = new
         members, issued = self._members, self._catalogue.next_id()
-        self._check_online([*(homes[one.blob] for *_, one in stripe.members()), *_places(new)])
+        places = {homes[one.blob] for lane in stripe.lanes for one in lane}
+        self._check_online([*places, *_places(new)])
+        sources = {home: [Source(members.url(home), home)] for home in places}
         lanes: list[list[Extent]] = [[] for _ in (*stripe.lanes, *copies)]
-        for lane, extent in extents(stripe, header):
-            if (home := homes.get(extent.blob)) is not None:
-                lanes[lane].append(extent._replace(sources=[Source(members.url(home), home)]))
+        for lane, at_bytes, one in stripe.members():
+            sizes = one.size_bytes, one.blob_bytes
+            lanes[lane].append(
+                Extent(at_bytes, one.blob, one.offset_bytes, *sizes, sources[homes[one.blob]])
+            )
         urls, claim = [members.url(copy.place) for copy in copies], (*PARITY[:4], PARITY.modified_s)
         await self._authority.order(
             urls[0],
@@ -159,18 +166,19 @@ class Coder:
         )
 
     def _commit(self, edit: Edit, job: Job, new: list[_New], kept: Mapping[int, Replica]) -> None:
+        edit.take_blobs(self._catalogue.memo.known_blobs(kept))
         edit.load_stripes(job.replaced)
         edit.load_blobs(kept)
         self._check(edit, job, new, kept)
         for row, parity in new:
             stripe = row.stripe
-            edit.stripes[stripe.id] = row
+            edit.stripes[stripe.id], alone = row, Coding((stripe.id,))
             for blob in map(edit.blobs.__getitem__, stripe.blobs()[: -len(parity)]):
                 for place, generation, _ in blob.replicas:
                     if place != kept[blob.id].place:
                         edit.drop(place, blob.id, generation)
-                coding = Coding((*(blob.coding.stripes if blob.coding else ()), stripe.id))
-                edit.blobs[blob.id] = blob._replace(replicas=[kept[blob.id]], coding=coding)
+                coding = Coding((*blob.coding.stripes, stripe.id)) if blob.coding else alone
+                edit.blobs[blob.id] = Blob._make((*blob[:-2], [kept[blob.id]], coding))
             for place, blob_id, generation, size_bytes, model_bytes, _ in parity:
                 held = [Replica(place, generation)], Coding((stripe.id,), role="parity")
                 sizes = size_bytes, model_bytes

@@ -35,6 +35,8 @@ class Candidate(NamedTuple):
 
     def part(self, offset_model_bytes: int, model_bytes: int) -> Member:
         """Stripes are formed in model bytes, of which a replay's files have more than real ones."""
+        if model_bytes == self.member.model_bytes and not offset_model_bytes and model_bytes:
+            return self.member
         member, whole_bytes = self.member, max(self.member.model_bytes, 1)
         start, end = (
             at * member.size_bytes // whole_bytes
@@ -101,9 +103,10 @@ def _extend(lane: list[Member], member: Member) -> None:
 
 def _due(candidates: Sequence[Candidate], members: Members) -> Due:
     held = [members.safety(one.blob).staying for one in candidates]
-    volumes = np.full((len(held), max(map(len, held))), NOWHERE, np.int32)
-    for row, places in zip(volumes, held, strict=True):
-        row[: len(places)] = [members.volume_at[place] for place in places]
+    counts = np.array(list(map(len, held)))
+    volumes = np.full((len(held), counts.max()), NOWHERE, np.int32)
+    listed = [members.volume_at[place] for places in held for place in places]
+    volumes[np.arange(counts.max()) < counts[:, None]] = listed
     old = np.array([one.stripe for one in candidates])
     return Due(
         size_bytes=np.array([one.member.model_bytes for one in candidates], np.int64),
@@ -137,5 +140,6 @@ def _jobs(candidates: Sequence[Candidate], stripes: Stripes, members: Members) -
         one, job = candidates[row], jobs[job_of[stripe]]
         _extend(planned[stripe].lanes[lane], one.part(offset, size))
         job.homes[one.blob.id] = members.places[volume]
-        job.replaced |= {one.stripe} - {NEW}
+        if one.stripe != NEW:
+            job.replaced.add(one.stripe)
     yield from jobs.values()

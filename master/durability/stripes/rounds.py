@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from math import inf
 from typing import Any
@@ -196,8 +196,11 @@ class Rounds:
     async def _code(self, items: list[Waiting], progress: Progress) -> list[Waiting]:
         """Gives the blobs that are too few to fill lanes."""
         site = self._members.site
-        left = await self._code_batches(batches.by_group(site, items), progress)
-        return await self._code_batches(list(batches.in_order(site, sorted(left))), unwatched)
+        try:
+            left = await self._code_batches(batches.by_group(site, items), progress)
+            return await self._code_batches(list(batches.in_order(site, sorted(left))), unwatched)
+        finally:
+            self._catalogue.memo.clear()
 
     async def _code_batches(self, dealt: list[list[Waiting]], progress: Progress) -> list[Waiting]:
         left, slots = list[Waiting](), asyncio.Semaphore(_JOBS_AT_ONCE)
@@ -241,7 +244,7 @@ class Rounds:
         with self._catalogue.reading() as view:
             stripes = StripeReader(view, members)
             old = [stripes.get(item.id) for item in batch if item.is_stripe]
-            blobs, _ = view.apart(view.blobs, (item.id for item in batch if not item.is_stripe))
+            blobs = self._catalogue.memo.blobs(view, (one.id for one in batch if not one.is_stripe))
         candidates: list[Candidate] = []
         for lanes in filter(None, old):
             ranges = [
@@ -249,21 +252,17 @@ class Rounds:
                 for *_, member in lanes.row.stripe.members()
                 if (blob := lanes.blobs.get(member.blob)) and blob.name and blob.is_coded
             ]
-            candidates += ranges if self._are_at_hand(ranges) else []
+            candidates += ranges if all(map(self._is_at_hand, ranges)) else []
         fresh = (Candidate.whole(blob) for blob in blobs.values() if batches.may_be_coded(blob))
         # Only a rewrite may use all of the reserve, so that there is always room for one.
         kept_bytes = reserve_bytes(members.site) // 2 * (not candidates)
         header_bytes = sum(item.label_bytes + item.members * _MEMBER_BYTES for item in batch)
         conditions = self._conditions(kept_bytes + header_bytes)
-        candidates += [one for one in fresh if self._are_at_hand([one])]
+        candidates += filter(self._is_at_hand, fresh)
         return plan_jobs(candidates, members, self._controller, conditions)
 
-    def _are_at_hand(self, candidates: Iterable[Candidate]) -> bool:
-        members = self._members
-        return all(
-            not members.standing.keys().isdisjoint(members.safety(one.blob).staying)
-            for one in candidates
-        )
+    def _is_at_hand(self, one: Candidate) -> bool:
+        return not self._members.standing.keys().isdisjoint(self._members.safety(one.blob).staying)
 
     def _conditions(self, kept_bytes: Ints | int) -> Conditions:
         site = self._members.site

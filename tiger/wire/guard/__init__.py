@@ -43,6 +43,7 @@ RULES: dict[str, Callable[..., Awaitable[Any]]] = {
     "write": blobs.write,
     "upload": blobs.upload,
     "ping": blobs.ping,
+    "stalled": blobs.ping,
     "prefetch": blobs.prefetch,
 }
 
