@@ -101,7 +101,7 @@ class MasterProcess:
                 gate=self._gate,
                 clock=self._identity.clock(),
                 transport=transport,
-                worker=ProcessWorker(),
+                make_worker=ProcessWorker,
                 make_poller=lambda now: InletPoller(now, self._site_folder),
                 folder=self._folder,
                 rng=self._rng,

@@ -78,13 +78,15 @@ class Master:
         gate: Gate,
         clock: Clock,
         transport: Transport,
-        worker: Worker,
+        make_worker: Callable[[], Worker],
         make_poller: Callable[[Site], InletPoller],
         folder: Path,
         rng: random.Random,
         record: Recorder,
     ) -> None:
-        self.catalogue, self._worker, self._clock = catalogue, worker, clock
+        self.catalogue, self._clock = catalogue, clock
+        # A large snapshot takes minutes, which a plan must not wait.
+        self._workers = planner, copier = make_worker(), make_worker()
         self._steady = steady = SteadyClock(clock)
         self.background = background = Background()
         now_s, store = steady.model_s(), site.spec.store
@@ -104,7 +106,7 @@ class Master:
         self.mover = mover = Mover(*core, capacity, steady, record)
         self.repair = repair = Repair(catalogue, members, capacity, mover, controller, steady)
         self.audit = audit = Audit(*core, Leftovers(*core, mover, self.leases.blobs, clock), repair)
-        self.snapshots = Snapshots(*core, witnesses, self._open_stamps, worker, folder)
+        self.snapshots = Snapshots(*core, witnesses, self._open_stamps, copier, folder)
         self.coder = coder = Coder(*core, capacity, mover, tickets := Tickets(gate))
         self.rounds = Rounds(
             *core, capacity, coder, repair, self.courier, controller, clock, steady
@@ -117,7 +119,7 @@ class Master:
         self.placing = placing = Placing(members, capacity, controller, rates, steady, record)
         migration = partial(MigrationRun, catalogue, mover, repair, steady)
         self.steering = steering = Steering(
-            *core, capacity, controller, rates, worker, steady, background, migration
+            *core, capacity, controller, rates, planner, steady, background, migration
         )
 
         allocator = Allocator(catalogue, members, capacity, placing, self.leases, self.courier)
@@ -168,7 +170,8 @@ class Master:
                 async with asyncio.timeout(_STOP_S):  # no later master can commit these
                     await self.uploads.abandon(list(self.leases.held))
             await self.background.stop()
-            await self._worker.close()
+            for worker in self._workers:
+                await worker.close()
 
     async def status(self, fresh: bool = False) -> dict[str, Any]:
         if fresh:

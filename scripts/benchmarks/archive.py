@@ -121,32 +121,32 @@ def heartbeat(master, read=(), failed=None):
 
 async def measure(path, count, whole):
     catalogue, rng = Catalogue(str(path), "archive", NOW_S, random.Random(1)), random.Random(0)
-    datanodes, worker, rows = Datanodes(path), ProcessWorker(idle_s=3600), []
+    datanodes, workers, rows = Datanodes(path), [ProcessWorker(idle_s=3600) for _ in range(2)], []
     master = Master(
         await open_site(catalogue, tiger.load_site("cold")),
         catalogue,
         gate=Gate("secret"),
         clock=Clock(wall_s=lambda: NOW_S),
         transport=datanodes,
-        worker=worker,
+        make_worker=iter(workers).__next__,
         make_poller=lambda site: InletPoller(site, path.parent),
         folder=path.parent,
         rng=rng,
         record=lambda *_: None,
     )
 
-    def planners():
+    def children():
         return [one for one in psutil.Process().children() if "spawn_main" in str(one.cmdline())]
 
     def cpu_s():
-        others_s = sum(sum(one.cpu_times()[:2]) for one in planners())
+        others_s = sum(sum(one.cpu_times()[:2]) for one in children())
         return time.process_time() + others_s - datanodes.cpu_s
 
     async def timed(label, step):
         began_s, before_s, theirs_s = time.perf_counter(), cpu_s(), datanodes.cpu_s
         await step
         wall_s = time.perf_counter() - began_s - (datanodes.cpu_s - theirs_s)
-        peak = peak_mib() + sum(peak_mib(one.pid) for one in planners())
+        peak = peak_mib() + sum(peak_mib(one.pid) for one in children())
         rows.append([label, f"{wall_s:.2f}", f"{cpu_s() - before_s:.2f}", f"{peak:.0f}"])
 
     await heartbeat(master)
@@ -173,7 +173,8 @@ async def measure(path, count, whole):
     await timed("Finding a dead disk's contents", master.audit.survey())
     rows[-1][0] += f", {master.repair.pending:,} blobs"
     await master.background.stop()
-    await worker.close()
+    for worker in workers:
+        await worker.close()
     return rows
 
 
@@ -193,7 +194,7 @@ def main():
     with tempfile.TemporaryDirectory(dir=options.dir) as folder:
         path = shutil.copy(kept, Path(folder, "catalogue.db"))
         rows = asyncio.run(measure(path, options.files, not options.quick))
-    table(["Work", "Seconds", "CPU seconds", "Peak MiB so far, master and planner"], rows)
+    table(["Work", "Seconds", "CPU seconds", "Peak MiB so far, master and workers"], rows)
     print(f"The catalogue has {kept.stat().st_size / options.files:.0f} bytes a file.")
 
 

@@ -89,8 +89,8 @@ def rows(folder: Path, count: int):
             "{:.1f} ms, {:.0f} ms".format(*lookup_ms(client, count, done)),
         )
         yield "The replan, with its moves", f"{time.perf_counter() - began_s:.1f} s"
-        (planner,) = psutil.Process(master.process.pid).children()
-        peaks_mib = peak_mib(master.process.pid), peak_mib(planner.pid)
+        workers = psutil.Process(master.process.pid).children()
+        peaks_mib = peak_mib(master.process.pid), max(peak_mib(one.pid) for one in workers)
         yield (
             "Peak memory of the master, and of its planner",
             "{:.0f} MiB, {:.0f} MiB".format(*peaks_mib),

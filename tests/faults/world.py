@@ -352,7 +352,7 @@ class World:
             gate=Gate(IDENTITY.secret),
             clock=self.clock,
             transport=self.watched(process),
-            worker=SlowWorker(),
+            make_worker=SlowWorker,
             make_poller=lambda site: InletPoller(site, self.folder, wall_s),
             folder=self.folder,
             rng=self.rng,

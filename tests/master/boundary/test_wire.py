@@ -20,7 +20,7 @@ from tiger.wire.scopes import BUCKETS, UPLOADS
 from tiger.wire.versions import OLD, asking
 from tiger.wire.web import Monitoring
 
-NAME_NOTHING = {"ping": {}, "prefetch": {"places": []}}
+NAME_NOTHING = {"ping": {}, "stalled": {}, "prefetch": {"places": []}}
 NO_AVOIDING = {"avoid_places": [], "avoid_nodes": []}
 
 
