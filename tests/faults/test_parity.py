@@ -52,6 +52,11 @@ def coded(world):
     return [blob for blob in world.blobs.values() if blob.name and blob.is_coded]
 
 
+def in_largest_stripe(world):
+    """A file whose death alone leaves its stripe far from stale."""
+    return max(coded(world), key=lambda blob: len(world.stripes[blob.coding.stripes[0]].blobs()))
+
+
 def places_of(world, node):
     return [place for place in world.master.members.places if node_of(place) == node]
 
@@ -111,7 +116,7 @@ async def test_a_clock_that_was_far_ahead_delays_neither_coding_nor_reclaiming(w
     client = world.client()
     await client.put_many(ARCHIVE)
     await asyncio.sleep(25)
-    await client.delete((gone := coded(world)[0]).name)
+    await client.delete((gone := in_largest_stripe(world)).name)
     await client.put_many({f"more/{name}": data for name, data in ARCHIVE.items()})
     await migrated(world, client)
     assert gone.id in world.blobs and len(coded(world)) < 120
@@ -204,7 +209,8 @@ async def test_the_most_endangered_stripes_are_repaired_first(world):
 @with_parity(store__code_after_s=10)
 async def test_a_lost_dead_member_that_cannot_be_rebuilt_has_its_stripe_rewritten_at_once(world):
     client = world.client()
-    await client.put_many(ARCHIVE)
+    uneven = {name: data[: 5000 - 23 * n] for n, (name, data) in enumerate(ARCHIVE.items())}
+    await client.put_many(uneven)  # so that some file is cut between two stripes
     await asyncio.sleep(15)
     world.edit_site(store__code_after_s=10_000)
     await restart_master(world)
@@ -248,7 +254,7 @@ async def test_a_rotten_copy_is_never_the_one_that_is_kept(world):
 @with_parity(store__reclaim_s=300)
 async def test_deleted_bytes_go_when_a_quarter_is_dead_or_else_at_their_time(world):
     client, files = await filled(world), dict(ARCHIVE)
-    gone = coded(world)[0]
+    gone = in_largest_stripe(world)
     await client.delete(gone.name)
     await migrated(world, client)
     assert (await client.status())["dead_bytes"] == gone.size_bytes
