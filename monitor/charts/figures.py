@@ -8,6 +8,7 @@ import html
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,7 @@ def json_values(values: ArrayLike) -> list[Any]:
     if array.ndim > 1:
         return list(map(json_values, array))
     if array.dtype.kind == "f":
-        return [float(f"{value:.6g}") if np.isfinite(value) else None for value in array.tolist()]
+        return [float(f"{value:.6g}") if isfinite(value) else None for value in array.tolist()]
     return list(array.tolist()) if array.dtype.kind in "iu" else list(map(escaped, array))
 
 
