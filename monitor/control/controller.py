@@ -113,7 +113,9 @@ class Controller:
         """Form stripes. A volume that takes blobs from one that is held awake is held too."""
         stripes = form_stripes(self.site, due, replace(conditions, keep_awake=self._held()))
         source, home = due.volumes[stripes.members.blob, 0], stripes.members.volume
-        self.planned_awake = self.planned_awake | still_held(self.planned_awake, source, home)
+        taking = still_held(self.planned_awake, source, home) & ~self.planned_awake
+        self.planned_awake = self.planned_awake | taking
+        self.feedback.refilled(taking)
         return stripes
 
     def observe(self, now_s: float, copies: Ints, requests: Floats, read_busy_s: Floats) -> None:

@@ -87,6 +87,11 @@ class Feedback:
     def planned(self, preferred_files: Floats) -> None:
         self._volumes[4] = preferred_files
 
+    def refilled(self, volumes: Bools) -> None:
+        """These have been given busy files, so their sleep until now says nothing."""
+        self._volumes[2, volumes] = self._volumes[2, volumes].clip(0)
+        self._ours.wake(volumes, self._updated_s)
+
     @property
     def cold_share(self) -> float:
         """Of the reads of volumes that were not held awake. It is low where reads come in runs."""

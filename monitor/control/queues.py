@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiger.arrays import Floats, Ints
+from tiger.arrays import Bools, Floats, Ints
 from tiger.site.model import Site
 from tiger.site.reindex import Reindex
 from tiger.units import DAY_S
@@ -36,6 +36,9 @@ class Queues:
 
     def rewind(self, by_s: float) -> None:
         self._free_s -= by_s
+
+    def wake(self, volumes: Bools, now_s: float) -> None:
+        self._free_s[volumes] = self._free_s[volumes].clip(now_s)
 
     def asleep_s(self, now_s: float) -> Floats:
         """How long each volume would have been asleep."""

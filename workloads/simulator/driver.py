@@ -85,7 +85,9 @@ class Driver:
         plan = controller.plan(problem if exact else with_capped_rates(problem))
         if problem.coded:
             plan, stripes = lay_down(problem, plan)
-            self._coding = Coding(self.site, self.catalogue, files, stripes, self.now_s)
+            self._coding = Coding(
+                self.site, self.catalogue, self._trace.folder, files, stripes, self.now_s
+            )
             self.catalogue.copies[files] = NOWHERE
         self.planned_utilization = read_utilization(problem, plan)
         controller.assume(plan, self.planned_utilization, self.now_s)
@@ -182,7 +184,7 @@ class Driver:
         return np.ascontiguousarray(placed, np.int32)
 
     def _code(self, coding: Coding) -> None:
-        coding.run(self.state, self.controller, self.monitor, self._trace.folder, self._present())
+        coding.run(self.state, self.controller, self._present)
 
     def _present(self, kept_bytes: Ints | int = 0) -> Conditions:
         disks = self.state.disks

@@ -1,9 +1,8 @@
 """Finds the blobs that are old enough, and deals them and stale stripes into batches."""
 
 import asyncio
-from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from itertools import compress, zip_longest
+from collections.abc import AsyncIterator, Iterable, Sequence
+from itertools import compress
 from math import inf
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from master.catalogue.records import Blob, File
 from master.catalogue.store import Catalogue
 from master.catalogue.view import LAST_ID, View
 from tiger.clock import Clock
-from tiger.placement.parity.groups import groups, lane_bytes_max
+from tiger.placement.parity import rounds
 from tiger.placement.parity.stripes import old_enough
 from tiger.placement.problem import folder_numbers
 from tiger.site.model import Site
@@ -22,10 +21,7 @@ from tiger.wire.stripes import MEMBERS_MAX
 from tiger.wire.versions import OLD
 
 WAITING_MAX = 200_000
-_LABEL_BYTES_MAX = MESSAGE_BYTES_MAX // 4
-_STRIPES_A_BATCH = 4
-"""A failure undoes a job, which may be all of a batch."""
-_BLOBS_A_LANE_MIN = 8
+_LIMITS = rounds.Limits(MEMBERS_MAX, MESSAGE_BYTES_MAX // 4)
 
 
 class Waiting(NamedTuple):
@@ -84,38 +80,17 @@ def waiting(blob: Blob, file: File) -> Waiting:
     return Waiting(blob.id, blob.replicas[0].place, blob.model_bytes, len(label.encode()))
 
 
-def by_group(site: Site, items: Iterable[Waiting]) -> list[list[Waiting]]:
-    """Each batch is a level slice of one group's volumes, so that its blobs need not move.
-
-    Groups take turns, so that batches which run together use different disks.
-    """
-    assert site.spec.lanes
-    places, dealt = site.volumes.place, defaultdict(list)
-    group_of = {
-        place: number
-        for number, group in enumerate(groups(site, site.spec.lanes.total))
-        for place in places[group].tolist()
-    }
-    heights_bytes = Counter[int]()
-    for item in items:
-        height_bytes = -1 if item.is_stripe else heights_bytes[item.place]
-        dealt[group_of.get(item.place, 0)].append((height_bytes, item))
-        heights_bytes[item.place] += 0 if item.is_stripe else max(item.model_bytes, 1)
-    slices = (in_order(site, [item for _, item in sorted(one)]) for one in dealt.values())
-    return [batch for turn in zip_longest(*slices) for batch in turn if batch]
+def by_group(site: Site, items: Sequence[Waiting]) -> list[list[Waiting]]:
+    dealt = rounds.by_group(site, _columns(site, items), _LIMITS)
+    return [[items[at] for at in batch.tolist()] for batch in dealt]
 
 
-def in_order(site: Site, items: Sequence[Waiting]) -> Iterator[list[Waiting]]:
-    lanes = site.spec.lanes
-    assert lanes
-    bytes_max = _STRIPES_A_BATCH * lanes.data * lane_bytes_max(site)
-    start = count = size_bytes = labels_bytes = 0
-    for at, item in enumerate(items):
-        count, labels_bytes = count + item.members, labels_bytes + item.label_bytes
-        large = size_bytes >= bytes_max and count > _BLOBS_A_LANE_MIN * lanes.data
-        if at and (large or count > MEMBERS_MAX or labels_bytes > _LABEL_BYTES_MAX):
-            yield list(items[start:at])
-            start, count, size_bytes, labels_bytes = at, item.members, 0, item.label_bytes
-        size_bytes += item.model_bytes
-    if items:
-        yield list(items[start:])
+def in_order(site: Site, items: Sequence[Waiting]) -> list[list[Waiting]]:
+    dealt = rounds.in_order(site, _columns(site, items), _LIMITS, np.arange(len(items)))
+    return [[items[at] for at in batch.tolist()] for batch in dealt]
+
+
+def _columns(site: Site, items: Sequence[Waiting]) -> rounds.Items:
+    _, places, size_bytes, label_bytes, members, is_stripe = np.array(items, int).reshape(-1, 6).T
+    volume = np.array([site.volumes.position.get(place, 0) for place in places.tolist()], int)
+    return rounds.Items(volume, size_bytes, members, label_bytes, is_stripe > 0)

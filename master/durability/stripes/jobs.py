@@ -7,19 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from master.catalogue.records import Blob
 from master.membership.members import Members
 from monitor.control.controller import Controller
+from tiger.placement.parity.rounds import jobs_of, padded
 from tiger.placement.parity.stripes import Due, Stripes
 from tiger.placement.problem import NOWHERE, Conditions, folder_numbers
 from tiger.wire.stripes import Member
 
 NEW = -1
 """The old stripe of a blob that has none."""
-_EXTRA_RAW_SHARE_MAX = 0.1
 
 
 class Candidate(NamedTuple):
@@ -62,23 +60,20 @@ class Job:
     """By blob, the place of the copy that it keeps."""
     replaced: set[int] = field(default_factory=set)
     """Old stripes, all of whose live members are in the new ones."""
-
-    @property
-    def is_padded(self) -> bool:
-        """Members stay where they are in a rewrite, so the dead may leave its lanes uneven."""
-        lanes, parity, _ = self.stripes[0]
-        live_bytes = sum(m.model_bytes for one in self.stripes for lane in one.lanes for m in lane)
-        raw_bytes = live_bytes + len(parity) * sum(one.lane_model_bytes for one in self.stripes)
-        return raw_bytes > (1 + _EXTRA_RAW_SHARE_MAX) * live_bytes * (1 + len(parity) / len(lanes))
+    is_padded: bool = False
 
 
 def plan_jobs(
-    candidates: Sequence[Candidate], members: Members, controller: Controller, at: Conditions
+    candidates: Sequence[Candidate],
+    members: Members,
+    controller: Controller,
+    at: Conditions,
+    may_move: bool,
 ) -> list[Job]:
     """An old stripe is rewritten whole or not at all. Blobs that no job has must wait."""
     candidates = sorted(candidates, key=_ranges_in_order)
     while candidates:
-        stripes = controller.code(_due(candidates, members), at)
+        stripes = controller.code(_due(candidates, members, may_move), at)
         homes = zip(candidates, stripes.homes(len(candidates)).tolist(), strict=True)
         stuck = sorted({one.stripe for one, home in homes if home == NOWHERE} - {NEW})
         if not stuck:
@@ -101,7 +96,7 @@ def _extend(lane: list[Member], member: Member) -> None:
     lane.append(member)
 
 
-def _due(candidates: Sequence[Candidate], members: Members) -> Due:
+def _due(candidates: Sequence[Candidate], members: Members, may_move: bool) -> Due:
     held = [members.safety(one.blob).staying for one in candidates]
     counts = np.array(list(map(len, held)))
     volumes = np.full((len(held), counts.max()), NOWHERE, np.int32)
@@ -115,6 +110,7 @@ def _due(candidates: Sequence[Candidate], members: Members) -> Due:
         rewritten=old != NEW,
         rate_per_s=np.zeros(len(held)),
         stripe=np.where(old == NEW, NEW, np.unique(old, return_inverse=True)[1]),
+        may_move=may_move,
     )
 
 
@@ -124,11 +120,9 @@ def _jobs(candidates: Sequence[Candidate], stripes: Stripes, members: Members) -
     laid, count = stripes.members, len(stripes)
     if not count:
         return
-    ties = [one.blob.id if one.stripe == NEW else one.stripe for one in candidates]
-    ties += [one.blob.id for one in candidates]
-    tie = count + np.unique(ties, return_inverse=True)[1].reshape(2, -1)[:, laid.blob].ravel()
-    graph = coo_array((np.ones(len(tie)), (np.tile(laid.stripe, 2), tie)), (count + len(ties),) * 2)
-    job_of = connected_components(graph, directed=False)[1].tolist()
+    blob, old_stripe = np.array([(one.blob.id, one.stripe) for one in candidates]).T
+    numbers = jobs_of(stripes, blob, old_stripe)
+    job_of, is_padded = numbers.tolist(), padded(members.site, stripes, numbers).tolist()
     jobs, planned = defaultdict[int, Job](Job), []
     for stripe, (size_bytes, parity) in enumerate(
         zip(stripes.lane_bytes.tolist(), stripes.parity.tolist(), strict=True)
@@ -136,6 +130,7 @@ def _jobs(candidates: Sequence[Candidate], stripes: Stripes, members: Members) -
         lanes: list[list[Member]] = [[] for _ in range(members.site.spec.lanes.data)]
         planned.append(Planned(lanes, [members.places[volume] for volume in parity], size_bytes))
         jobs[job_of[stripe]].stripes.append(planned[-1])
+        jobs[job_of[stripe]].is_padded = is_padded[stripe]
     for row, offset, size, stripe, lane, volume in zip(*(c.tolist() for c in laid), strict=True):
         one, job = candidates[row], jobs[job_of[stripe]]
         _extend(planned[stripe].lanes[lane], one.part(offset, size))

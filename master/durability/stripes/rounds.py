@@ -197,12 +197,17 @@ class Rounds:
         """Gives the blobs that are too few to fill lanes."""
         site = self._members.site
         try:
-            left = await self._code_batches(batches.by_group(site, items), progress)
-            return await self._code_batches(list(batches.in_order(site, sorted(left))), unwatched)
+            dealt = batches.by_group(site, items)
+            left = await self._code_batches(dealt, False, lambda done: progress(done / 2))
+            dealt = batches.in_order(site, sorted(left))
+            left = await self._code_batches(dealt, True, lambda done: progress((1 + done) / 2))
         finally:
             self._catalogue.memo.clear()
+        return left[: batches.WAITING_MAX]
 
-    async def _code_batches(self, dealt: list[list[Waiting]], progress: Progress) -> list[Waiting]:
+    async def _code_batches(
+        self, dealt: list[list[Waiting]], may_move: bool, progress: Progress
+    ) -> list[Waiting]:
         left, slots = list[Waiting](), asyncio.Semaphore(_JOBS_AT_ONCE)
 
         async def run(job: Job) -> None:
@@ -219,7 +224,11 @@ class Rounds:
             for done, batch in enumerate(dealt):
                 await self._until_repaired(_REPAIR_FIRST_S)
                 async with slots:
-                    jobs = [job for job in self._plan(batch) if not self._sets_aside(job, batch)]
+                    jobs = [
+                        job
+                        for job in self._plan(batch, may_move)
+                        if not self._sets_aside(job, batch)
+                    ]
                 taken = {blob for job in jobs for blob in job.homes}
                 left += [item for item in batch if not item.is_stripe and item.id not in taken]
                 for job in jobs:
@@ -227,7 +236,7 @@ class Rounds:
                     running.create_task(run(job))
                 await asyncio.sleep(0)
                 progress(done / len(dealt))
-        return left[: batches.WAITING_MAX]
+        return left
 
     def _sets_aside(self, job: Job, batch: Sequence[Waiting]) -> bool:
         """Only what a delete or a repair has made stale is coded afresh, so this ends."""
@@ -239,7 +248,7 @@ class Rounds:
         self._padded += old
         return True
 
-    def _plan(self, batch: Sequence[Waiting]) -> list[Job]:
+    def _plan(self, batch: Sequence[Waiting], may_move: bool) -> list[Job]:
         members = self._members
         with self._catalogue.reading() as view:
             stripes = StripeReader(view, members)
@@ -259,7 +268,7 @@ class Rounds:
         header_bytes = sum(item.label_bytes + item.members * _MEMBER_BYTES for item in batch)
         conditions = self._conditions(kept_bytes + header_bytes)
         candidates += filter(self._is_at_hand, fresh)
-        return plan_jobs(candidates, members, self._controller, conditions)
+        return plan_jobs(candidates, members, self._controller, conditions, may_move)
 
     def _is_at_hand(self, one: Candidate) -> bool:
         return not self._members.standing.keys().isdisjoint(self._members.safety(one.blob).staying)

@@ -15,6 +15,7 @@ from tiger.errors import FullError, TigerError
 from tiger.placement.load import falling, running
 from tiger.placement.parity.groups import (
     SMALL_BYTES,
+    group_numbers,
     groups,
     lane_bytes_max,
     reserve_bytes,
@@ -60,14 +61,16 @@ def form_stripes(site: Site, due: Due, conditions: Conditions) -> Stripes:
         least_bytes = np.append(coder.free_bytes, inf)[due.volumes[rest]].min(axis=1)
         left = coder.keep_in_place(rest[least_bytes.argsort(kind="stable")], any_copy=True)
         rest = left if len(left) == len(rest) and len(rest) == len(new) else left[:0]
+    unmoved = coder.stripes()
     left = coder.pour(_by_folder(due, rest), wait=True)
     if len(rest) < len(new) and _bytes(due, left) > _WAITING_SHARE * _bytes(due, new):
         # A few blobs, or large ones, fill the lanes only if all of the others move with them.
         other = _Coder(site, due, conditions)
         other.keep_in_place(old)
+        rewrites = other.stripes()
         if 2 * _bytes(due, other.pour(_by_folder(due, new), wait=True)) < _bytes(due, left):
-            coder = other
-    return _checked(site, due, conditions, coder.stripes())
+            coder, unmoved = other, rewrites
+    return _checked(site, due, conditions, coder.stripes() if due.may_move else unmoved)
 
 
 def _by_folder(due: Due, blobs: Ints) -> Ints:
@@ -144,10 +147,7 @@ class _Coder:
         left = np.zeros(len(home), bool)
         left[blobs] = ~due.rewritten[blobs]
         blobs = blobs[(home[blobs] != NOWHERE) & (self.usable[home[blobs]] | due.rewritten[blobs])]
-        group_of = np.zeros(len(self.domain), np.int32)
-        for number, group in enumerate(self.groups):
-            group_of[group] = number
-        number, again = group_of[home[blobs]], np.flatnonzero(due.rewritten[blobs])
+        number, again = group_numbers(self.site)[home[blobs]], np.flatnonzero(due.rewritten[blobs])
         # An old stripe keeps to one group, even if the groups have changed since it was made.
         _, first, same = np.unique(old[blobs[again]], return_index=True, return_inverse=True)
         number[again] = number[again[first]][same]

@@ -38,6 +38,16 @@ def groups(site: Site, lanes: int) -> list[Ints]:
     return [order[first::count] for first in range(count)]
 
 
+@lru_cache(maxsize=4)
+def group_numbers(site: Site) -> Ints:
+    """For each volume. One that takes no lanes counts with the first group."""
+    assert site.spec.lanes
+    numbers = np.zeros(len(site.volumes), np.int32)
+    for number, group in enumerate(groups(site, site.spec.lanes.total)):
+        numbers[group] = number
+    return numbers
+
+
 def lane_bytes_max(site: Site) -> int:
     """Lanes are short beside a volume, since one dead member has its whole stripe rewritten."""
     return max(int(site.volumes.capacity_bytes[takes_lanes(site)].min()) // _LANES_A_VOLUME, 1)

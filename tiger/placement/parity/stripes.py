@@ -29,6 +29,8 @@ class Due:
     """Of reads."""
     stripe: Ints | None = None
     """For each of the `rewritten`, a number from 0 for its old stripe; -1 for the others."""
+    may_move: bool = True
+    """False where these are only some of what is due, so that those that must move go together."""
 
     @property
     def old_stripe(self) -> Ints:
