@@ -32,9 +32,8 @@ from master.catalogue.records import (
     sealed,
 )
 from master.catalogue.stripes import KeptStripes
+from master.catalogue.usage import Usage
 from master.catalogue.view import View
-from tiger.errors import FullError
-from tiger.units import format_bytes
 from tiger.wire.limits import HIDDEN
 from tiger.wire.messages import node_of
 from tiger.wire.versions import COLD, OLD
@@ -112,7 +111,7 @@ class Edit:
     def add_file(self, file: File) -> None:
         """Put a file in place of any of its name. Its blobs are the caller's to add."""
         old = self.files.get(file.name)
-        check_quota(self.usage, file.name, file.size_bytes - (old.size_bytes if old else 0))
+        self.usage.check(file.name, file.size_bytes - (old.size_bytes if old else 0))
         if old:
             self.remove_file(old.name, keep_blobs=set(file.blobs))
         self.put_file(file)
@@ -122,11 +121,11 @@ class Edit:
         self.files[file.name] = file
         if file.metadata.get(COLD) and not file.name.startswith(HIDDEN):
             self.has_cold_file = True
-        self._count(file, 1)
+        self.usage.count(file, 1)
 
     def remove_file(self, name: str, keep_blobs: Iterable[int] = ()) -> None:
         file = self.files.pop(name)
-        self._count(file, -1)
+        self.usage.count(file, -1)
         for blob in map(self.blobs.__getitem__, sorted(set(file.blobs).difference(keep_blobs))):
             if blob.coding or blob.id in self._being_coded:
                 self.blobs[blob.id] = blob._replace(name="", coding=blob.coding or Coding((), 0))
@@ -185,12 +184,10 @@ class Edit:
         insert_rows(self.view.connection, NODES, rows)
 
     @property
-    def usage(self) -> dict[str, list[Any]]:
-        """For the empty prefix and each with a quota: files, bytes, and the limit or None."""
+    def usage(self) -> Usage:
         if "usage" not in self.settings:
-            old = self._old_settings.get("usage", {"": [0, 0, None]})
-            self.settings["usage"] = {prefix: list(counts) for prefix, counts in old.items()}
-        usage: dict[str, list[Any]] = self.settings["usage"]
+            self.settings["usage"] = Usage(self._old_settings.get("usage", {"": [0, 0, None]}))
+        usage: Usage = self.settings["usage"]
         return usage
 
     def set_quota(self, prefix: str, limit_bytes: int | None) -> None:
@@ -200,7 +197,8 @@ class Edit:
             self.usage.pop(prefix, None)
         else:
             usages = [self.view.usage(kind + prefix) for kind in ("", HIDDEN, OLD)]
-            self.usage[prefix] = [usages[0][0], sum(used for _, used in usages), limit_bytes]
+            counts = [usages[0][0], sum(used for _, used in usages), limit_bytes]
+            self.settings["usage"] = Usage(self.usage | {prefix: counts})
 
     def replaced(self) -> tuple[Iterable[int], Iterable[str]]:
         """The blobs and files whose rows it may have changed."""
@@ -248,15 +246,6 @@ class Edit:
     def _delete(self, table: Table, column: str, keys: Sequence[object]) -> None:
         self.view.for_keys(f"DELETE FROM {table.name} WHERE {column}", keys)
 
-    def _count(self, file: File, sign: int) -> None:
-        own = name = file.name
-        if is_hidden := name[0] == HIDDEN:
-            own = name.removeprefix(OLD).removeprefix(HIDDEN)
-        for prefix, counts in self.usage.items():
-            if own.startswith(prefix):
-                counts[0] += 0 if is_hidden else sign
-                counts[1] += sign * file.size_bytes
-
 
 def _changed(old: dict[Key, Item], new: dict[Key, Item]) -> tuple[list[Item], list[Item]]:
     """The rows to delete, and those to insert."""
@@ -284,18 +273,6 @@ def _totals(files: int, blobs: list[Blob], stripes: int) -> Totals:
 def _change_row(number: int, change: Change) -> Row:
     name = change.name.encode() if isinstance(change, Deleted) else b""
     return sealed(number, name, encode(change))
-
-
-def check_quota(usage: dict[str, list[Any]], name: str, more_bytes: int) -> None:
-    """Old versions, and the hidden parts of an upload, count against their file's prefix."""
-    for prefix, (_, used_bytes, limit_bytes) in usage.items():
-        if limit_bytes is None or more_bytes <= 0 or used_bytes + more_bytes <= limit_bytes:
-            continue
-        if name.removeprefix(HIDDEN).startswith(prefix):
-            raise FullError(
-                f"{name!r} would pass the quota of {format_bytes(limit_bytes)} on {prefix!r}, "
-                f"which holds {format_bytes(used_bytes)}"
-            )
 
 
 def insert_rows(connection: Connection, table: Table, rows: Sequence[Row]) -> None:

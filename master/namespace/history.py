@@ -11,7 +11,7 @@ from itertools import chain
 
 from master.catalogue import versions
 from master.catalogue.buckets import BUCKETS, BucketRecord, record_for
-from master.catalogue.edit import Edit, check_quota
+from master.catalogue.edit import Edit
 from master.catalogue.records import Blob, Deleted, File, Refused
 from master.catalogue.store import Catalogue
 from master.catalogue.versions import is_null, old_name, own_entry, rank
@@ -105,7 +105,7 @@ class History:
         null = self.find(address(name, NULL)) if is_null(write) else None
         if null and rank(null) < rank(write):
             return write.entry()
-        check_quota(edit.usage, name, write.size_bytes - (null.size_bytes if null else 0))
+        edit.usage.check(name, write.size_bytes - (null.size_bytes if null else 0))
         if null:
             self._remove(null)
         if current and current is not null and not is_late:

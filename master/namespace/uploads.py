@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from master.catalogue.buckets import UNSET, record_for
-from master.catalogue.edit import Edit, check_quota
+from master.catalogue.edit import Edit
 from master.catalogue.records import NEVER_MOVED_S, Blob, File, Refused, Replica
 from master.catalogue.store import Catalogue
+from master.catalogue.usage import Usage
 from master.catalogue.versions import granted, own_entry
 from master.durability.witnesses import Witnesses
 from master.membership.authority import Authority
@@ -149,10 +150,10 @@ class Uploads:
             raise FullError(f"{self._catalogue.lacks_room}; delete files, or make room there")
         if file.begun and (file.name, file.begun) in self._leases.by_write:
             raise UnavailableError("another try of this write is under way")
-        usage = self._catalogue.settings["usage"]
+        usage: Usage = self._catalogue.settings["usage"]
         if file.if_version is None:
             try:
-                return check_quota(usage, file.name, file.size_bytes)
+                return usage.check(file.name, file.size_bytes)
             except FullError:
                 pass  # it may fit in place of the file that it replaces
         with self._catalogue.reading() as view:
@@ -161,7 +162,7 @@ class Uploads:
             return None  # its first try may have become an old version
         if not (old and old.begun == file.begun):
             check_version(file.name, old, file.if_version)
-        return check_quota(usage, file.name, file.size_bytes - (old.size_bytes if old else 0))
+        return usage.check(file.name, file.size_bytes - (old.size_bytes if old else 0))
 
     async def _end_earlier_tries(self, files: list[Wanted]) -> None:
         """Their copies may be whole, and no recovery may take them for a write that was made."""
@@ -277,7 +278,7 @@ class Uploads:
         name, parts = lease.wanted.name, lease.parts
         if len(synced) != len(parts):
             raise InputError(f"the commit of {name!r} does not list each of its parts")
-        blobs, offset_bytes, live = [], 0, self._members.volume_at
+        blobs, offset_bytes, live = list[Blob](), 0, self._members.volume_at
         for blob, size_bytes, model_bytes, places in parts:
             held = synced[len(blobs)]
             replicas = [Replica(at, blob) for at in places if at in held and at in live]

@@ -119,7 +119,8 @@ class _Endpoint:
         try:
             with Idle(request):
                 for start in range(0, len(reply) + 1, channels.PIECE_BYTES) if reply else ():
-                    await channel.send_bytes(memoryview(reply)[start:][: channels.PIECE_BYTES])
+                    piece = memoryview(reply)[start : start + channels.PIECE_BYTES]
+                    await channel.send_bytes(piece)  # type: ignore[arg-type]
                 if self._closing:
                     return None
                 kind, asked, _ = await channel.receive(connections.STALL_S)
