@@ -4,6 +4,7 @@ Each runs in a process of its own, after one small run that fills the caches. Co
 whole, and calls after their set-up. Give words to run only the rows that contain one.
 """
 
+import json
 import os
 import random
 import shlex
@@ -30,7 +31,11 @@ OFFLINE = [
     ("cooling pod --weather weather{scale}.csv", 876, "hours"),
     ("calibrate paper room{scale}.csv --supply-c 15", 2_000, "readings"),
     ("forecast host{scale}.csv --temperature cpu_c --load watts", 2_000, "readings"),
-    ("sensor file --file reading.txt", 0, ""),
+    ("trace archive --count {n} --stored {n}GB --out a.csv --files-out af.csv", 100_000, "files"),
+    ("trace stats audit{scale}.log --files listing{scale}.txt", 30_000, "files"),
+    ("estimate audit{scale}.log --files listing{scale}.txt --report r.html", 30_000, "files"),
+    ("profile pod runs{scale}.csv nodes{scale}.csv", 30_000, "readings"),
+    ("sensor file --file reading.txt --stale 1d", 0, ""),
     ("disks --root empty", 0, ""),
 ]
 LIVE = [
@@ -47,12 +52,14 @@ LIVE = [
     ("rm -r tree{scale} large{scale}", 1_000, "files"),
     ("replay replay{scale}.csv", 1_000, "requests"),
     *((command, 0, "") for command in ("status", "policy", "keys list", "quota", "wake")),
+    *((command, 0, "") for command in ("savings", "node list", "volume list")),
 ]
 SETUP = """
 import numpy as np, tiger, workloads as w
 site, rng, files = tiger.load_site("archive"), np.random.default_rng(7), dict()
 """
 TRACE = "trace = w.Zipf(files=10_000, duration_s={n}).trace()"
+RUNS = TRACE + "; runs = dict(a=w.simulate(site, trace))"
 FILES = "files = dict(size_bytes=rng.integers(1, 10**9, {n}), rate_per_s=rng.random({n}) / {n})"
 NAMES = "client = tiger.Client(); files = dict.fromkeys(map(str, range({n})), bytes(4096))"
 CALLS = [
@@ -61,6 +68,8 @@ CALLS = [
     ("tiger.plan(site, files)", FILES, 100_000, "files"),
     ("w.Zipf(files=10_000, duration_s={n}).trace()", "", 300_000, "requests"),
     ("w.read_trace('t{n}.csv')", "", 300_000, "requests"),
+    ("w.Archive(files={n}).trace()", "", 100_000, "files"),
+    ("w.write_report(site, runs, 'r.html')", RUNS, 300_000, "requests"),
     ("w.trace_stats(trace)", TRACE, 300_000, "requests"),
     ("w.simulate(site, trace)", TRACE, 300_000, "requests"),
     (
@@ -126,6 +135,28 @@ def make_inputs(scale: int) -> None:
         Path(f"tree{scale}/{n}").write_bytes(rng.randbytes(rng.randrange(8192)))
 
 
+def make_logs(scale: int) -> None:
+    """Another store's listing and audit log, and a compute node's runs and readings."""
+    rng, count, began_s = random.Random(scale), 30_000 * scale, 1_700_000_000
+    files = [
+        (rng.randrange(10**9), began_s - rng.randrange(10**8), f"b/{n // 100}/{n}")
+        for n in range(count)
+    ]
+    Path(f"listing{scale}.txt").write_text("".join("{} {} {}\n".format(*file) for file in files))
+    with Path(f"audit{scale}.log").open("w") as log:
+        for n in range(count):
+            size_bytes, _, name = rng.choice(files)
+            api = {"name": "GetObject", "bucket": "b", "object": name[2:], "tx": size_bytes}
+            at = time.strftime("%FT%TZ", time.gmtime(began_s + 20 * n // scale))
+            print(json.dumps({"time": at, "api": api}), file=log)
+    cores = [rng.randrange(1, 9) for _ in range(count // 30)]
+    runs = (("solve", "node0", 1800 * n, 1800 * n + 900, busy) for n, busy in enumerate(cores))
+    write(f"runs{scale}.csv", "kind,nodes,start_s,end_s,cores", runs)
+    loads = ((n, cores[n // 30] * (n % 30 < 15) + rng.random()) for n in range(count))
+    nodes = ((60 * n + 30, "node0", 100 + 20 * load, 20, 30 + load) for n, load in loads)
+    write(f"nodes{scale}.csv", "time_s,node,power_w,inlet_c,outlet_c", nodes)
+
+
 def run(*args: str) -> tuple[float, float, str]:
     """Seconds, peak MiB and output. This process stays small, as a child starts at its size."""
     began_s = time.perf_counter()
@@ -164,8 +195,9 @@ def table(rows: list[tuple], warm: bool = False) -> None:
 def main() -> None:
     print("| Interface | N | At N | At 10 N |\n| --- | --- | --- | --- |")
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        make_inputs(1)
-        make_inputs(10)
+        for scale in (1, 10):
+            make_inputs(scale)
+            make_logs(scale)
         Path("reading.txt").write_text("21.5\n")
         Path("empty/sys/block").mkdir(parents=True)
         table(OFFLINE, warm=True)
