@@ -17,7 +17,8 @@ def describe(spec: SiteSpec) -> Topology:
         nodes += [TopologyNode(at, hosts[at], at, chassis, volumes) for at in positions]
     racks = room.rows * room.racks_per_row
     by_rack = Topology(1, "rack", spec.copies, racks, room.nodes_per_rack, tuple(nodes))
-    return replace(by_rack, domain_level=spec.service.failure_domain or _level(spec, by_rack))
+    level = spec.service.failure_domain or _level(spec, by_rack)
+    return by_rack if level == "rack" else replace(by_rack, domain_level=level)
 
 
 def default_copies(topology: Topology, described: Topology) -> int:
@@ -28,10 +29,11 @@ def default_copies(topology: Topology, described: Topology) -> int:
 
 def check_whole(spec: SiteSpec, topology: Topology) -> None:
     """What a site file must agree with, once it is known what commands have added to it."""
-    level, domains = topology.domain_level, len(topology.domains("active", "draining"))
     needs = {f"service.copies is {topology.copies}": topology.copies}
     if spec.lanes:
         needs[f"service.parity has {spec.lanes.total} lanes"] = spec.lanes.total
+    level = topology.domain_level
+    domains = len(topology.domains("active", "draining", enough=max(needs.values())))
     for need in (need for need, count in needs.items() if 0 < domains < count):
         lower = {"rack": "node", "node": "volume"}.get(level)
         hint = f'; to part copies by {lower}, set service.failure_domain = "{lower}"'
@@ -42,6 +44,7 @@ def check_whole(spec: SiteSpec, topology: Topology) -> None:
 
 
 def _level(spec: SiteSpec, by_rack: Topology) -> DomainLevel:
-    if len(by_rack.domains("active")) >= max(spec.copies, spec.lanes.total if spec.lanes else 0):
+    needed = max(spec.copies, spec.lanes.total if spec.lanes else 0)
+    if len(by_rack.domains("active", enough=needed)) >= needed:
         return "rack"
     return "volume" if spec.storage_node_count == 1 else "node"

@@ -41,7 +41,7 @@ class NodeGroup(Chassis):
     def volumes(self, disks: Mapping[str, Disk]) -> tuple[TopologyVolume, ...]:
         """Those of one node."""
         names, each = self.disk_names[:: self.members], self.volumes_per_enclosure
-        kinds = {name: VolumeHardware(disks[name], self.layout, self.members) for name in names}
+        kinds = {name: VolumeHardware(disks[name], self.layout, self.members) for name in {*names}}
         return tuple(
             TopologyVolume(index, index // each, kinds[names[index % len(names)]])
             for index in range(self.enclosures * each)

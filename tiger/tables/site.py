@@ -67,9 +67,9 @@ def set_key(tables: Any, key: str, value: Any) -> None:
 
 def _with_matrix(site: Site, name: str | Path, whole: bool) -> Site:
     """A running cluster's nodes come and go, so its matrix may be of any size that fits."""
-    room, nodes = site.spec.room, site.nodes
-    if (source := room.recirculation) is None:
+    if (source := site.spec.room.recirculation) is None:
         return site
+    room, nodes = site.spec.room, site.nodes
     path, slots = site_folder(name) / Path(source.file).expanduser(), min(room.slots, NODES_MAX)
     sizes = {source.slots or slots, slots} if whole else range(1, slots + 1)
     minimum = 0.0 if source.kind == "rise" else _FRACTION_MIN

@@ -24,8 +24,8 @@ _PLAIN_FAULTS = {
 
 def find_toml(name: str | Path, presets: Path, kind: str) -> Path:
     """The file that an argument means: itself, or the one of that name in the folder `presets`."""
-    if Path(name).is_file():
-        return Path(name)
+    if (given := Path(name)).is_file():
+        return given
     if "/" not in str(name) and (preset := presets / f"{name}.toml").is_file():
         return preset
     shipped = ", ".join(sorted(path.stem for path in presets.glob("*.toml")))

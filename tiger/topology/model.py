@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import inf
 from typing import Literal
 
 from tiger.errors import InputError, unknown
@@ -127,10 +128,12 @@ class Topology:
             return place_of(node.id, volume.index if self.on_one_disk else volume.disk_number)
         return node.id if self.domain_level == "node" else node.slot // self.nodes_per_rack
 
-    def domains(self, *states: VolumeState) -> set[int]:
-        """Those with a volume in any of these states."""
-        found = set()
+    def domains(self, *states: VolumeState, enough: float = inf) -> set[int]:
+        """Those with a volume in any of these states. The search ends once it has `enough`."""
+        found: set[int] = set()
         for node in self.live_nodes:
+            if len(found) >= enough:
+                break
             for volume in node.volumes:
                 if volume.state in states:
                     found.add(self.domain(node, volume))
