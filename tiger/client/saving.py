@@ -14,7 +14,7 @@ SMALL_AT_ONCE = 64
 _RUN_BYTES = 4 * 2**20
 
 
-async def save_small(files: list[tuple[Path, bytes]]) -> Sequence[OSError | None]:
+async def save_small(files: list[tuple[Path, bytes]]) -> Sequence[Exception | None]:
     return await asyncio.to_thread(_save_apart, files)
 
 
@@ -36,11 +36,11 @@ async def save_stream(path: Path, pieces: AsyncIterable[bytes]) -> None:
         file.writelines(run)
 
 
-def _save_apart(files: list[tuple[Path, bytes]]) -> list[OSError | None]:
+def _save_apart(files: list[tuple[Path, bytes]]) -> list[Exception | None]:
     """If they fail together each is tried alone, so that one fault fails one download."""
     try:
         _save_together(files)
-    except OSError as error:
+    except (OSError, ValueError) as error:  # the second for a name that no file can have
         return [error] if len(files) == 1 else [_save_apart([one])[0] for one in files]
     return [None] * len(files)
 

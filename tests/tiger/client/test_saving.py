@@ -10,9 +10,10 @@ from tiger.client.sources import read_small
 
 async def test_one_bad_path_fails_one_download_and_leaves_nothing_behind(tmp_path):
     (tmp_path / "folder").mkdir()
-    names = ["a", "absent/b", "folder", "c"]
+    names = ["a", "absent/b", "folder", "c", "nul\0"]
     faults = await saving.save_small([(tmp_path / name, name.encode()) for name in names])
     assert [type(fault) for fault in faults[1:3]] == [FileNotFoundError, IsADirectoryError]
+    assert isinstance(faults[4], ValueError)
     assert faults[0] is faults[3] is None
     assert {path.name for path in tmp_path.iterdir()} == {"a", "c", "folder"}
     assert [(tmp_path / name).read_bytes() for name in "ac"] == [b"a", b"c"]
