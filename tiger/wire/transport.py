@@ -77,6 +77,7 @@ class HttpTransport:
             cookie_jar=aiohttp.DummyCookieJar(),
             read_bufsize=FRAME_BYTES,
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_S),
+            middlewares=[_refuse_redirects],
         )
         self._channels = channels.Channels(self._session)
         self._turns: dict[str, asyncio.Semaphore] = defaultdict(
@@ -149,7 +150,6 @@ class HttpTransport:
                     data=packed if body is None else _then(packed, body),
                     headers={"Authorization": f"Bearer {token}", MESSAGE_LENGTH: str(len(packed))},
                     timeout=limits,
-                    allow_redirects=False,
                 ) as response,
             ):
                 if response.content_type != CONTENT_TYPE:
@@ -159,6 +159,17 @@ class HttpTransport:
                 yield response
         except (aiohttp.ClientError, TimeoutError, EOFError) as error:
             raise _explained(url, error) from None
+
+
+async def _refuse_redirects(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """A channel would take the secret key to the new address, even one without TLS."""
+    response = await send(request)
+    if 300 <= response.status < 400:
+        response.close()
+        raise _stranger(str(request.url.origin()), response.status)
+    return response
 
 
 def _explained(url: str, error: Exception) -> TigerError:

@@ -1,6 +1,7 @@
 """Puts a service on HTTP, beside `/health` and `/metrics`."""
 
 import asyncio
+from collections import deque
 from collections.abc import Iterable
 from contextlib import aclosing, suppress
 from functools import cache
@@ -98,12 +99,12 @@ class _Endpoint:
         except ConnectionError:
             return web.Response(status=408)
         request.writer.output_size = 0  # so that a call that waits is not taken for a slow transfer
-        reply = b""
+        reply = deque[memoryview]()
         with suppress(ConnectionError, TimeoutError):
             while asked := await self._next_request(request, channel, reply):
                 await asyncio.sleep(0)  # the end of its connection may be right behind it
                 _require_connected(request)
-                reply = await self._answer(asked, request.content)
+                reply = _in_pieces(await self._answer(asked, request.content))
         return channel
 
     async def close_channels(self, _: web.Application) -> None:
@@ -112,15 +113,14 @@ class _Endpoint:
             transport.close()
 
     async def _next_request(
-        self, request: web.Request, channel: web.WebSocketResponse, reply: bytes
+        self, request: web.Request, channel: web.WebSocketResponse, reply: deque[memoryview]
     ) -> bytes | None:
-        """Sends any reply first. Meanwhile the connection may be closed to make room."""
+        """Sends any reply first, and lets go of it. Meanwhile this may be closed to make room."""
         self._idle.add(transport := _require_connected(request))
         try:
             with Idle(request):
-                for start in range(0, len(reply) + 1, channels.PIECE_BYTES) if reply else ():
-                    piece = memoryview(reply)[start : start + channels.PIECE_BYTES]
-                    await channel.send_bytes(piece)  # type: ignore[arg-type]
+                while reply:
+                    await channel.send_bytes(reply.popleft())  # type: ignore[arg-type]
                 if self._closing:
                     return None
                 kind, asked, _ = await channel.receive(connections.STALL_S)
@@ -142,6 +142,11 @@ class _Endpoint:
             return pack(error)
         except (EOFError, TimeoutError):
             return pack(errors.UnavailableError("the request was cut short"))
+
+
+def _in_pieces(reply: bytes) -> deque[memoryview]:
+    whole, step = memoryview(reply), channels.PIECE_BYTES
+    return deque(whole[start : start + step] for start in range(0, len(reply) + 1, step))
 
 
 def _credential(request: web.Request) -> Credential:

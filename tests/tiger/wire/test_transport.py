@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import random
+import tracemalloc
 from contextlib import asynccontextmanager
 
 import pytest
@@ -26,6 +27,7 @@ METHODS = {
     "echo": Method(Role.READ, {"data": bytes, "delay_s": (float, 0)}),
     "upload": Method(Role.READ, {"size_bytes": int}, takes_body=True),
     "download": Method(Role.READ),
+    "zeros": Method(Role.READ, {"count": int}),
 }
 HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: application/msgpack\r\nContent-Length: %d\r\n\r\n"
 
@@ -33,6 +35,10 @@ HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: application/msgpack\r\nContent-Length:
 async def echo(data: bytes, delay_s: float = 0):
     await asyncio.sleep(delay_s)
     return data
+
+
+async def zeros(count: int):
+    return bytes(count)
 
 
 async def upload(size_bytes: int, body: Stream):
@@ -58,7 +64,7 @@ async def transport():
 @pytest.fixture
 async def url():
     service = Service(GATE)
-    service.bind({"echo": echo, "upload": upload, "download": download}, METHODS)
+    service.bind({"echo": echo, "upload": upload, "download": download, "zeros": zeros}, METHODS)
     async with listening(application(service, CollectorRegistry()), Listener()) as url:
         yield url
 
@@ -175,3 +181,21 @@ def test_the_collector_gets_its_setting_back_after_batches_that_overlap():
     assert gc.get_threshold() > before
     second.__exit__(None, None, None)
     assert gc.get_threshold() == before
+
+
+async def test_a_channel_that_waits_does_not_hold_its_last_reply(transport, url):
+    tracemalloc.start()
+    try:
+        assert await transport.call(url, "zeros", {"count": 2**23}) == bytes(2**23)
+        await asyncio.sleep(0.05)
+        assert tracemalloc.get_traced_memory()[0] < 2**22
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("data", [b"", POSTED], ids=["short", "posted"])
+async def test_a_redirect_is_not_followed_since_the_key_would_go_too(transport, url, data):
+    moved = f"HTTP/1.1 307 Moved\r\nLocation: {url}{channels.PATH}\r\nContent-Length: 0\r\n\r\n"
+    async with scripted(moved.encode(), pause_s=0.1) as other:
+        with pytest.raises(UnavailableError, match="HTTP 307"):
+            await transport.call(other, "echo", {"data": data})
