@@ -101,8 +101,9 @@ class Audit:
         """Queue every blob that needs repair, by the catalogue alone."""
         with self._catalogue.reading() as view:
             homes = view.homes() if self._catalogue.totals.stripes else set()
-        well = self._members.standing.keys() - self._members.draining_places
-        await self._walk(findings := Findings(), homes - well, compared=set())
+        # A job under way may yet make a draining volume a home, and a drain must count it.
+        unwell = homes - self._members.standing.keys() | self._members.draining_places
+        await self._walk(findings := Findings(), unwell, compared=set())
         return findings
 
     async def go_on(self) -> None:

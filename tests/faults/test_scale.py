@@ -9,6 +9,7 @@ import pytest
 from master.catalogue.records import Blob
 from master.steering import planning
 from tests.faults.test_parity import ARCHIVE, coded, filled, migrated, with_parity
+from tiger.topology.changes import set_state
 from tiger.wire.messages import file_key
 
 QUIET = {"store__audit_period_s": 10_000, "store__snapshot_period_s": 10_000}
@@ -62,6 +63,24 @@ async def test_a_survey_reads_only_the_stripes_of_a_volume_that_is_away(world):
         del world.master.members.standing[place]
         read = await rows_read(world, world.master.audit.survey())
     assert {blob.id for blob in held} <= read <= fellows(world, held) | uncoded(world)
+
+
+@with_parity(**QUIET)
+async def test_a_drain_counts_the_blobs_that_were_coded_after_its_survey_began(world):
+    await migrated(world, await filled(world))
+    place = coded(world)[0].places[0]
+    held = sum(place in blob.places for blob in world.blobs.values())
+
+    async def survey():
+        await world.master.roster.change(lambda old: set_state(old, [place], "draining"))
+        return await world.master.audit.survey()
+
+    with (
+        mock.patch("master.catalogue.view.View.homes", return_value=set()),
+        mock.patch.object(world.master.repair, "consider"),
+    ):
+        findings = await world.processes["master"].start(survey())
+    assert findings.draining[place] == held
 
 
 @mock.patch("master.durability.audit._PAGE_BLOBS", 10)
