@@ -10,7 +10,7 @@ from sqlalchemy import text
 
 from master.catalogue import engine
 from master.catalogue.copying import copy_catalogue
-from master.catalogue.records import NEVER_MOVED_S, SCHEMA, Blob, File, Replica
+from master.catalogue.records import NEVER_MOVED_S, SCHEMA, Blob, Coding, File, Replica
 from master.catalogue.store import Catalogue, StandbyError
 from master.catalogue.view import PAST_EVERY_NAME, View
 from tiger import ConflictError, FullError, InputError, UnavailableError
@@ -131,3 +131,22 @@ async def test_a_full_disk_fails_the_write_and_keeps_the_rest(tmp_path):
 
 def test_a_password_is_never_shown():
     assert "word" not in engine.shown("postgresql://me:word@host/db?password=word")
+
+
+async def test_coded_blobs_are_found_by_their_homes(address):
+    with opened(address) as catalogue:
+        async with catalogue.editing() as edit:
+            edit.index_homes()
+            for number in range(12):
+                add(edit, str(number), 1)
+            ids, homes = sorted(edit.blobs), [0, 7, 2**40] * 3
+            for blob, home in zip(ids, homes, strict=False):
+                coded = {"replicas": [Replica(home, blob)], "coding": Coding((1,))}
+                edit.blobs[blob] = edit.blobs[blob]._replace(**coded)
+        with catalogue.reading() as view:
+            assert view.homes() == set(homes)
+            assert [blob.id for blob in view.sound_blobs_after(0, 99, ())[0]] == ids[9:]
+            page, until = view.sound_blobs_after(ids[0], 4, {0, 7})
+            assert [blob.id for blob in page] == [ids[1], ids[3], ids[4], ids[6]] and until == ids[
+                6
+            ]
