@@ -8,7 +8,9 @@ import pytest
 
 from master.catalogue.records import Blob
 from master.steering import planning
+from tests.faults.staging import contents
 from tests.faults.test_parity import ARCHIVE, coded, filled, migrated, with_parity
+from tiger.placement.parity.rounds import Limits
 from tiger.topology.changes import set_state
 from tiger.wire.messages import file_key
 
@@ -114,3 +116,16 @@ async def test_a_plan_is_given_the_busy_coded_files_and_a_sample_of_the_cold(wor
     alone = np.isin(units.keys, [file_key(blob.name) for blob in busy])
     assert units.stands_for[alone].tolist() == [1, 1, 1]
     assert units.stands_for.sum() == pytest.approx(len(ARCHIVE), rel=0.2)
+
+
+@mock.patch("master.durability.stripes.batches._LIMITS", Limits(12, 10**6))
+@with_parity(**QUIET, store__code_after_s=50)
+async def test_small_files_on_more_domains_than_lanes_make_whole_stripes_where_they_lie(world):
+    client = await filled(world)
+    places = {blob.id: blob.places[0] for blob in world.blobs.values()}
+    await world.until(lambda: len(coded(world)) > 110)
+    await world.settle()
+    whole = [one for one in world.stripes.values() if list(map(len, one.lanes)) == [4, 4, 4]]
+    members = [world.blobs[blob] for one in whole for blob in one.blobs()[:-2]]
+    assert len(whole) >= 6 and sum(b.places == [places[b.id]] for b in members) >= 6 * 12
+    assert await contents(client) == ARCHIVE

@@ -15,6 +15,7 @@ from tiger.site.model import Site
 # A failure undoes a job, which may be all of a batch.
 _STRIPES_A_BATCH, _BLOBS_A_LANE_MIN = 4, 8
 _EXTRA_RAW_SHARE_MAX = 0.1
+_WHOLE_FILL_MIN = 0.97
 
 
 class Items(NamedTuple):
@@ -39,14 +40,42 @@ def by_group(site: Site, items: Items, limits: Limits) -> list[Ints]:
 
     Groups take turns, so that batches which run together use different disks.
     """
-    group, order = group_numbers(site)[items.volume], items.volume.argsort(kind="stable")
-    sums = running((np.maximum(items.size_bytes, 1) * ~items.is_stripe)[order])
-    volume, height_bytes = items.volume[order], np.empty_like(order)
-    height_bytes[order] = sums[:-1] - sums[volume.searchsorted(volume)]
-    order = np.lexsort((height_bytes, ~items.is_stripe, group))
+    order = (group := group_numbers(site)[items.volume]).argsort(kind="stable")
     shares = np.split(order, np.flatnonzero(np.diff(group[order])) + 1)
-    turns = zip_longest(*(in_order(site, items, limits, share) for share in shares))
+    turns = zip_longest(*(_slices(site, items, limits, share) for share in shares))
     return [batch for turn in turns for batch in turn if batch is not None]
+
+
+def _slices(site: Site, items: Items, limits: Limits, share: Ints) -> list[Ints]:
+    whole = list(_whole_stripes(site, items, limits, share[~items.is_stripe[share]]))
+    share = np.setdiff1d(share, np.concatenate(whole)) if whole else share
+    order = share[items.volume[share].argsort(kind="stable")]
+    sums = running(np.maximum(items.size_bytes[order], 1) * ~items.is_stripe[order])
+    volume = items.volume[order]
+    height_bytes = sums[:-1] - sums[volume.searchsorted(volume)]
+    order = order[np.lexsort((order, height_bytes, ~items.is_stripe[order]))]
+    return [*in_order(site, items, limits, order), *whole]
+
+
+def _whole_stripes(site: Site, items: Items, limits: Limits, blobs: Ints) -> Iterator[Ints]:
+    """Batches of small blobs from the k domains that have the most, while these are level.
+
+    A slice of more domains than that would be cut into as many short stripes.
+    """
+    assert site.spec.lanes
+    data, domain = site.spec.lanes.data, site.failure_domain[items.volume[blobs]]
+    count = limits.members // data
+    queues = [blobs[domain == one] for one in np.flatnonzero(np.bincount(domain) >= count)]
+    while len(queues := sorted((q for q in queues if len(q) >= count), key=len)[::-1]) >= data:
+        runs = np.array([queue[:count] for queue in queues[:data]])
+        ends_bytes = items.size_bytes[runs].cumsum(axis=1)
+        taken = ends_bytes <= (height_bytes := ends_bytes[:, -1].min())
+        batch = runs[taken]
+        level = items.size_bytes[batch].sum() >= _WHOLE_FILL_MIN * data * height_bytes
+        if not level or len(next(in_order(site, items, limits, batch))) < len(batch):
+            return
+        queues[:data] = [q[n:] for q, n in zip(queues, taken.sum(axis=1), strict=False)]
+        yield batch
 
 
 def in_order(site: Site, items: Items, limits: Limits, order: Ints) -> Iterator[Ints]:
