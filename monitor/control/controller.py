@@ -27,6 +27,7 @@ from monitor.control.relief import Relief
 from monitor.control.triggers import Trigger, Triggers
 from tiger.arrays import Bools, Floats, Ints
 from tiger.placement.parity.coding import form_stripes, still_held
+from tiger.placement.parity.groups import SMALL_BYTES
 from tiger.placement.parity.stripes import Due, Stripes
 from tiger.placement.problem import Conditions, Files, Plan, PolicyLoader, Problem
 from tiger.site.model import Site
@@ -61,6 +62,7 @@ class Controller:
         self._moves_done = 0
         self._planned_load: float | None = None
         self._batches = 0
+        self._uncoded_bytes_max = SMALL_BYTES
         self._budget_day, self._spent_bytes = now_s // DAY_S, 0
 
     @property
@@ -111,7 +113,8 @@ class Controller:
 
     def code(self, due: Due, conditions: Conditions) -> Stripes:
         """Form stripes. A volume that takes blobs from one that is held awake is held too."""
-        stripes = form_stripes(self.site, due, replace(conditions, keep_awake=self._held()))
+        conditions = replace(conditions, keep_awake=self._held())
+        stripes = form_stripes(self.site, due, conditions, self._uncoded_bytes_max)
         source, home = due.volumes[stripes.members.blob, 0], stripes.members.volume
         taking = still_held(self.planned_awake, source, home) & ~self.planned_awake
         self.planned_awake = self.planned_awake | taking
@@ -224,5 +227,7 @@ class Controller:
         self._hold_if_repaid = plan.hold_if_repaid
         if plan.keep_awake is not None:
             self.planned_awake = plan.keep_awake
+        if plan.uncoded_bytes_max is not None:
+            self._uncoded_bytes_max = plan.uncoded_bytes_max
         if plan.open is not None:
             self.open = plan.open

@@ -68,6 +68,7 @@ class Decision:
     steer_reads: bool
     wake_folders: bool
     hold_if_repaid: bool
+    uncoded_bytes_max: int | None
     keep_awake: Bools | None
     open: Bools | None
     utilization: Floats
@@ -120,6 +121,7 @@ def decide(request: Request, load_policy: PolicyLoader) -> Decision:
         steer_reads=plan.steer_reads,
         wake_folders=plan.wake_folders,
         hold_if_repaid=plan.hold_if_repaid,
+        uncoded_bytes_max=plan.uncoded_bytes_max,
         keep_awake=plan.keep_awake,
         open=plan.open,
         utilization=utilization,

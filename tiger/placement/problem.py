@@ -143,6 +143,8 @@ class Plan:
     """Whether a volume of `keep_awake` is held only while its measured reads repay that."""
     replan: bool = False
     """For a batch: whether room is short, so that the next replan should not wait."""
+    uncoded_bytes_max: int | None = None
+    """With parity: only files up to this size keep their copies on flash. None changes nothing."""
 
 
 def policy_seed(seed: int) -> int:

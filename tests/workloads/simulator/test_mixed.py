@@ -89,3 +89,14 @@ def test_any_mix_keeps_to_each_volumes_own_hardware(seed):
     assert (result.series.enclosures_off <= site.may_switch_off.sum() + 1e-9).all()
     least_w = site.node_w(volumes["sleep_w"], site.may_switch_off)
     assert (result.series.node_w >= least_w - 1e-6).all()
+
+
+def test_small_files_do_not_keep_flash_full_where_no_disk_shares_its_domain():
+    keys = {"nodes__0__count": 1, "nodes__0__disks_per_enclosure": 9, "service__parity": "4+2"}
+    keys |= {"nodes__0__disk": ["ssd"] * 3 + ["nearline"] * 6, "service__copies": 3}
+    rows = [(1000 * file, WRITE, file, 1000 if file % 2 else 8 * MB) for file in range(230)]
+    rows += [(600_000, READ, 1, 1000), (700_000, WRITE, 230, 100 * MB)]
+    trace = Trace.from_arrays(*zip(*rows, strict=True))
+    result = simulate(with_flash(**keys), trace, options=Options(interval_s=600))
+    assert result.cold_reads == 0
+    assert result.responses[-1].mean_response_s == pytest.approx(10)

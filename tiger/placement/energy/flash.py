@@ -78,7 +78,21 @@ def plan_with_flash(problem: Problem, on_disks: Policy) -> Plan:
     notes = [f"flash serves {np.count_nonzero(served):,} files"]
     if left_bytes := int(files.size_bytes @ leaving.sum(axis=1)):
         notes.append(f"{format_bytes(left_bytes)} go from flash to the disks")
-    return replace(plan, volumes=placed, reasons=(*plan.reasons, *notes))
+    small_bytes = _small_bytes(problem, files.size_bytes[served])
+    reasons = (*plan.reasons, *notes)
+    return replace(plan, volumes=placed, reasons=reasons, uncoded_bytes_max=small_bytes)
+
+
+def _small_bytes(problem: Problem, size_bytes: Ints) -> int:
+    """The size up to which these files can keep all of their copies on flash."""
+    sizes = np.sort(size_bytes[size_bytes <= SMALL_BYTES])
+    over = sizes[sizes.cumsum() * problem.site.spec.copies > _kept_bytes(problem)]
+    return int(over[0]) - 1 if len(over) else SMALL_BYTES
+
+
+def _kept_bytes(problem: Problem) -> float:
+    volumes = problem.site.volumes
+    return _KEPT_SHARE * float(volumes.capacity_bytes[~volumes.spins].sum(dtype=float))
 
 
 def _fill(problem: Problem, free_bytes: Ints) -> float:
@@ -99,8 +113,7 @@ def _worth_flash(problem: Problem, free_to_place: Bools) -> Ints:
     wanted = np.flatnonzero(repays | (free_to_place & (files.size_bytes <= SMALL_BYTES)))
     reads = own_per_s[wanted] * watched_s + 1
     wanted = wanted[falling(reads / (files.size_bytes[wanted] + 1))]
-    room_bytes = _KEPT_SHARE * site.volumes.capacity_bytes[~site.volumes.spins].sum(dtype=float)
-    return wanted[: np.count_nonzero(files.size_bytes[wanted].cumsum() <= room_bytes)]
+    return wanted[: np.count_nonzero(files.size_bytes[wanted].cumsum() <= _kept_bytes(problem))]
 
 
 def _move_within_domains(layout: Layout, files: Ints, among: Bools) -> None:

@@ -39,7 +39,9 @@ _WAITING_SHARE = 0.01
 _HEADROOM_SHARE, _HEADROOM_MIN = 0.5, 0.1
 
 
-def form_stripes(site: Site, due: Due, conditions: Conditions) -> Stripes:
+def form_stripes(
+    site: Site, due: Due, conditions: Conditions, small_bytes: int = SMALL_BYTES
+) -> Stripes:
     """Checked stripes, whose parity and new copies fit in the room that is free before any drop.
 
     A stripe that is being rewritten has all of its live members in these, or none.
@@ -49,7 +51,7 @@ def form_stripes(site: Site, due: Due, conditions: Conditions) -> Stripes:
     # Small files keep their copies on flash for as long as it has room.
     full = conditions.stored_bytes > _FLASH_FULL_SHARE * site.volumes.capacity_bytes
     stays = np.append(~(takes_lanes(site) | full), True)[due.volumes].all(axis=1)
-    stays &= due.size_bytes <= SMALL_BYTES
+    stays &= due.size_bytes <= small_bytes
     new = np.flatnonzero(~due.rewritten & readable & ~stays)
     if len(np.unique(coder.domain[coder.usable])) < coder.lanes.total:
         return coder.stripes()
