@@ -31,8 +31,13 @@ def with_spares(problem: Problem, preferred: Ints) -> Ints:
 
 def _spread(layout: Layout, volumes: Ints) -> None:
     """A sleeping volume costs the same full or empty. So the spare copies of neighbouring files
-    go to as many volumes as can start at once, which can then share a burst of reads."""
+    go to as many volumes as can start at once, which can then share a burst of reads.
+
+    Those of one volume's files keep together, so that one start relieves it of many reads.
+    """
     problem, order = layout.problem, interleaved(len(layout.placed))
+    preferred = layout.placed[:, 0].astype(np.min_scalar_type(-len(layout.load)))
+    order = order[preferred[order].argsort(kind="stable")]
     turns = start_turns(problem.site, volumes, np.ones(len(layout.load), bool))
     spare_bytes = problem.files.size_bytes.sum(dtype=float) * (problem.copies - 1)
     share_bytes = int(spare_bytes / max(np.count_nonzero(turns == 0), 1))
@@ -66,7 +71,8 @@ def hold(problem: Problem, demand: Demand, preferred: Ints) -> tuple[Bools, Stea
     traffic = traffic_on(preferred, demand.moments, len(specs))
     timed, spinning = (steady(specs, timeout_s, traffic, held) for held in (False, True))
     worn = timed.starts_per_day > demand.budget_share * site.volumes["starts_per_day"]
-    keep = (traffic[0] > 0) & (worn | (timed.watts >= spinning.watts))
+    priced_w = timed.watts + timed.cold_per_s * site.spec.placement.cold_read_j
+    keep = (traffic[0] > 0) & (worn | (priced_w >= spinning.watts))
     rest = np.flatnonzero(~keep & (traffic[0] > 0))
     rest = rest[traffic[0, rest].argsort(kind="stable")]
     queued = spinning.queued.sum() + running((timed.queued - spinning.queued)[rest])
