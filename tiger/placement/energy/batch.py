@@ -16,7 +16,8 @@ _FULL_SHARE = 0.01
 # Writes count as load spread over this time. The cap for a file is high enough that no write
 # queues behind a very long one.
 _BACKLOG_S, _WRITE_LOAD_MAX = 60.0, 0.7
-# A batch larger than the disks can write in that time takes this share of them.
+# A batch larger than the disks can write in that time takes this share of them. With more, the
+# starts cost more than the shorter queues save, and with fewer the burst waits.
 _BURST_SHARE_MAX = 0.2
 
 

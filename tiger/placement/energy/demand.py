@@ -18,10 +18,15 @@ _MEASURED_BUDGET, _MEASURED_SLOWDOWN = 0.5, 0.8
 CHANCE_READS = 2.0
 # Real traffic that reads this many files once also reads one twice. A scan does not.
 _ONCE_PER_TWICE = 20
+# A single read counts for a little over one where its file was watched for less time than others.
 _ONCE = 1.05
+# A backup misses a few files, and real traffic with so few reads a file misses far more.
 _SCANNED_SHARE = 0.9
+# Layouts that miss a limit by about as much are told apart by their watts, so noise moves no file.
 _EXCESS_STEP = 0.05
+# A size of file needs about this many reads before its own mean is believed.
 _PRIOR_READS = 10
+# So many files stand for all, where a sort of millions would take most of a replan's time.
 _SAMPLE_FILES = 50_000
 
 

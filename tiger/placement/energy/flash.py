@@ -17,8 +17,9 @@ from tiger.placement.parity.groups import SMALL_BYTES
 from tiger.placement.problem import NOWHERE, Plan, Policy, Problem
 from tiger.units import format_bytes
 
-# Shares of the flash: what small and busy files keep, where the others go to the disks, and where
-# only small ones may still be written.
+# Shares of the flash. Small and busy files keep the first, and the others go to the disks at the
+# second, so a batch is at least a fifth of it. The third leaves time for that batch to move, and
+# beyond it only small files are written, since each of those would start a disk.
 _KEPT_SHARE, _EMPTIED_SHARE, _LARGE_SHARE = 0.5, 0.7, 0.9
 
 

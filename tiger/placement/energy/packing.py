@@ -17,7 +17,8 @@ from tiger.placement.steady import Steady, busy, even_cut, steady, traffic_on
 
 # These find the load for each volume to 0.02%, which is a quarter of a volume in 1,200.
 _HALVINGS = 12
-# With more files to a volume than this, cutting the list already loads volumes evenly.
+# With more files to a volume than this, cutting the list already loads volumes evenly, and
+# exchanges would only take time.
 _FEW_FILES = 16
 
 

@@ -18,6 +18,7 @@ from tiger.placement.problem import NOWHERE, Problem
 from tiger.placement.steady import busy, second_moment, steady, traffic_on, volumes_per_load
 from tiger.site.model import Site
 
+# Files move only into room that is free already, so the serving volumes need some to spare.
 _SERVING_FILL = 0.97
 # Beyond the cost of its moves, a volume's popular data is worth this share of its idle watts. It
 # keeps slight changes in the rates from changing the serving volumes.
