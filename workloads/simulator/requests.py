@@ -57,6 +57,7 @@ def _read(state: Simulation, now_s: float, file: int, size_bytes: int, draw: flo
         run.missing_reads, run.served = run.missing_reads + whole, NOWHERE
         return 0.0
     first_s, work_s = now_s, 0.0
+    run.asked_bytes += size_bytes
     for piece in range(run.pieces):
         at = copies[piece]
         if run.pieces == 1 and copies[-1] != NOWHERE:
@@ -78,7 +79,7 @@ def _read(state: Simulation, now_s: float, file: int, size_bytes: int, draw: flo
         run.cold = 0
         run.first_byte_s += first_s - now_s
         run.read_s += run.done_s - now_s
-        _respond(state, now_s, READ, size_bytes)
+        _respond(state, now_s, READ)
     return work_s
 
 
@@ -124,6 +125,7 @@ def _write(
     _forget(state, now_s, file)
     state.catalogue.size_bytes[file] = size_bytes
     run, work_s = state.run[0], 0.0
+    run.asked_bytes += size_bytes
     size_bytes = -(-size_bytes // run.pieces)
     for copy in range(len(volumes)):
         at = state.catalogue.copies[file, copy] = volumes[copy]
@@ -134,7 +136,7 @@ def _write(
     run.files += 1
     if file < run.whole_files:
         run.writes += 1
-        _respond(state, now_s, WRITE, state.catalogue.size_bytes[file])
+        _respond(state, now_s, WRITE)
     return work_s
 
 
@@ -164,9 +166,10 @@ def _another(draw: float) -> float:
 
 
 @inner
-def _respond(state: Simulation, now_s: float, op: int, size_bytes: int) -> None:
+def _respond(state: Simulation, now_s: float, op: int) -> None:
     counts, response_s = state.meters.response_counts, state.run[0].done_s - now_s
-    state.run[0].done_s = -np.inf
+    size_bytes = state.run[0].asked_bytes
+    state.run[0].done_s, state.run[0].asked_bytes = -np.inf, 0
     at = (np.float64(response_s).view(np.int64) >> BIN_SHIFT) - FIRST_BIN
     counts[min(max(at, 0), len(counts) - 1)] += 1
     size = 0

@@ -113,7 +113,7 @@ def new_state(
         "first_byte_s read_s done_s enclosure_on_s",
         "read_rule enclosure_off reads cold_reads missing_reads writes deletes moved_bytes "
         "files move scrub span pieces whole_files wake_folders cold "
-        "unheld_reads unheld_cold_reads coded_bytes served",
+        "unheld_reads unheld_cold_reads coded_bytes served asked_bytes",
     )
     spec = site.spec
     run["start_s"], run["due_s"], run["move_s"], run["span"] = start_s, start_s, inf, 1

@@ -66,6 +66,7 @@ def test_a_file_larger_than_a_volume_is_one_request():
     assert (result.reads, result.writes, result.deletes, result.missing_reads) == (3, 1, 0, 0)
     assert result.response_s(1) == pytest.approx(750, rel=0.05)
     assert (result.stored_bytes, result.raw_bytes) == (MB, 3 * MB)
+    assert max(result.responses, key=lambda kind: kind.mean_response_s).size == "0.1 to 10 GB"
 
 
 @pytest.mark.parametrize("policy", [*BUILT_IN, IN_TURN])

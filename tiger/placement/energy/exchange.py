@@ -5,8 +5,8 @@ import numpy as np
 from tiger.arrays import Floats, Ints
 from tiger.placement.steady import busy, second_moment, traffic_on
 
-# The budget of time: about a second. A large room gets fewer rounds.
-_OFFERS_IN_ALL = 2_000_000
+# This bounds the time. The first rounds gain the most, and a small room is done before the last.
+_OFFERS_IN_ALL = 200_000
 # Files further apart than this many volumes' worth differ too much in size to gain by a swap.
 _REACH_VOLUMES = 40
 
