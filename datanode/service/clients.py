@@ -13,7 +13,7 @@ from datanode.service.places import ServedVolumes
 from datanode.service.upkeep import VolumeUpkeep
 from datanode.store import reader
 from datanode.store.frames import Frames, arriving
-from datanode.store.writer import HungError, Outcome, Small
+from datanode.store.writer import HungWriteError, Outcome, Small
 from datanode.tasks import BackgroundTasks
 from tiger import disk
 from tiger.clock import SteadyClock
@@ -194,7 +194,7 @@ class ClientMethods:
 
     async def _write(self, upkeep: VolumeUpkeep, smalls: list[Small]) -> list[Outcome]:
         outcomes = await upkeep.writer.write(smalls, "write")
-        if isinstance(outcomes[0], HungError):
+        if isinstance(outcomes[0], HungWriteError):
             self._tasks.start((upkeep, "hung"), partial(self._drop_late, upkeep))
         elif dropped := await self._drop_again(upkeep, (copy for copy, _ in smalls)):
             for at, (copy, _) in enumerate(smalls):

@@ -26,7 +26,7 @@ _GROUP_REQUESTS_MAX = 100
 _BULK_BYTES_MIN = 8 * 2**20
 
 
-class HungError(UnavailableError):
+class HungWriteError(UnavailableError):
     """The write may yet land, if the disk answers."""
 
 
@@ -216,8 +216,8 @@ class VolumeWriter:
         if self.volume.hung:
             raise self._hung()
 
-    def _hung(self) -> HungError:
-        return HungError(f"{self.volume.name} spins, but has stopped answering")
+    def _hung(self) -> HungWriteError:
+        return HungWriteError(f"{self.volume.name} spins, but has stopped answering")
 
     def _full(self, size_bytes: int, free_bytes: int, limit: str) -> FullError:
         wanted, left = format_bytes(size_bytes), format_bytes(max(free_bytes, 0))

@@ -53,9 +53,9 @@ def keep_buffers() -> None:
 
 def keep_arrays() -> None:
     """For a command that makes large arrays over and over: glibc then reuses their memory."""
-    mallopt = ctypes.CDLL(None).mallopt
-    mallopt(_M_MMAP_MAX, 0)
-    mallopt(_M_TRIM_THRESHOLD, -1)
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, -1)
 
 
 @contextmanager
