@@ -10,11 +10,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tiger.arrays import Floats
+from tiger.arrays import Floats, spread
 from tiger.errors import InputError
 from tiger.placement.bound import Bound, lower_bound
 from tiger.placement.parity.coding import lay_down
-from tiger.placement.parity.groups import blob_counts, lane_bytes_max, spread
+from tiger.placement.parity.groups import blob_counts, lane_bytes_max
 from tiger.placement.parity.stripes import Stripes
 from tiger.placement.problem import Conditions, Files, Plan, Policy, Problem, policy_seed
 from tiger.placement.score import Score, plan_steady, score_volumes

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from tiger.arrays import Bools, Floats, Ints
+from tiger.arrays import CACHED_ROWS, Bools, Floats, Ints, in_parts
 from tiger.placement.problem import Files
 from tiger.site.model import Site
 from tiger.site.reindex import Reindex
@@ -99,6 +99,10 @@ class AccessMonitor:
 
     def rates_per_s(self, files: Ints, now_s: float) -> tuple[Floats, Floats]:
         """Each file's rate of reads and writes together, and of writes alone."""
+        if len(files) > CACHED_ROWS:
+            parts = (self.rates_per_s(files[part], now_s) for part in in_parts(len(files)))
+            both, writes = map(np.concatenate, zip(*parts, strict=True))
+            return both, writes
         reads, writes, watched_s = self._observed(files, now_s)
         guess_s = self._guess_s[files] * (1 - watched_s * (_LN_2 / self.half_life_s))
         watched_s += guess_s

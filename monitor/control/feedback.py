@@ -9,8 +9,7 @@ import numpy as np
 
 from monitor.control.estimator import decay, exposure_s
 from monitor.control.queues import Queues
-from tiger.arrays import Bools, Floats, Ints
-from tiger.placement.parity.groups import spread
+from tiger.arrays import Bools, Floats, Ints, spread
 from tiger.placement.problem import NOWHERE
 from tiger.site.model import Site
 from tiger.site.reindex import Reindex

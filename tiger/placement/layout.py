@@ -7,7 +7,7 @@ from math import inf
 
 import numpy as np
 
-from tiger.arrays import Bools, Floats, Ints
+from tiger.arrays import CACHED_ROWS, Bools, Floats, Ints, in_parts
 from tiger.errors import FullError
 from tiger.placement.load import (
     copy_load,
@@ -26,8 +26,6 @@ from tiger.units import format_bytes
 
 _ROUNDING = 1e-10
 _WINDOW_FILES = 1024
-# Long lists go faster in parts that fit the processor's cache.
-_CACHED_FILES = 2**15
 
 
 @lru_cache(maxsize=4)
@@ -82,9 +80,8 @@ class Layout:
 
     def offer(self, slot: int, files: Ints, volume: Ints) -> None:
         """Put each file on the volume given for it, if no limit forbids."""
-        if len(files) > _CACHED_FILES:
-            for start in range(0, len(files), _CACHED_FILES):
-                part = slice(start, start + _CACHED_FILES)
+        if len(files) > CACHED_ROWS:
+            for part in in_parts(len(files)):
                 self.offer(slot, files[part], volume[part])
             return
         problem, count = self.problem, len(self.load)

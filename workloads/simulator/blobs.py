@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from tiger.arrays import Floats, Ints
-from tiger.placement.parity.groups import blob_counts, lane_bytes_max, spread
+from tiger.arrays import Floats, Ints, spread
+from tiger.placement.parity.groups import blob_counts, lane_bytes_max
 from tiger.site.model import Site
 from workloads.traces.trace import DELETE, READ, WRITE, Requests, Trace
 

@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from tiger.arrays import Floats, Ints
+from tiger.arrays import Floats, Ints, spread
 from tiger.errors import InputError
-from tiger.placement.parity.groups import spread
 from tiger.units import DAY_S, YEAR_S
 from workloads.traces.fields import settle_fields
 from workloads.traces.trace import DELETE, READ, WRITE, Trace

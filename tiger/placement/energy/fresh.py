@@ -78,6 +78,6 @@ def _pack_awake(
         return [] if packing is None else [packing]
 
     found = packed(shuffled(files))
-    if not found or merit(found[0])[0] > for_space + 1:
+    if not found or merit(found[0])[0] > for_space:
         found += packed(files[falling(size_bytes[files])])
     return min(found, key=merit, default=None)

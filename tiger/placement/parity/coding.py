@@ -10,7 +10,7 @@ from math import inf
 
 import numpy as np
 
-from tiger.arrays import Bools, Ints
+from tiger.arrays import Bools, Ints, spread
 from tiger.errors import FullError, TigerError
 from tiger.placement.load import falling, running
 from tiger.placement.parity.groups import (
@@ -19,7 +19,6 @@ from tiger.placement.parity.groups import (
     groups,
     lane_bytes_max,
     reserve_bytes,
-    spread,
     takes_lanes,
 )
 from tiger.placement.parity.stripes import Due, Members, Stripes, find_stripe_fault

@@ -72,9 +72,3 @@ def blob_counts(site: Site, size_bytes: Ints) -> Ints:
         raise FullError(f"a file of {format_bytes(largest)} is larger than the cluster")
     whole = size_bytes <= whole_bytes_max(site)
     return np.where(whole, 1, -(-size_bytes // lane_bytes_max(site)))
-
-
-def spread(counts: Ints) -> tuple[Ints, Ints]:
-    """For items that each have `counts` pieces: every piece's item, and its number within it."""
-    item = np.arange(len(counts)).repeat(counts)
-    return item, np.arange(len(item)) - (counts.cumsum() - counts)[item]
