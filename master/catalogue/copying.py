@@ -4,7 +4,7 @@ from sqlalchemy import Connection, select
 
 from master.catalogue import engine
 from master.catalogue.edit import Edit, insert_rows
-from master.catalogue.records import SCHEMA, TERMS, unsealed
+from master.catalogue.records import SCHEMA, STRIPES, TERMS, unsealed
 from master.catalogue.view import View
 from tiger.errors import ConflictError
 from tiger.wire.messages import Position
@@ -12,6 +12,8 @@ from tiger.wire.messages import Position
 RESTORED = "this catalogue is a backup, and may lack later writes: run `tiger recover --from` it"
 
 _ROWS_AT_ONCE = 10_000
+_STRIPES_AT_ONCE = 20
+"""Each row lists thousands of members."""
 
 
 def copy_catalogue(source: str, target: str, halted: str = "", checked: bool = True) -> Position:
@@ -28,7 +30,8 @@ def copy_catalogue(source: str, target: str, halted: str = "", checked: bool = T
         if checked:
             View(reader).check_whole()
         for table in SCHEMA.sorted_tables:
-            rows = reader.execute(select(table).execution_options(yield_per=_ROWS_AT_ONCE))
+            at_once = _STRIPES_AT_ONCE if table is STRIPES else _ROWS_AT_ONCE
+            rows = reader.execute(select(table).execution_options(yield_per=at_once))
             for some in rows.partitions():
                 insert_rows(writer, table, [tuple(row) for row in some])
                 if (
