@@ -37,15 +37,15 @@ class DamageError(CorruptError):
 
 
 def checksum(columns: Sequence[Any]) -> int:
-    return xxh3_64_intdigest(encode(columns)) >> 1
+    return xxh3_64_intdigest(encode(columns)) >> 17
 
 
 def sealed(*columns: Any) -> Row:
-    return *columns, xxh3_64_intdigest(encode(columns)) >> 1
+    return *columns, xxh3_64_intdigest(encode(columns)) >> 17
 
 
 def unsealed(row: Sequence[Any]) -> Sequence[Any]:
-    if xxh3_64_intdigest(encode(columns := row[:-1])) >> 1 != row[-1]:
+    if xxh3_64_intdigest(encode(columns := row[:-1])) >> 17 != row[-1]:
         raise DamageError(f"the row {str(row[0])[:80]} fails its checksum")
     return columns
 
@@ -58,7 +58,8 @@ def _table(name: str, /, *keys: str, **columns: Any) -> Table:
     return Table(name, SCHEMA, *fields, sqlite_with_rowid=False)
 
 
-# Names are bytes, so that both databases sort them as S3 does.
+# Names are bytes, so that both databases sort them as S3 does. A file's first version and its stamp
+# are stored as distances below its version, which take less room.
 FILES = _table(
     "files",
     "name",
@@ -68,9 +69,9 @@ FILES = _table(
     etag=Text,
     modified_s=Double,
     metadata=LargeBinary,
-    first_version=BigInteger,
+    since_first=BigInteger,
     blobs=LargeBinary,
-    begun=BigInteger,
+    since_begun=BigInteger,
     conditional=BigInteger,
 )
 BLOBS = _table(
@@ -130,12 +131,13 @@ class File(NamedTuple):
     def from_row(cls, row: Sequence[Any]) -> "File":
         name, version, size, etag, at_s, metadata, first, blobs, begun, named = unsealed(row)
         name, metadata, blobs, named = name.decode(), _metadata(metadata), _ids(blobs), named != 0
+        first, begun = version - first, version - begun
         return _new(cls, (name, version, size, etag, at_s, metadata, first, blobs, begun, named))
 
     def row(self) -> Row:
         name, version, size_bytes, etag, at_s, metadata, first, blobs, begun, named = self
         entry = name.encode(), version, size_bytes, etag, at_s + 0.0, encode(metadata)
-        return sealed(*entry, first, encode(blobs), begun, int(named))
+        return sealed(*entry, version - first, encode(blobs), version - begun, int(named))
 
     @property
     def is_cold(self) -> bool:

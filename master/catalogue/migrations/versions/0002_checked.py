@@ -29,7 +29,7 @@ _NEW_TABLES: dict[str, dict[str, Any]] = {
     "stripes": {"dead_s": Double, "header": LargeBinary},
 }
 _NEW_COLUMNS = {
-    "files": ["begun", "conditional"],
+    "files": ["since_begun", "conditional"],
     "blobs": [],
     "errands": [],
     "terms": [],
@@ -53,7 +53,10 @@ def upgrade() -> None:
     for table, columns in _NEW_COLUMNS.items():
         for name in (*columns, "checksum"):
             op.add_column(table, Column(name, BigInteger, nullable=False, server_default="0"))
-    op.execute("UPDATE files SET begun = first_version")
+    op.execute("ALTER TABLE files RENAME COLUMN first_version TO since_first")
+    op.execute(
+        "UPDATE files SET since_first = version - since_first, since_begun = version - since_first"
+    )
     op.execute("""UPDATE settings SET "key" = 'rates' WHERE "key" = 'heat'""")
     _count_rows()
     for table in _NEW_COLUMNS:
@@ -85,4 +88,4 @@ def _seal(table: Table) -> None:
 def _sealing(keys: list[Column[Any]], row: tuple[Any, ...]) -> dict[str, Any]:
     """Every table's key is its first columns."""
     found = {f"its_{key.name}": value for key, value in zip(keys, row, strict=False)}
-    return found | {"checksum": xxh3_64_intdigest(encode(row)) >> 1}
+    return found | {"checksum": xxh3_64_intdigest(encode(row)) >> 17}
