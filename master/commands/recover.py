@@ -92,4 +92,5 @@ def recover(
 
     with progress("recover"):
         result = asyncio.run(run())
-    print_result(result, json, *(f"{key.replace('_', ' ')}: {one}" for key, one in result.items()))
+    shown = [(key, "none" if one is None else one) for key, one in result.items()]
+    print_result(result, json, *(f"{key.replace('_', ' ')}: {one}" for key, one in shown))

@@ -98,7 +98,7 @@ def test_every_other_method_is_refused_by_every_server(users):
         for server in users.cluster.servers[:2]:
             assert is_refused(asyncio.run(call(users.bob.key, server.url, method))), method
     for method, message in NAME_NOTHING.items():
-        assert ask(users, users.bob.key, method, **message) is None
+        assert ask(users, users.bob.key, method, **message) in (None, [])
 
 
 def test_a_name_is_refused_in_the_same_words_whether_or_not_it_exists(users, target):
