@@ -1,4 +1,4 @@
-"""Short messages go over WebSockets that stay open, at a third of the cost of a POST each.
+"""Short messages go over WebSockets that stay open, which costs much less than a POST each.
 
 A channel carries one call at a time. A request is one frame: a msgpack array of the method, the
 access key, the secret key and the message. A reply is cut into frames of `PIECE_BYTES`, and the
