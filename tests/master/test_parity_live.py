@@ -1,5 +1,6 @@
 """Parity on real processes, with the disk model counting each start."""
 
+import json
 import random
 
 import pytest
@@ -89,6 +90,9 @@ def test_s3_and_extract_give_every_coded_file_with_two_nodes_lost(cluster, tmp_p
         assert part == FILES[name][1000:300001]
         eventually(lambda: sum(node["online"] for node in client.status()["nodes"]) == 4)
         assert client.get_many(names) == [FILES[name] for name in names]
-    tiger("extract", *cluster.folder.glob("nodes/[0235]/volumes/*"), tmp_path)
+    volumes = cluster.folder.glob("nodes/[0235]/volumes/*")
+    result = json.loads(tiger("extract", *volumes, tmp_path, "--json", check=False).stdout)
+    # An old stripe may still name a deleted file, whose only note of that is on a lost node.
+    assert FILES.keys().isdisjoint(result["failed"]) and not result["damaged"]
     for one in files:
         assert (tmp_path / one.entry.name).read_bytes() == FILES[one.entry.name]

@@ -12,6 +12,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+from botocore.exceptions import ClientError
 
 from tests.cluster import eventually
 from tests.master.s3.rig import gateway_cluster, read, s3_client
@@ -28,6 +29,14 @@ def is_accepted(cluster, url, key):
         except DeniedError:
             return False
     return True
+
+
+def refusal(call):
+    try:
+        call()
+    except ClientError as error:
+        return error.response["Error"]["Code"]
+    return None
 
 
 def test_no_request_fails_and_the_old_secret_opens_nothing(tmp_path):
@@ -76,8 +85,7 @@ def test_no_request_fails_and_the_old_secret_opens_nothing(tmp_path):
             shutil.copy(folder / "identity.json", away)
             for server, role in itertools.product(cluster.servers[:2], (Role.SERVER, Role.ADMIN)):
                 eventually(lambda: not is_accepted(cluster, server.url, thief.issue(role)))  # noqa: B023
-            with pytest.raises(Exception, match="SignatureDoesNotMatch"):
-                eventually(lambda: not forged.list_buckets(), 10)
+            eventually(lambda: refusal(forged.list_buckets) == "SignatureDoesNotMatch", 10)
             (away / "identity.json").write_text("{")
             assert "keeping the secrets" in next(
                 line for line in gateway.stderr if "damaged" in line
