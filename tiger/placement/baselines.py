@@ -57,9 +57,12 @@ def _scatter(layout: Layout, slot: int, files: Ints, rng: np.random.Generator) -
         roomy = problem.conditions.writable & (layout.free_bytes > 0)
         if not len(files) or not roomy.any():
             break
-        weights = site.volumes.capacity_bytes * roomy.astype(float)
-        volume = np.arange(len(roomy)).repeat(rng.multinomial(len(files), weights / weights.sum()))
-        rng.shuffle(volume)
+        among, draws = np.flatnonzero(roomy), rng.random(len(files))
+        if len(site.volumes.kinds) == 1:
+            volume = among[(draws * len(among)).astype(np.intp)]
+        else:
+            ends = site.volumes.capacity_bytes[among].cumsum()
+            volume = among[ends.searchsorted(draws * ends[-1], "right")]
         layout.offer(slot, files, volume)
         files = layout.missing(slot, files)
     return len(files)

@@ -46,7 +46,7 @@ def find_fault(problem: Problem, plan: Plan) -> str | None:
     site, placed = problem.site, plan.volumes
     domain = [domains(site).take(column) for column in placed.T] if problem.copies > 1 else []
     for one, other in combinations(domain, 2):
-        if (shared := one == other).any():
+        if np.count_nonzero(shared := one == other):
             return f"file {shared.argmax()} has two copies in one {site.topology.domain_level}"
     if not (new := new_copies(problem, placed)).any():
         return None
@@ -59,7 +59,7 @@ def find_fault(problem: Problem, plan: Plan) -> str | None:
         ),
     }
     for fault, broken in limits.items():
-        if broken.any() and (bad := broken[placed] & new).any():
+        if np.count_nonzero(broken) and (bad := broken[placed] & new).any():
             volume = placed[bad][0]
             node, index = site.nodes.id[site.volumes.node[volume]], site.volumes.index[volume]
             return f"volume {index} of node {node} is given a copy, but {fault}"

@@ -1,7 +1,7 @@
 """A plan in the making, which pours files into volumes and never breaks a limit."""
 
-from collections.abc import Iterator
-from functools import cached_property, lru_cache, reduce
+from collections.abc import Iterable
+from functools import cached_property, lru_cache
 from itertools import combinations, pairwise
 from math import inf
 
@@ -76,7 +76,7 @@ class Layout:
     def _apart(self, files: Ints, volume: Ints | int) -> Bools:
         """Which files have no copy yet in the failure domain of the volume offered to them."""
         others, domain = self._domain.take(self.placed.take(files, axis=0)), self._domain[volume]
-        return np.asarray(reduce(np.logical_and, (column != domain for column in others.T)))
+        return np.asarray(np.logical_and.reduce(np.not_equal(others.T, domain, order="C")))
 
     def offer(self, slot: int, files: Ints, volume: Ints) -> None:
         """Put each file on the volume given for it, if no limit forbids."""
@@ -109,13 +109,13 @@ class Layout:
         """
         if not len(queue):
             return queue
-        target = np.broadcast_to(target, self.load.shape)
-        roomy = (self.load < np.minimum(target, self.load_max)) & self.problem.conditions.writable
+        target = np.zeros(len(self.load)) + target
         if slot and self._filling_late is not None:
             late = np.append(volumes[self._filling_late[volumes]], self._filling_late.nonzero()[0])
             late = late[np.sort(np.unique(late, return_index=True)[1])]
             volumes = np.append(late, volumes[~self._filling_late[volumes]])
-        volumes = volumes[roomy[volumes]]
+        roomy = self.load[volumes] < np.minimum(target[volumes], self.load_max)
+        volumes = volumes[roomy & self.problem.conditions.writable[volumes]]
         for run in self._runs(volumes):
             window = _WINDOW_FILES + len(queue) * len(run) // len(volumes)
             queue = self._pour_run(slot, queue, run, target, window)
@@ -143,9 +143,11 @@ class Layout:
         late = free_bytes * problem.copies > free_bytes.sum()
         return late[domain] if late.any() else None
 
-    def _runs(self, volumes: Ints) -> Iterator[Ints]:
+    def _runs(self, volumes: Ints) -> Iterable[Ints]:
         """Cut a list of volumes wherever the hardware or the failure domain changes."""
-        site, changes = self.problem.site, np.zeros(max(len(volumes) - 1, 0), bool)
+        if len(volumes) < 2:
+            return [volumes] * len(volumes)
+        site, changes = self.problem.site, np.zeros(len(volumes) - 1, bool)
         if len(site.volumes.kinds) > 1:
             kind = site.volumes.kind[volumes]
             changes |= kind[1:] != kind[:-1]
@@ -153,7 +155,7 @@ class Layout:
             domain = site.failure_domain[volumes]
             changes |= domain[1:] != domain[:-1]
         cuts = [0, *(changes.nonzero()[0] + 1).tolist(), len(volumes)]
-        return (volumes[start:end] for start, end in pairwise(cuts) if end > start)
+        return (volumes[start:end] for start, end in pairwise(cuts))
 
     def _pour_run(self, slot: int, queue: Ints, run: Ints, target: Floats, window: int) -> Ints:
         """Look only at the front of the queue, so that the work does not grow with the runs."""
@@ -174,7 +176,7 @@ class Layout:
         if self.problem.copies == 1 or self._blank:
             return None
         apart = self._apart(files, volume)
-        return None if apart.all() else apart
+        return None if np.count_nonzero(apart) == len(apart) else apart
 
     def _take(self, slot: int, files: Ints, run: Ints, target: Floats) -> tuple[int, int]:
         """Place a prefix of `files` on like volumes. Return its length, and the volumes filled."""

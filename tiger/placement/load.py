@@ -24,15 +24,19 @@ def copy_load(
     site: Site, files: Files, which: Ints | slice, volume: Ints | int, read_share: float
 ) -> Floats:
     """Equation 4.1: the utilisation that one copy of each file adds to its volume."""
-    if not read_share and files.write_rate_per_s is None:
-        return np.zeros(len(files.size_bytes[which] if isinstance(which, slice) else which))
-    volumes, rate = site.volumes, files.rate_per_s[which]
+    volumes, writes = site.volumes, files.write_rate_per_s
     transfer_s = files.size_bytes[which] / volumes["transfer_bytes_s"][volume]
-    read_s = read_share * (transfer_s + volumes["access_s"][volume])
-    if files.write_rate_per_s is None:
-        return np.asarray(rate * read_s)
-    write_s = transfer_s + volumes["write_access_s"][volume]
-    return np.asarray(rate * read_s + files.write_rate_per_s[which] * (write_s - read_s))
+    if not read_share and writes is None:
+        return np.zeros(len(transfer_s))
+    load: Floats | float = 0.0
+    if writes is not None:
+        load = writes[which] * (transfer_s + volumes["write_access_s"][volume])
+    if read_share:
+        rate = (
+            files.rate_per_s[which] if writes is None else files.rate_per_s[which] - writes[which]
+        )
+        load = load + rate * (read_share * (transfer_s + volumes["access_s"][volume]))
+    return np.asarray(load)
 
 
 def totals(problem: Problem, placed: Ints, steer_reads: bool) -> tuple[Floats, Floats]:
@@ -40,8 +44,9 @@ def totals(problem: Problem, placed: Ints, steer_reads: bool) -> tuple[Floats, F
     site, files, count = problem.site, problem.files, len(problem.site.volumes)
     load = problem.conditions.utilization.astype(float)
     stored_bytes = problem.conditions.stored_bytes.astype(float)
+    whole = placed.min(initial=0) > NOWHERE
     for column, share in zip(placed.T, read_shares(problem.copies, steer_reads), strict=True):
-        which = ALL if column.min(initial=0) > NOWHERE else np.flatnonzero(column > NOWHERE)
+        which = ALL if whole else np.flatnonzero(column > NOWHERE)
         volume = column[which].astype(np.intp)
         stored_bytes += np.bincount(volume, files.size_bytes[which], count)
         if share or files.write_rate_per_s is not None:

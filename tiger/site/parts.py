@@ -80,7 +80,11 @@ class Volumes:
 
     def __getitem__(self, field: str) -> Floats:
         """One field of `VolumeSpec` for every volume, as in `volumes["idle_w"]`."""
-        return self.specs[:, VolumeSpec._fields.index(field)]
+        return self._columns[field]
+
+    @cached_property
+    def _columns(self) -> dict[str, Floats]:
+        return dict(zip(VolumeSpec._fields, self.specs.T.copy(), strict=True))
 
     @cached_property
     def one_of_each_kind(self) -> list[int]:

@@ -24,9 +24,11 @@ _BURST_SHARE_MAX = 0.2
 def place_batch(problem: Problem) -> Plan:
     """Preferred copies go to volumes that are held awake, and the others to those that are not."""
     site, order = problem.site, interleaved(len(problem.files))
-    # Long writes go first, so that no short one shares a volume that they keep busy.
-    short = problem.files.size_bytes < site.spin_up_s * site.volumes["transfer_bytes_s"].min()
-    return _place(problem, _with_backlog(problem), order[short[order].argsort(kind="stable")])
+    if len(order) > 1:
+        # Long writes go first, so that no short one shares a volume that they keep busy.
+        short = problem.files.size_bytes < site.spin_up_s * site.volumes["transfer_bytes_s"].min()
+        order = order[short[order].argsort(kind="stable")]
+    return _place(problem, _with_backlog(problem), order)
 
 
 def completed(problem: Problem) -> Ints:
@@ -92,10 +94,10 @@ def _level(problem: Problem, opened: Bools) -> float:
     """
     utilization, copies = problem.conditions.utilization, problem.copies
     writable, even = problem.conditions.writable, mean_utilization(problem)
-    load = even * int(writable.sum())
+    load = even * np.count_nonzero(writable)
     writing = float(load - utilization @ (writable & ~opened)) / copies
     allowed = (problem.site.spec.service.max_slowdown - 1) * (load - (copies - 1) * writing)
-    return even + (1 - even) * allowed / (allowed + writing) if writing > 0 else 1.0
+    return float(even + (1 - even) * allowed / (allowed + writing)) if writing > 0 else 1.0
 
 
 def _full(layout: Layout) -> Bools:

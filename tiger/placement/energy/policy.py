@@ -35,13 +35,17 @@ class _Draft:
 
 
 def min_energy(problem: Problem) -> Plan:
+    plan = _tiered(problem)
     unlimited = problem.site.spec.service.max_cold_read_share is None
+    return replace(plan, hold_if_repaid=True) if unlimited else plan
+
+
+def _tiered(problem: Problem) -> Plan:
     if has_tiers(problem):
         # If the disks cannot hold the rest, flash is packed like any other volume.
         with suppress(FullError):
-            plan = place_on_flash(problem) if problem.batch else plan_with_flash(problem, _plan)
-            return replace(plan, hold_if_repaid=unlimited)
-    return replace(_plan(problem), hold_if_repaid=unlimited)
+            return place_on_flash(problem) if problem.batch else plan_with_flash(problem, _plan)
+    return _plan(problem)
 
 
 def _plan(problem: Problem) -> Plan:
