@@ -58,13 +58,13 @@ def totals(problem: Problem, placed: Ints, steer_reads: bool) -> tuple[Floats, F
 def mean_utilization(problem: Problem) -> float:
     """Equation 4.2, over the volumes that take files."""
     site, files, writable = problem.site, problem.files, problem.conditions.writable
-    count = max(int(np.count_nonzero(writable)), 1)
+    count, weight = max(int(np.count_nonzero(writable)), 1), writable.astype(float)
     writes = 0.0 if files.write_rate_per_s is None else files.write_rate_per_s
     visits = files.rate_per_s + (problem.copies - 1) * writes
-    access_s = site.volumes["access_s"] @ writable / count
-    byte_s = (1 / site.volumes["transfer_bytes_s"]) @ writable / count
+    access_s = site.volumes["access_s"] @ weight / count
+    byte_s = (1 / site.volumes["transfer_bytes_s"]) @ weight / count
     added = visits.sum() * access_s + (visits * files.size_bytes).sum() * byte_s
-    return float(problem.conditions.utilization @ writable + added) / count
+    return float(problem.conditions.utilization @ weight + added) / count
 
 
 def falling(values: Floats | Ints) -> Ints:

@@ -10,7 +10,7 @@ from workloads.simulator.background import catch_up
 from workloads.simulator.compiled import inner, kernel, outlined
 from workloads.simulator.result import BIN_SHIFT, FIRST_BIN, SIZE_EDGES_BYTES
 from workloads.simulator.state import Simulation
-from workloads.simulator.volumes import backlog_s, schedule_of, spec_of, standing, submit
+from workloads.simulator.volumes import backlog_s, enqueue, schedule_of, spec_of, standing, submit
 from workloads.traces.trace import READ, WRITE, Requests
 
 
@@ -60,12 +60,12 @@ def _read(state: Simulation, now_s: float, file: int, size_bytes: int, draw: flo
     run.asked_bytes += size_bytes
     for piece in range(run.pieces):
         at = copies[piece]
-        if run.pieces == 1 and copies[-1] != NOWHERE:
+        if run.pieces == 1 and len(copies) > 1 and copies[-1] != NOWHERE:
             at = _choose(state, now_s, copies, draw)
         spec, volume = spec_of(state.disks, at), state.disks.volumes[at]
-        work_s = disk.service_s(spec, size_bytes / run.pieces, False)
+        work_s = disk.service_s(spec, size_bytes * run.piece_share, False)
         volume.busy_s, run.served = volume.busy_s + work_s, at
-        schedule = submit(state, at, now_s, work_s, _another(draw))
+        schedule = enqueue(state, at, now_s, work_s, _another(draw))
         first_s = max(first_s, schedule.free_s - work_s + spec.access_s)
         run.done_s = max(run.done_s, schedule.free_s)
         run.unheld_reads += not volume.held
@@ -172,8 +172,7 @@ def _respond(state: Simulation, now_s: float, op: int) -> None:
     state.run[0].done_s, state.run[0].asked_bytes = -np.inf, 0
     at = (np.float64(response_s).view(np.int64) >> BIN_SHIFT) - FIRST_BIN
     counts[min(max(at, 0), len(counts) - 1)] += 1
-    size = 0
-    for edge_bytes in SIZE_EDGES_BYTES:
-        size += size_bytes >= edge_bytes
+    small, middling, large = SIZE_EDGES_BYTES
+    size = int(size_bytes >= small) + int(size_bytes >= middling) + int(size_bytes >= large)
     state.meters.by_kind[op, size, 0] += 1
     state.meters.by_kind[op, size, 1] += response_s

@@ -110,7 +110,7 @@ def new_state(
         1,
         "start_s due_s idle_timeout_s sleep_share spin_up_s planned_s move_s move_bytes_s "
         "scrub_period_s scrub_step_s scrub_bytes_s scrubbed_bytes cold_share_max "
-        "first_byte_s read_s done_s enclosure_on_s",
+        "first_byte_s read_s done_s enclosure_on_s piece_share",
         "read_rule enclosure_off reads cold_reads missing_reads writes deletes moved_bytes "
         "files move scrub span pieces whole_files wake_folders cold "
         "unheld_reads unheld_cold_reads coded_bytes served asked_bytes",
@@ -127,7 +127,7 @@ def new_state(
     )
     run["pieces"], run["done_s"], run["enclosure_on_s"] = pieces, -inf, spec.power.enclosure_on_s
     run["move_bytes_s"], run["spin_up_s"] = spec.migration.bandwidth_bytes_s, site.spin_up_s
-    run["cold_share_max"] = spec.service.cold_share_max
+    run["cold_share_max"], run["piece_share"] = spec.service.cold_share_max, 1 / pieces
     run["files"] = np.count_nonzero(catalogue.copies[:, 0] != NOWHERE)
     run["scrub_step_s"] = scrub_step_s(site)
     disks, meters = _new_disks(site, catalogue, pieces, start_s), _new_meters(site, start_s, end_s)

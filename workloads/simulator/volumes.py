@@ -45,14 +45,24 @@ def _reschedule(disks: Disks, at: int, schedule: Schedule) -> None:
 
 
 @inner
+def _book(disks: Disks, at: int, state: int, seconds: float, joules: float) -> None:
+    disks.seconds[at, state] += seconds
+    disks.joules[at, state] += joules
+
+
+@inner
 def _charge(disks: Disks, at: int, schedule: Schedule, to_s: float) -> None:
     volume, spec = disks.volumes[at], spec_of(disks, at)
-    seconds = disk.seconds(spec, schedule, volume.settled_s, to_s)
-    joules = disk.joules(spec, schedule, volume.settled_s, to_s)
     from_s, volume.settled_s = volume.settled_s, to_s
-    for state in range(len(seconds)):
-        disks.seconds[at, state] += seconds[state]
-        disks.joules[at, state] += joules[state]
+    seconds = disk.seconds(spec, schedule, from_s, to_s)
+    if schedule.ready_s < from_s and to_s < schedule.sleep_s:
+        # It spun all the while, as it does between most requests.
+        _book(disks, at, ACTIVE, seconds[ACTIVE], seconds[ACTIVE] * spec.active_w)
+        _book(disks, at, IDLE, seconds[IDLE], seconds[IDLE] * spec.idle_w)
+    else:
+        joules = disk.joules(spec, schedule, from_s, to_s)
+        for state in range(len(seconds)):
+            _book(disks, at, state, seconds[state], joules[state])
     if volume.held:
         needed_s = max(volume.used_s, volume.scrub_until_s) + volume.timeout_s
         volume.held_s += disk.overlap_s(needed_s, schedule.sleep_s, from_s, to_s)
@@ -61,10 +71,8 @@ def _charge(disks: Disks, at: int, schedule: Schedule, to_s: float) -> None:
         scrub_s = min(volume.scrub_left_s, seconds[IDLE] * volume.scrub_duty)
         volume.scrub_left_s -= scrub_s
         volume.coding_left_s = max(volume.coding_left_s - scrub_s, 0.0)
-        disks.seconds[at, IDLE] -= scrub_s
-        disks.seconds[at, ACTIVE] += scrub_s
-        disks.joules[at, IDLE] -= scrub_s * spec.idle_w
-        disks.joules[at, ACTIVE] += scrub_s * spec.active_w
+        _book(disks, at, IDLE, -scrub_s, -scrub_s * spec.idle_w)
+        _book(disks, at, ACTIVE, scrub_s, scrub_s * spec.active_w)
 
 
 @outlined
@@ -109,25 +117,23 @@ def _timeout_s(state: Simulation, at: int, now_s: float, draw: float) -> float:
 def _wake(state: Simulation, at: int, now_s: float, work_s: float, timeout_s: float) -> Schedule:
     """An enclosure that is off takes time to return, and then starts all of its volumes."""
     disks, run, index = state.disks, state.run[0], state.disks.volumes[at].enclosure
-    since_s = inf
-    if run.enclosure_off:
-        settle_enclosure(disks, index, now_s)
-        since_s = off_since_s(disks, index)
+    settle_enclosure(disks, index, now_s)
+    since_s = off_since_s(disks, index)
     powered_s = disk.powered_s(since_s, now_s, run.enclosure_on_s)
-    schedule = _start(state, at, powered_s, work_s, timeout_s)
+    schedule = _start(disks, at, powered_s, work_s, timeout_s)
     if since_s < now_s:
         for other in range(disks.enclosures[index].first, disks.enclosures[index].end):
             if other != at:
                 settle(disks, other, now_s)
                 idle_s = _timeout_s(state, other, now_s, 0.0)
-                _reschedule(disks, other, _start(state, other, powered_s, 0.0, idle_s))
+                _reschedule(disks, other, _start(disks, other, powered_s, 0.0, idle_s))
     return schedule
 
 
 @outlined
-def _start(state: Simulation, at: int, now_s: float, work_s: float, timeout_s: float) -> Schedule:
+def _start(disks: Disks, at: int, now_s: float, work_s: float, timeout_s: float) -> Schedule:
     """Start a sleeping volume as soon as its enclosure allows another spin-up."""
-    disks, volume, was = state.disks, state.disks.volumes[at], schedule_of(state.disks, at)
+    volume, was = disks.volumes[at], schedule_of(disks, at)
     slots_s, slot = disks.spin_up_slots_s[volume.enclosure], 0
     for other in range(1, disks.enclosures[volume.enclosure].slots):
         slot = other if slots_s[other] < slots_s[slot] else slot
@@ -138,20 +144,31 @@ def _start(state: Simulation, at: int, now_s: float, work_s: float, timeout_s: f
     return schedule
 
 
-@outlined
-def submit(state: Simulation, at: int, now_s: float, work_s: float, draw: float) -> Schedule:
+@inner
+def enqueue(state: Simulation, at: int, now_s: float, work_s: float, draw: float) -> Schedule:
     """Queue work on a volume. A `draw` of `sleep_share` or more keeps it spinning afterwards."""
     disks, was = state.disks, schedule_of(state.disks, at)
-    settle(disks, at, now_s)
+    if disks.volumes[at].settled_s < was.wake_s:
+        settle(disks, at, now_s)
+    else:
+        _charge(disks, at, was, now_s)
     timeout_s = _timeout_s(state, at, now_s, draw)
-    if now_s > was.sleep_s:
+    if now_s <= was.sleep_s:
+        schedule = disk.serve(spec_of(disks, at), was, now_s, work_s, timeout_s)
+    elif state.run[0].enclosure_off:
         schedule = _wake(state, at, now_s, work_s, timeout_s)
     else:
-        schedule = disk.serve(spec_of(disks, at), was, now_s, work_s, timeout_s)
+        schedule = _start(disks, at, now_s, work_s, timeout_s)
     _reschedule(disks, at, schedule)
     if work_s > 0:
         disks.volumes[at].used_s = schedule.free_s
     return schedule
+
+
+@outlined
+def submit(state: Simulation, at: int, now_s: float, work_s: float, draw: float) -> Schedule:
+    """`enqueue` for all but reads, which are too many to hand the whole state to a call."""
+    return enqueue(state, at, now_s, work_s, draw)
 
 
 @outlined
