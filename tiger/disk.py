@@ -9,7 +9,7 @@ floats and named tuples. A volume's future is fixed until its next request, so n
 To keep totals, add `seconds` and `joules` up to the present before each `serve` or `retime`.
 """
 
-from math import inf
+from math import floor, inf
 from typing import NamedTuple
 
 from tiger.units import DAY_S
@@ -77,7 +77,7 @@ def serve(
     if now_s > was.sleep_s:
         wake_s = max(now_s, was.sleep_s + spec.spin_down_s)
         ready_s = wake_s + spec.spin_up_s
-        day = wake_s // DAY_S
+        day = float(floor(wake_s / DAY_S))  # compiled, `//` takes several times as long
         starts = starts + 1 if day == was.day else 1.0
     free_s = max(now_s, ready_s, was.free_s) + work_s
     sleep_s = within_budget_s(spec, day, starts, free_s + timeout_s)
