@@ -72,8 +72,8 @@ class VolumeUpkeep:
                 self._tasks.start((self, "check"), self._check)
             else:
                 volume.open_segments.clear()
-        if self.real and self.real.spinning and volume.health[0] == "ok":
-            self._tasks.start((self, "check"), self._glance)
+                if self.real and self.real.spinning:
+                    self._tasks.start((self, "check"), self._glance)
         self.start_chores()
         due_in_s = self.real.due_in_s() if self.real else inf
         if real := due_in_s <= 0 and self.real:

@@ -201,7 +201,7 @@ async def real(tmp_path):
     await rig.server.close()
 
 
-async def test_a_linked_folder_is_added_lost_while_idle_and_replaced(real, tmp_path):
+async def test_a_linked_folder_is_added_lost_while_idle_and_replaced(real, tmp_path, monkeypatch):
     larger, disk = changes.add_volume(real.master.topology, 0), tmp_path / "disk"
     with pytest.raises(InputError, match="must start with /"):
         await prepare(real, larger, 4, "disk")
@@ -214,7 +214,9 @@ async def test_a_linked_folder_is_added_lost_while_idle_and_replaced(real, tmp_p
     await real.write(blob_of(1, 10, place=4), kept := blob_of(2, 10))
     await tell(real, larger)
     shutil.rmtree(disk)
-    await real.settle()
+    with monkeypatch.context() as patch:
+        patch.setattr("datanode.service.upkeep._CHECK_HEARTBEATS", 0)  # the next look is due
+        await real.settle()
     assert await healths(real) == dict.fromkeys(range(4), "ok") | {4: "missing"}
     assert await real.read(kept) == [kept.data]
     with pytest.raises(ConflictError, match="leads to no folder"):
