@@ -181,7 +181,7 @@ class Feedback:
         scattered = _scattered(site)
         draws = each.keys.astype(np.int64) % 2**30 * _SCATTERING + copy * (len(scattered) // copies)
         even = self._even.serve(now_s, span_s, scattered[draws % len(scattered)], *each[2:])
-        cold_s = even.cold_reads @ volumes["spin_up_s"][even.volume]
+        cold_s = even.cold_reads.sum() * site.spin_up_s
         self._response_s += met.response_s.sum(), even.response_s.sum() + cold_s
 
     def _shared(self, reads: Reads, copies: Ints) -> tuple[Reads, Ints]:

@@ -28,14 +28,16 @@ class Queues:
     def __init__(self, site: Site, now_s: float) -> None:
         self.site, count = site, len(site.volumes)
         self._free_s, self._starts = np.full(count, now_s, float), np.zeros(count)
-        self._day = now_s // DAY_S
+        self._day, self._ready_s = now_s // DAY_S, np.full(count, -inf)
 
     def carry_over(self, reindex: Reindex) -> None:
         self._free_s = reindex.volumes(self._free_s, -inf)
+        self._ready_s = reindex.volumes(self._ready_s, -inf)
         self.site, self._starts = reindex.new, reindex.volumes(self._starts)
 
     def rewind(self, by_s: float) -> None:
         self._free_s -= by_s
+        self._ready_s -= by_s
 
     def wake(self, volumes: Bools, now_s: float) -> None:
         self._free_s[volumes] = self._free_s[volumes].clip(now_s)
@@ -78,7 +80,12 @@ class Queues:
         wait_s += others * np.minimum(squares / np.maximum(2 * (span_s - work_s), 1e-9), overload_s)
         left_s = np.maximum(backlog_s + work_s - span_s, work_s / np.maximum(count, 1) - last_ago_s)
         self._free_s[used] = now_s + left_s
-        cold_reads = woke * (1 + others * np.minimum(specs["spin_up_s"][used] / span_s, 1))
+        # The reads that follow the first are cold too, until the volume is ready.
+        first_s = now_s - first_ago_s
+        self._ready_s[used[woke]] = (first_s + specs["spin_up_s"][used])[woke]
+        waking_s = self._ready_s[used] - first_s
+        spread_s = span_s if ago_s is None else np.maximum(first_ago_s - last_ago_s, 1e-9)
+        cold_reads = (woke | (waking_s > 0)) * (1 + others * np.clip(waking_s / spread_s, 0, 1))
         return Met(
             used, count.astype(float), work_s.astype(float), work_s + wait_s, slept_s, cold_reads
         )

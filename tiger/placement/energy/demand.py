@@ -73,8 +73,12 @@ class Demand:
 
     @property
     def budget_share(self) -> float:
-        """How much of each volume's start budget to plan on."""
-        return _MEASURED_BUDGET if self.measured else 1.0
+        """How much of each volume's start budget to plan on.
+
+        With no limit on cold reads, a wrong guess costs only the rest of a day awake.
+        """
+        cautious = self.measured and self.service.max_cold_read_share is not None
+        return _MEASURED_BUDGET if cautious else 1.0
 
     def met_by(self, volumes: Steady) -> bool:
         slow = volumes.queued.sum() > self.queued_max
