@@ -61,6 +61,7 @@ class _Turns:
         self, transport: WatchedTransport, sources: Sequence[Source], parity: Parity | None
     ) -> None:
         self._parity = self._untried_parity = parity
+        self._may_have_moved = parity is not None and not parity.sources_current
         self._source: Source | Parity
         self._transport, self._sources, self._untried = transport, sources, list(sources)
         self._last: Source | None = None
@@ -74,7 +75,8 @@ class _Turns:
             self._untried.remove(copy)
         elif self._untried_parity and (self._last_frozen or not self._last):
             self._source, self._untried_parity = self._untried_parity, None
-        elif self._last:
+        # A repair may have moved it meanwhile, so a frozen copy is waited for only after a lookup.
+        elif self._last and not (self._last_frozen and self._may_have_moved):
             self._source, self._last = self._last, None
         else:
             kind = _UNANIMOUS.get(frozenset(map(type, self._faults)), UnavailableError)
@@ -101,8 +103,8 @@ class _Turns:
         if isinstance(self._source, Parity):
             self._faults.append(UnavailableError(str(error)))
             return
-        stale = self._parity and not self._parity.sources_current
-        if isinstance(error, BusyError) or (isinstance(error, NotFoundError) and stale):
+        moved = isinstance(error, NotFoundError) and self._may_have_moved
+        if moved or isinstance(error, BusyError):
             self._untried_parity = None
         cut_off, self._serving = self._serving and isinstance(error, UnavailableError), False
         if (
