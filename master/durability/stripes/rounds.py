@@ -131,13 +131,15 @@ class Rounds:
         self._due_wall_s = self._clock.wall_s() if anew else self._due_wall_s
         self._retrying, self._failed, self._padded, self.warning = self._failed, False, [], ""
         work, freeing = self._work_done, self._courier.is_owing or self._capacity.settling
+        room_bytes = self._least_room_bytes
         reviewed = await self._review.run(
             self._conditions(0), self._ran_s if self._ran_s > -inf else began_s
         )
-        waiting, stale = list[Waiting](), reviewed.stale
+        waiting, stale, due_bytes = list[Waiting](), reviewed.stale, 0
         if site.spec.lanes:
             lots = batches.due_blobs(self._catalogue, site, self._clock, self._due_wall_s)
             async for due in lots:
+                due_bytes += sum(item.model_bytes for item in due)
                 waiting, stale = await self._code([*stale, *waiting, *due], progress), []
             await self._code(stale, progress)
         await self._convert(self._padded + reviewed.unwanted, waiting, progress)
@@ -149,8 +151,9 @@ class Rounds:
         # A full cluster codes a little at a time, and each round frees room for the next.
         with self._catalogue.reading() as view:
             undone = {item.id for item in reviewed.stale}.intersection(view.stripe_ids())
-        full = not self._capacity.open_bytes[self._members.writable].all()
-        short = bool(undone or self.warning or (full and waiting))
+        lanes_bytes = min(room_bytes, self._least_room_bytes) * (site.spec.lanes or (1,))[0]
+        cramped = waiting and lanes_bytes <= due_bytes
+        short = bool(undone or self.warning or cramped)
         more = short and (fruitful or freeing)
         if more or self._failed or reviewed.unsettled or (self._padded and fruitful):
             least_s = store.heartbeat_s + (store.drop_delay_s + 2 * store.heartbeat_s) * short
@@ -159,6 +162,11 @@ class Rounds:
         else:
             self._again_s, self._pause_s = inf, 0.0
         return fruitful
+
+    @property
+    def _least_room_bytes(self) -> float:
+        """The fullest volume may limit every lane of a stripe."""
+        return float(self._capacity.open_bytes[self._members.writable].min(initial=inf))
 
     @property
     def _work_done(self) -> object:
