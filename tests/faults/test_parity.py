@@ -343,6 +343,27 @@ async def test_a_full_cluster_still_codes_and_reclaims(world):
     assert await contents(client) == dict(list(files.items())[1::2])
 
 
+@pytest.mark.parametrize("count", [150, 190, 230])
+@with_parity(
+    "4+2",
+    nodes__0__disks_per_enclosure=1,
+    disks__nearline__capacity_bytes=500_000,
+    service__copies=1,
+    placement__policy="min-energy",
+    store__code_after_s=30,
+    store__drop_delay_s=0.01,
+)
+async def test_one_migration_codes_all_though_the_first_volumes_are_nearly_full(world, count):
+    client = world.client()
+    await client.put_many({f"f{n}": random.Random(n).randbytes(4000) for n in range(count)})
+    # No round comes by itself, and each ends only after its drops have made room.
+    slow = {"_rest_until_s": float("inf"), "_convert": lambda *_: asyncio.sleep(5)}
+    with mock.patch.multiple(world.master.rounds, **slow):
+        await asyncio.sleep(40)
+        assert not coded(world)
+        assert (await migrated(world, client))["coded_bytes"] > 0.95 * 4000 * count
+
+
 @with_parity(disks__nearline__capacity_bytes=16 * BLOCK_BYTES)
 async def test_a_file_larger_than_a_volume_is_coded(world):
     files = {"huge": random.Random(0).randbytes(20 * BLOCK_BYTES + 1)}
