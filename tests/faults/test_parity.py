@@ -321,7 +321,8 @@ async def test_a_full_cluster_still_codes_and_reclaims(world):
     client, files, rng = world.client(), {}, random.Random(0)
 
     async def fill():
-        with pytest.raises(FullError):
+        # While coding still frees room, a write may run out of patience before it is refused.
+        with pytest.raises((FullError, UnavailableError), match="the cluster is full"):
             while True:
                 batch = {f"f{len(files) + n}-{rng.random()}": rng.randbytes(6000) for n in range(8)}
                 try:
