@@ -205,10 +205,10 @@ class View:
         return [change for change in changes if isinstance(change, Deleted)]
 
     def last_change(self) -> int:
-        return self.execute("SELECT max(id) FROM changes").scalar() or 0
+        return self._greatest("id", CHANGES)
 
     def newest_version(self) -> int:
-        return self.execute("SELECT max(version) FROM files").scalar() or 0
+        return self._greatest("version", FILES)
 
     def position(self) -> Position:
         term, (commits, _) = self.terms().popitem()
@@ -254,6 +254,11 @@ class View:
             some = keys[start : start + BATCH_MAX]
             rows += self.fetch(f"{sql} IN ({','.join('?' * len(some))})", *some)
         return rows
+
+    def _greatest(self, column: str, table: Table) -> int:
+        """In SQLite damage can turn a number into text or bytes, which sort above every number."""
+        query = f"SELECT max({column}) FROM {table.name} WHERE {column} <= {LAST_ID}"
+        return self.execute(query).scalar() or 0
 
     def _from(self, name: bytes) -> bytes:
         rows = self._select(FILES, "name >= ? ORDER BY name LIMIT 1", name)
