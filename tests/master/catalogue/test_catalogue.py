@@ -150,3 +150,14 @@ async def test_coded_blobs_are_found_by_their_homes(address):
             assert [blob.id for blob in page] == [ids[1], ids[3], ids[4], ids[6]] and until == ids[
                 6
             ]
+
+
+@pytest.mark.parametrize("damaged", ["x'01'", "'text'"])
+async def test_a_version_that_damage_has_made_no_number_is_not_the_newest(tmp_path, damaged):
+    with opened(str(tmp_path / "catalogue.db")) as catalogue:
+        async with catalogue.editing() as edit:
+            add(edit, "sound", 1)
+            add(edit, "damaged", 1)
+        with catalogue.reading() as view:
+            view.execute(f"UPDATE files SET version = {damaged} WHERE name = ?", b"damaged")
+            assert view.newest_version() == edit.files["sound"].version
