@@ -66,20 +66,20 @@ class Operator:
         path = volume_path(index_of(place), node_of(place))
         return "volume.json" in self.world.disks[node_of(place)].folders[path]
 
-    async def recover(self, site=None):
+    async def recover(self, site=None, force=False):
         """A recovery that fails is run again, and no master starts meanwhile."""
         world = self.world
         world.master_may_start = False
         world.kill("master")
-        while not await self._recovered(site):
+        while not await self._recovered(site, force):
             world.note("failed recoveries")
             await asyncio.sleep(1)
         world.note("recoveries")
         world.master_may_start, world.judging, world.may_halt = True, True, False
         world.start_master()
 
-    async def _recovered(self, site):
-        recovery = self.world.start_recovery(site=site)
+    async def _recovered(self, site, force):
+        recovery = self.world.start_recovery(force=force, site=site)
         await asyncio.wait([recovery])
         with suppress(TigerError, asyncio.CancelledError):
             return recovery.result()

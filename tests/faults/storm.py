@@ -113,7 +113,7 @@ class Storm(Scenario):
         async with self._recovering:
             self.world.kill("master")
             before = self.world.listed_files()
-            await self.operator.recover()
+            await self.operator.recover(force=self.world.lists_a_node_that_never_ran())
             assert self.world.listed_files() == before, "a recovery changed the files"
 
     async def _nothing(self):

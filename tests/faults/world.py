@@ -266,6 +266,11 @@ class World:
         with closing(sqlite3.connect(self.catalogue)) as database:
             return database.execute("SELECT name, version, metadata, blobs FROM files").fetchall()
 
+    def lists_a_node_that_never_ran(self):
+        """The master died just after adding it, so a recovery would wait for it for ever."""
+        with closing(sqlite3.connect(self.catalogue)) as database:
+            return database.execute("SELECT max(id) FROM nodes").fetchone()[0] >= len(self.disks)
+
     def _listed(self):
         return {(place, blob.id) for blob in self.blobs.values() for place in blob.places}
 
