@@ -14,6 +14,7 @@ from tiger.arrays import Floats, Ints
 from tiger.disk import VolumeSpec
 from tiger.placement import room
 from tiger.placement.energy.candidates import shelf_w
+from tiger.placement.linear import block, minimise
 from tiger.placement.problem import Problem
 from tiger.placement.steady import Steady, even_sortpart, steady
 from tiger.site.model import Site
@@ -180,16 +181,16 @@ def _solve(
     classes: list[tuple[_Modes, Floats]], columns: Ints, needs: Floats
 ) -> tuple[float, Floats, float, Floats]:
     """The cost, the volumes in each column's mode, how far the needs are missed, and the duals."""
-    from scipy.optimize import linprog
-
     costs = [classes[at][0].added_w[mode] * classes[at][1].mean() for at, mode in columns]
     supplies = [classes[at][0].supplies[mode] for at, mode in columns]
-    result = linprog(
-        [*costs, _SHORTFALL_COST],
-        A_ub=-np.vstack([*supplies, np.ones(len(needs))]).T,
-        b_ub=-needs,
-        A_eq=np.append(columns[:, 0], -1) == np.arange(len(classes))[:, None],
-        b_eq=[len(prices) for _, prices in classes],
+    counts = np.array([len(prices) for _, prices in classes])
+    cost, values, duals = minimise(
+        np.append(costs, _SHORTFALL_COST),
+        (np.zeros(len(costs) + 1), np.full(len(costs) + 1, np.inf)),
+        [
+            block(np.column_stack([*supplies, np.ones(len(needs))]), 0, 0),
+            (len(needs) + columns[:, 0], np.arange(len(costs)), 1.0),
+        ],
+        (np.append(needs, counts), np.append(np.full(len(needs), np.inf), counts)),
     )
-    assert result.x is not None and result.fun is not None, result.message
-    return result.fun, result.x[:-1], result.x[-1], -result.ineqlin.marginals
+    return cost, values[:-1], values[-1], duals[: len(needs)]

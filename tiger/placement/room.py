@@ -5,12 +5,12 @@ largest rise as one variable, priced at what the site's cooling model charges fo
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from tiger.arrays import Bools, Floats, Ints
 from tiger.errors import FullError
+from tiger.placement.linear import Entries, block, minimise
 from tiger.site.model import Site
 from tiger.thermal.cooling import cool
 
@@ -118,37 +118,28 @@ def _solve(
     site: Site, fixed_w: Floats, options: Switchables, totals: Floats, degree_w: float, inlets: Ints
 ) -> Optimum:
     """The variables are each option's amount, each node's added watts, and the largest rise."""
-    from scipy import sparse
-    from scipy.optimize import linprog
-
     count, nodes = len(options.node), len(fixed_w)
-    at = np.arange(count)
-    heats = sparse.coo_array((options.unit_w, (options.node, at)), (nodes, count))
-    counts = sparse.coo_array((np.ones(count), (options.kind, at)), (len(totals), count))
+    option, node = np.arange(count), np.arange(nodes)
     # Scaled so that the solver, which drops tiny coefficients, sees entries near 1.
     scale = 1 / (np.abs(site.rise_c_per_w[inlets]).max() or 1)
     rise = site.rise_c_per_w[inlets] * scale
-    minus_node_w = sparse.coo_array(-sparse.eye_array(nodes, nodes + 1))
-    no_options = sparse.coo_array((len(rise), count))
-    less_largest = sparse.coo_array(np.column_stack([rise, -np.ones(len(rise))]))
-    balances = sparse.hstack([heats, minus_node_w])
-    sums = sparse.hstack([counts, sparse.coo_array((len(totals), nodes + 1))])
-    # The stubs of `linprog` do not know that it takes sparse arrays.
-    a_ub: Any = sparse.hstack([no_options, less_largest])
-    a_eq: Any = sparse.vstack([balances, sums])
-    bounds: list[tuple[float, float]] = [(0, most) for most in options.most.tolist()]
-    result = linprog(
+    # The rows are each inlet's rise less the largest, each node's watts, and each kind's total.
+    entries: list[Entries] = [
+        block(np.column_stack([rise, -np.ones(len(rise))]), 0, count),
+        (len(rise) + options.node, option, options.unit_w),
+        (len(rise) + node, count + node, -1.0),
+        (len(rise) + nodes + options.kind, option, 1.0),
+    ]
+    sums, free = np.append(np.zeros(nodes), totals), np.full(nodes + 1, np.inf)
+    _, values, prices = minimise(
         np.concatenate([options.unit_w + options.fee_w, np.zeros(nodes), [degree_w / scale]]),
-        A_ub=a_ub,
-        b_ub=-rise @ fixed_w,
-        A_eq=a_eq,
-        b_eq=np.append(np.zeros(nodes), totals),
-        bounds=bounds + [(-np.inf, np.inf)] * (nodes + 1),
+        (np.append(np.zeros(count), -free), np.append(options.most, free)),
+        entries,
+        (np.append(np.full(len(rise), -np.inf), sums), np.append(-rise @ fixed_w, sums)),
     )
-    assert result.x is not None, result.message
-    weight = -result.ineqlin.marginals
+    weight = -prices[: len(rise)]
     rise_c_per_w = weight @ site.rise_c_per_w[inlets] / (weight.sum() or 1)
-    return Optimum(result.x[:count].clip(0, options.most), rise_c_per_w, degree_w)
+    return Optimum(values[:count].clip(0, options.most), rise_c_per_w, degree_w)
 
 
 def _swapped(
