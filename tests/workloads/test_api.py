@@ -18,6 +18,13 @@ def test_importing_the_package_loads_no_heavy_library():
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 
+def test_a_simulation_whose_kernels_are_compiled_imports_no_scipy():
+    run = "import sys, workloads as w; w.simulate('small', w.Zipf(50, duration_s='1h').trace())"
+    subprocess.run([sys.executable, "-c", run], check=True)
+    check = f"{run}; sys.exit('scipy.linalg' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
 def test_a_function_a_presets_name_a_trace_and_text_durations_work_everywhere():
     def piled(problem):
         volume = problem.site.spec.placement.options.get("volume", 0)

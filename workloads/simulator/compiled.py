@@ -36,7 +36,10 @@ def outlined(function: Function) -> Function:
 def kernel(function: Function) -> Function:
     """A function that Python calls. Numba's cache watches one file, so the name covers the rest."""
     function.__qualname__ += f"_{_DIGEST:x}"
-    return cast(Function, njit(cache=True, nogil=True, **_OPTIONS)(function))
+    compiled = njit(cache=True, nogil=True, **_OPTIONS)(function)
+    # The public method first imports the whole compiler and SciPy, which these kernels do not call.
+    compiled._cache.load_overload = compiled._cache._load_overload
+    return cast(Function, compiled)
 
 
 for _module in (disk, reads):
