@@ -17,6 +17,7 @@ from tiger.tables.table import ROW, Integer, Number, Text, read_table
 from tiger.units import DAY_S, YEAR_S, as_seconds
 from workloads.traces.formats import EXTENT_BYTES, READERS, WHOLE, Frames, TraceFile, recognise
 from workloads.traces.listings import in_log_names, read_listing, unquoted
+from workloads.traces.names import Names
 from workloads.traces.spool import Spool
 from workloads.traces.trace import READ, Requests, Trace
 
@@ -59,7 +60,7 @@ def read_trace(
     # Our own format may start with a quiet spell; any other start is a clock's reading.
     if format != "tiger" or columns or spool.start_s >= DAY_S:
         spool.origin_s = spool.start_s
-    trace = spool.trace(known.listed_size_bytes, known.names)
+    trace = spool.trace(known.listed_size_bytes, known.names.known.clone)
     if trace.span_s > _YEARS_MAX * YEAR_S:
         raise InputError(
             f"{path}: spans more than {_YEARS_MAX} years; check its times and their unit"
@@ -123,9 +124,7 @@ class _FileNumbers:
     """Numbers names from 0: first those that are listed, then the rest as they appear."""
 
     def __init__(self, path: str | Path | None, listed: pl.DataFrame | None) -> None:
-        # Polars forgets the categories unless some column uses them.
-        self._column = pl.Series(dtype=pl.Categorical(pl.Categories.random()))
-        self._count = 0
+        self.names = Names()
         self._whole_bytes = np.zeros(0, np.int64)
         self.hint_per_s: Floats | None = None
         self.modified_s: Floats | None = None
@@ -133,17 +132,12 @@ class _FileNumbers:
             np.zeros(0, np.int64) if listed is None else self._list(path, listed)
         )
 
-    def _ids(self, names: pl.Series) -> NDArray[np.int32]:
-        ids = names.rechunk().cast(self._column.dtype).to_physical().to_numpy().view(np.int32)
-        self._count = max(self._count, int(ids.max(initial=-1)) + 1)
-        return ids
-
     def _list(self, path: str | Path | None, table: pl.DataFrame) -> NDArray[np.int64]:
         if "rate_per_s" in table:
             self.hint_per_s = table["rate_per_s"].to_numpy()
         if MODIFIED.name in table:
             self.modified_s = table[MODIFIED.name].to_numpy()
-        repeats = np.flatnonzero(self._ids(table["name"]) != np.arange(len(table)))
+        repeats = np.flatnonzero(self.names.numbers(table["name"]) != np.arange(len(table)))
         if repeats.size:
             first = table.row(int(repeats[0]), named=True)
             raise InputError(f"{path}: row {first[ROW]}: {first['name']!r} is listed twice")
@@ -152,17 +146,13 @@ class _FileNumbers:
     def requests(self, frames: Frames) -> Iterator[Requests]:
         for frame in frames:
             time_s, op, size_bytes = (frame[c].to_numpy() for c in ("time_s", "op", "size_bytes"))
-            file = self._ids(frame["name"])
+            file = self.names.numbers(frame["name"])
             if WHOLE in frame and len(frame):
                 more = max(0, int(file.max()) + 1 - len(self._whole_bytes))
                 self._whole_bytes = np.pad(self._whole_bytes, (0, more))
                 whole_bytes = frame[WHOLE].fill_null(0).to_numpy()
                 np.maximum.at(self._whole_bytes, file, whole_bytes * (op == READ))
             yield Requests(time_s, op, file, size_bytes)
-
-    def names(self) -> pl.Series:
-        numbers = pl.int_range(self._count, dtype=pl.UInt32, eager=True)
-        return numbers.cat.to(self._column.dtype).cast(pl.String)
 
     def sizes(self, trace: Trace) -> NDArray[np.int64]:
         """The trace's sizes, raised where an unlisted file is known to be larger than its reads."""
