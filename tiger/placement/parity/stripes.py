@@ -11,7 +11,8 @@ from tiger.placement.problem import NOWHERE, Conditions
 from tiger.site.model import Site
 from tiger.units import DAY_S
 
-_DEAD_SHARE_MIN, _DEAD_SHARE_MAX = 0.01, 0.25
+# A deleted folder is often just one lane of four, or two of eight, and rounding must not decide.
+_DEAD_SHARE_MIN, _DEAD_SHARE_MAX = 0.01, 0.24
 _SHORT_SHARE = 0.05
 
 
