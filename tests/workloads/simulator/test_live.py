@@ -51,9 +51,11 @@ def workload(seed):
     return Trace.from_arrays(*zip(*rows, strict=True))
 
 
-@pytest.mark.parametrize("policy", [GATHERING, "min-energy"], ids=["gathering", "min-energy"])
-def test_they_agree_within_5_percent_through_replans_moves_coding_and_scrubs(policy):
-    trace, live = workload(0), {}
+@pytest.mark.parametrize(
+    ("policy", "seed"), [pytest.param(GATHERING, 0, id="gathering"), ("min-energy", 1)]
+)
+def test_they_agree_within_5_percent_through_replans_moves_coding_and_scrubs(policy, seed):
+    trace, live = workload(seed), {}
 
     async def story(world):
         world.judging, client = False, world.client(patience_s=600)

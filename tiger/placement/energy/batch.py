@@ -82,7 +82,9 @@ def _with_backlog(problem: Problem) -> Problem:
     utilization = conditions.utilization
     safe = utilization + files.rate_per_s @ write_s < problem.site.spec.service.max_utilization
     opened = safe if conditions.open is None else safe & conditions.open
-    utilization = np.maximum(utilization - opened * (added @ write_s), 0)
+    # A batch that spans part of the backlog's time stands for only that part of them.
+    part = min(conditions.arrivals_s / _BACKLOG_S, 1) or 1
+    utilization = utilization - opened * np.minimum(added @ write_s, part * utilization)
     files = replace(files, rate_per_s=files.rate_per_s + added, write_rate_per_s=writes)
     return replace(problem, files=files, conditions=replace(conditions, utilization=utilization))
 
