@@ -71,7 +71,9 @@ class Layout:
 
     def missing(self, slot: int, order: Ints) -> Ints:
         """The files of `order` that still lack this copy."""
-        return order.copy() if self._blank else order[(self.placed[:, slot] == NOWHERE)[order]]
+        if self._blank:
+            return order.copy()
+        return order.compress((self.placed[:, slot] == NOWHERE).take(order))
 
     def _apart(self, files: Ints, volume: Ints | int) -> Bools:
         """Which files have no copy yet in the failure domain of the volume offered to them."""
@@ -93,7 +95,7 @@ class Layout:
         put &= within(volume, load * put, self.load_max - self.load)
         self.load += np.bincount(volume, load * put, count)
         self.free_bytes -= np.bincount(volume, size_bytes * put, count).astype(np.int64)
-        self.placed[files[put], slot] = volume[put]
+        self.placed[:, slot][files[put]] = volume[put]
         self._blank = False
 
     def pour_all(self, order: Ints, volumes: Ints, target: Floats | float = inf) -> bool:
@@ -159,17 +161,20 @@ class Layout:
 
     def _pour_run(self, slot: int, queue: Ints, run: Ints, target: Floats, window: int) -> Ints:
         """Look only at the front of the queue, so that the work does not grow with the runs."""
-        while True:
-            front = queue[:window]
+        end, left = 0, [queue[:0]]
+        while len(front := queue[end : end + min(window, CACHED_ROWS)]):
             allowed = self._allowed(front, int(run[0]))
-            files = front if allowed is None else front[allowed]
+            files = front if allowed is None else front.compress(allowed)
             taken, passed = self._take(slot, files, run, target)
-            if allowed is not None and taken:
-                allowed[allowed.nonzero()[0][taken:]] = False
-                front[taken:] = front[~allowed]
-            if taken < len(files) or window >= len(queue):
-                return queue[taken:]
-            queue, run, window = queue[taken:], run[passed:], 2 * window
+            if allowed is not None and taken < len(files):
+                allowed[allowed.nonzero()[0][taken] :] = False
+            left.append(front[taken:] if allowed is None else front.compress(~allowed))
+            end, run, window = end + len(front), run[passed:], 2 * window
+            if taken < len(files):
+                break
+        start = end - sum(map(len, left))
+        queue[start:end] = np.concatenate(left)
+        return queue[start:]
 
     def _allowed(self, files: Ints, volume: int) -> Bools | None:
         """Which files have no copy in this volume's failure domain; None stands for all."""
@@ -192,7 +197,7 @@ class Layout:
         used, starts, ends = run[: len(ends) - 1], ends[:-1], ends[1:]
         self.load[used] += load[ends] - load[starts]
         self.free_bytes[used] -= size_bytes[ends] - size_bytes[starts]
-        self.placed[files[: ends[-1]], slot] = used.repeat(ends - starts)
+        self.placed[:, slot][files[: ends[-1]]] = used.repeat(ends - starts)
         self._blank = False
         return int(ends[-1]), len(used) - 1
 

@@ -12,6 +12,8 @@ from tiger.site.model import Site
 
 ALL = slice(None)
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
+# What is left of a float is its exponent, and four bits more.
+_BAND_SHIFT = 48
 Numbers = TypeVar("Numbers", Floats, Ints)
 
 
@@ -83,6 +85,15 @@ def falling(values: Floats | Ints) -> Ints:
     return keys
 
 
+def foremost(values: Floats, weights: Floats, total: float) -> Ints:
+    """The start of `falling`, without weightless items, at least until the weights pass `total`."""
+    band = values.view(np.int64) >> _BAND_SHIFT
+    above = np.bincount(band, weights)[::-1].cumsum()
+    last = len(above) - 1 - above.searchsorted(total * (1 + 1e-9), "right")
+    near = np.flatnonzero((band >= last) & (weights > 0))
+    return near[falling(values[near])]
+
+
 def shuffled(items: Ints) -> Ints:
     return np.random.default_rng(policy_seed(0)).permutation(items)
 
@@ -109,7 +120,8 @@ def start_turns(site: Site, volumes: Ints, asleep: Bools) -> Ints:
 
 def running(values: Numbers) -> Numbers:
     """Sums along the last axis, starting from zero: entry k is the sum of the first k values."""
-    sums = np.zeros((*values.shape[:-1], values.shape[-1] + 1), values.dtype)
+    sums = np.empty((*values.shape[:-1], values.shape[-1] + 1), values.dtype)
+    sums[..., 0] = 0
     values.cumsum(axis=-1, out=sums[..., 1:])
     return sums
 
@@ -137,7 +149,7 @@ def cut(loads: Floats, sizes: Ints, wanted: Floats, headroom: Floats, free_bytes
 
 def within(volume: Ints, amount: Floats | Ints, room: Floats | Ints) -> Bools:
     """Which items fit, if each volume takes its items in order until one does not."""
-    fits: Bools = (np.bincount(volume, amount, len(room)) <= room)[volume]
+    fits: Bools = (np.bincount(volume, amount, len(room)) <= room).take(volume)
     if not fits.all():
         crowd = np.flatnonzero(~fits)
         crowd = crowd[volume[crowd].argsort(kind="stable")]

@@ -1,13 +1,14 @@
 """The reads that a plan must serve, and what the site's limits allow for them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import ceil, log
 
 import numpy as np
+from xxhash import xxh3_128_digest
 
 from tiger.arrays import Bools, Floats, Ints
 from tiger.placement.problem import Files, Problem
-from tiger.placement.steady import Steady, busy, even_sortpart, moments
+from tiger.placement.steady import Steady, busy, even_sortpart, moments, traffic_on
 from tiger.site.model import Site
 from tiger.site.spec import ServiceLimits
 from tiger.units import DAY_S, YEAR_S
@@ -28,6 +29,7 @@ _EXCESS_STEP = 0.05
 _PRIOR_READS = 10
 # So many files stand for all, where a sort of millions would take most of a replan's time.
 _SAMPLE_FILES = 50_000
+_OCTAVES, _AGES = 65, 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +45,7 @@ class Demand:
     """The slowdown to aim for, as reads waiting or in service."""
     cold_max_per_s: float
     measured: bool
+    _traffic: dict[bytes, Floats] = field(default_factory=dict)
 
     @staticmethod
     def of(problem: Problem, rate_per_s: Floats, singled_out: Bools) -> "Demand":
@@ -79,6 +82,13 @@ class Demand:
         """
         cautious = self.measured and self.service.max_cold_read_share is not None
         return _MEASURED_BUDGET if cautious else 1.0
+
+    def traffic(self, preferred: Ints, count: int) -> Floats:
+        """The moments of each volume. A replan asks about the same few layouts again and again."""
+        preferred = np.ascontiguousarray(preferred, np.int32)
+        if (key := xxh3_128_digest(preferred.data)) not in self._traffic:
+            self._traffic[key] = traffic_on(preferred, self.moments, count)
+        return self._traffic[key]
 
     def met_by(self, volumes: Steady) -> bool:
         slow = volumes.queued.sum() > self.queued_max
@@ -157,12 +167,12 @@ def _parts(files: Files, reads: Floats) -> Floats:
 
     Files of a like age then get as much more or less as they were read.
     """
-    octave = np.frexp(files.size_bytes)[1].astype(np.intp)
-    prior_files = _PRIOR_READS / max(reads.mean(), 1e-12)
-    each = ((np.bincount(octave, reads) + _PRIOR_READS) / (np.bincount(octave) + prior_files))[
-        octave
-    ]
+    group = np.frexp(files.size_bytes)[1].astype(np.intp) * _AGES
     if files.age_s is not None:
-        like = np.frexp(files.age_s.clip(DAY_S, 100 * YEAR_S) / DAY_S)[1].astype(np.intp) // 3
-        each *= ((np.bincount(like, reads) + 1) / (np.bincount(like, each) + 1))[like]
-    return np.asarray(each / each.sum())
+        group += np.frexp(files.age_s.clip(DAY_S, 100 * YEAR_S) / DAY_S)[1] // 3
+    sums = (np.bincount(group, weights, _OCTAVES * _AGES) for weights in (reads, None))
+    read, count = (table.reshape(_OCTAVES, _AGES) for table in sums)
+    prior_files = _PRIOR_READS / max(read.sum() / len(files), 1e-12)
+    by_size = (read.sum(axis=1) + _PRIOR_READS) / (count.sum(axis=1) + prior_files)
+    each = np.outer(by_size, (read.sum(axis=0) + 1) / (by_size @ count + 1))
+    return np.asarray((each / (each * count).sum()).take(group))

@@ -172,6 +172,7 @@ def _cost(problem: Problem, demand: Demand, draft: _Draft) -> tuple[float, float
     site = problem.site
     _, state = hold(problem, demand, draft.placed[:, 0])
     climate = cool(site, node_watts(site, state))
-    moved_bytes = problem.files.size_bytes @ new_copies(problem, draft.placed).sum(axis=1)
+    moved = np.flatnonzero(new_copies(problem, draft.placed)) // problem.copies
+    moved_bytes = problem.files.size_bytes[moved].sum()
     extra_w = moved_bytes * move_j_per_byte(site) / site.spec.placement.payback_s
     return demand.excess(state), float((climate.it_w + extra_w) * (1 + 1 / climate.cop))

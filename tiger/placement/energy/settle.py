@@ -7,7 +7,7 @@ from tiger.placement.energy.demand import Demand
 from tiger.placement.layout import Layout, held
 from tiger.placement.load import interleaved, running, start_turns
 from tiger.placement.problem import NOWHERE, Problem
-from tiger.placement.steady import Steady, steady, traffic_on
+from tiger.placement.steady import Steady, steady
 
 
 def with_spares(problem: Problem, preferred: Ints) -> Ints:
@@ -68,7 +68,7 @@ def hold(problem: Problem, demand: Demand, preferred: Ints) -> tuple[Bools, Stea
     """
     site = problem.site
     specs, timeout_s = site.volumes.specs, site.spec.power.idle_timeout_s
-    traffic = traffic_on(preferred, demand.moments, len(specs))
+    traffic = demand.traffic(preferred, len(specs))
     timed, spinning = (steady(specs, timeout_s, traffic, held) for held in (False, True))
     worn = timed.starts_per_day > demand.budget_share * site.volumes["starts_per_day"]
     priced_w = timed.watts + timed.cold_per_s * site.spec.placement.cold_read_j

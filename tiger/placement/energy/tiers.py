@@ -8,7 +8,7 @@ from tiger.arrays import Bools, Floats, Ints
 from tiger.disk import VolumeSpec
 from tiger.placement.energy.candidates import Candidates, awake_w, shelf_w
 from tiger.placement.energy.demand import Demand
-from tiger.placement.load import falling, running
+from tiger.placement.load import foremost, running
 from tiger.placement.steady import busy, steady, volumes_per_load
 from tiger.units import DAY_S
 
@@ -41,15 +41,15 @@ def split(candidates: Candidates, demand: Demand, size_bytes: Ints) -> Tiers:
         load / candidates.headroom[candidates.volumes].mean(),
     )
     footprint = np.maximum(space, load * volumes_per_load(demand.queued_max, load.sum()))
-    order = np.flatnonzero((rate > 0) & (sleeper_share <= 1))
-    order = order[falling(footprint[order] / rate[order])]
+    coldness = np.divide(footprint, rate, out=footprint, where=rate > 0)
+    order = foremost(coldness, rate * (sleeper_share <= 1), demand.cold_max_per_s)
     spent = running(rate[order])
     ends = spent.searchsorted(np.linspace(0, 1, _SPLITS) ** 2 * demand.cold_max_per_s, "right") - 1
     order = order[: ends[-1]]
     cold_space, cold_share = (running(values[order])[ends] for values in (space, sleeper_share))
     sleepers = np.ceil(np.maximum(cold_space, cold_share))
     watts, awake = _cost_w(
-        candidates, demand, running(demand.moments[:, order])[:, ends], sleepers,
+        candidates, demand, running(demand.moments.take(order, axis=1))[:, ends], sleepers,
         space @ (rate > 0) - cold_space,
     )  # fmt: skip
     best = int(watts.argmin())
