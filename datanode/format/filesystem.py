@@ -11,9 +11,11 @@ from typing import Literal, NamedTuple, Protocol
 
 from tiger.durable import Names, publishing
 from tiger.errors import FullError, TigerError, UnavailableError
+from tiger.wire.blocks import Bytes
 from tiger.wire.service import FileRange
 
-Mode = Literal["read", "write", "create", "bulk"]
+Mode = Literal["read", "write", "create"]
+PAGE_BYTES = 4096
 PARTIAL = ".partial"
 
 
@@ -34,7 +36,7 @@ class OpenFile(Protocol):
     def stage(self, offset: int, size_bytes: int) -> bytes | FileRange:
         """Make a range ready to send without waiting for the disk."""
 
-    def write(self, offset: int, pieces: Sequence[bytes]) -> None: ...
+    def write(self, offset: int, pieces: Sequence[Bytes]) -> None: ...
 
     def truncate(self, size_bytes: int) -> None: ...
 
@@ -48,8 +50,8 @@ class OpenFile(Protocol):
 
 
 class Filesystem(Names, Protocol):
-    def open(self, path: Path, mode: Mode = "read") -> OpenFile:
-        """`create` makes a file, or empties one. So does `bulk`, for one long run of appends."""
+    def open(self, path: Path, mode: Mode = "read", bulk: bool = False) -> OpenFile:
+        """`create` makes a file, or empties one. `bulk` writes are long, and are not cached."""
 
     def names(self, folder: Path) -> list[str]: ...
 

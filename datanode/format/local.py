@@ -3,19 +3,20 @@
 import ctypes
 import errno
 import fcntl
-import mmap
 import os
 import sys
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from datanode.format.filesystem import Mode, OpenFile, Space
+import numpy as np
+
+from datanode.format.filesystem import PAGE_BYTES, Mode, OpenFile, Space
 from tiger.durable import LocalNames, sync_folder
+from tiger.wire.blocks import Bytes
 from tiger.wire.service import FileRange
 
-_FLAGS = {"read": os.O_RDONLY, "write": os.O_RDWR}
-_BULK_BYTES = 2**21
+_FLAGS = {"read": os.O_RDONLY, "write": os.O_RDWR, "create": os.O_RDWR | os.O_CREAT | os.O_TRUNC}
 _PUNCH_HOLE = 0x03
 """FALLOC_FL_PUNCH_HOLE, with FALLOC_FL_KEEP_SIZE."""
 _LIBC = ctypes.CDLL(None)
@@ -74,10 +75,11 @@ class LocalFile:
         def sync(self) -> None:
             os.fsync(self._descriptor)
 
-    def write(self, offset: int, pieces: Sequence[bytes]) -> None:
-        written = os.pwritev(self._descriptor, pieces, offset)
-        if written < sum(map(len, pieces)):
-            self.write(offset + written, [b"".join(pieces)[written:]])
+    def write(self, offset: int, pieces: Sequence[Bytes]) -> None:
+        data = memoryview(b"".join(pieces))
+        while data:
+            written = os.pwrite(self._descriptor, data, offset)
+            offset, data = offset + written, data[written:]
 
     def truncate(self, size_bytes: int) -> None:
         os.ftruncate(self._descriptor, size_bytes)
@@ -90,46 +92,43 @@ class LocalFile:
 
 
 class BulkFile(LocalFile):
-    """Appends bypass the page cache, which is faster and leaves it to the files that are read."""
+    """Whole pages bypass the page cache, which is faster and leaves it to files that are read."""
 
-    def __init__(self, descriptor: int) -> None:
-        super().__init__(descriptor)
-        self._buffer = mmap.mmap(-1, _BULK_BYTES, mmap.MAP_PRIVATE)
-        self._offset = 0
+    def write(self, offset: int, pieces: Sequence[Bytes]) -> None:
+        data = _aligned(pieces, offset)
+        start = -offset % PAGE_BYTES
+        stop = start + len(data[start:]) // PAGE_BYTES * PAGE_BYTES
+        super().write(offset, [data[:start]])
+        start += self._write_direct(offset + start, data[start:stop])
+        super().write(offset + start, [data[start:]])
 
-    def write(self, offset: int, pieces: Sequence[bytes]) -> None:
-        buffer = self._buffer
-        assert offset == self._offset + buffer.tell()
-        for piece in [memoryview(piece) for piece in pieces]:
-            while piece:
-                piece = piece[buffer.write(piece[: _BULK_BYTES - buffer.tell()]) :]
-                if buffer.tell() == _BULK_BYTES:
-                    self._write_direct()
-                    self._offset += _BULK_BYTES
-                    buffer.seek(0)
-
-    def sync(self) -> None:
-        super().write(self._offset, [self._buffer[: self._buffer.tell()]])
-        super().sync()
-
-    def _write_direct(self) -> None:
-        written = 0
-        # Some filesystems refuse. A plain write of the rest then succeeds, or gives the reason.
+    def _write_direct(self, offset: int, pages: memoryview) -> int:
+        """Some filesystems refuse. A plain write of the rest then succeeds, or gives the reason."""
         try:
             fcntl.fcntl(self._descriptor, fcntl.F_SETFL, getattr(os, "O_DIRECT", 0))
-            written = os.pwrite(self._descriptor, self._buffer, self._offset)
+            return os.pwrite(self._descriptor, pages, offset)
         except OSError as error:
             if error.errno != errno.EINVAL:
                 raise
-        fcntl.fcntl(self._descriptor, fcntl.F_SETFL, 0)
-        if written < _BULK_BYTES:
-            super().write(self._offset + written, [self._buffer[written:]])
+            return 0
+        finally:
+            fcntl.fcntl(self._descriptor, fcntl.F_SETFL, 0)
+
+
+def _aligned(pieces: Sequence[Bytes], offset: int) -> memoryview:
+    """The pieces joined, at an address that lies in its page as the offset does."""
+    room = np.empty(sum(map(len, pieces)) + PAGE_BYTES, np.uint8)
+    view = room.data
+    start = end = (offset - room.ctypes.data) % PAGE_BYTES
+    for piece in pieces:
+        view[end : (end := end + len(piece))] = piece
+    return view[start:end]
 
 
 class LocalFilesystem(LocalNames):
-    def open(self, path: Path, mode: Mode = "read") -> OpenFile:
-        descriptor = os.open(path, _FLAGS.get(mode, os.O_RDWR | os.O_CREAT | os.O_TRUNC), 0o600)
-        return BulkFile(descriptor) if mode == "bulk" else LocalFile(descriptor)
+    def open(self, path: Path, mode: Mode = "read", bulk: bool = False) -> OpenFile:
+        descriptor = os.open(path, _FLAGS[mode], 0o600)
+        return BulkFile(descriptor) if bulk else LocalFile(descriptor)
 
     def names(self, folder: Path) -> list[str]:
         return os.listdir(folder)  # noqa: PTH208 - a Path for each of a million files is slow

@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 
 from tiger.errors import InputError
+from tiger.wire.blocks import Bytes
 from tiger.wire.stripes import CODE
-
-Bytes = bytes | memoryview
 
 _HEADER_BYTES = 80
 """The library puts this before each lane. It depends only on the sizes, and is not stored."""

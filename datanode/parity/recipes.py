@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from datanode.parity.erasure import Bytes, erasure_code
+from datanode.parity.erasure import erasure_code
 from tiger.wire import blocks
+from tiger.wire.blocks import Bytes
 from tiger.wire.stripes import Extent, Window, read_header
 
 

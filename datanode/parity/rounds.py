@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping
 from typing import NamedTuple, Protocol
 
-from datanode.parity.erasure import Bytes
 from datanode.parity.recipes import Block, Recipe, Recipes
+from tiger.wire.blocks import Bytes
 from tiger.wire.stripes import Extent
 
 ROUND_BYTES = 16 * 2**20

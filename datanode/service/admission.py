@@ -29,7 +29,7 @@ class UploadAdmission:
         if ticket is None:
             raise DeniedError(f"blob {copy.blob} came without the master's ticket")
         self._tickets.check(ticket, copy)
-        if ticket.issued < self.tickets_from or copy[:2] in self.dropped:
+        if ticket.issued < self.tickets_from or (self.dropped and copy[:2] in self.dropped):
             raise withdrawn(copy)
 
     @asynccontextmanager

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
+from itertools import chain, repeat
 from typing import Literal
 
 from datanode.format.records import NAMELESS
@@ -53,7 +54,7 @@ def check_copy(copy: Copy) -> None:
     check_label(label)
 
 
-def check_frame(copy: Copy, frame: bytes) -> None:
+def check_frame(copy: Copy, frame: blocks.Bytes) -> None:
     size_bytes = copy.size_bytes
     if size_bytes > blocks.BLOCK_BYTES or len(frame) != blocks.framed_bytes(size_bytes):
         raise InputError(f"blob {copy.blob} is not one frame of its stated size")
@@ -85,7 +86,7 @@ class ClientMethods:
         self._reads, self._admission = reporter.reads, reporter.admission
 
     async def write(
-        self, copies: list[Copy], frames: list[bytes], tickets: list[Ticket]
+        self, copies: list[Copy], frames: list[blocks.Bytes], tickets: list[Ticket]
     ) -> list[Outcome]:
         """One frame and one ticket for each copy. An empty blob's frame may be left out."""
         if len(frames) != len(copies):
@@ -96,12 +97,15 @@ class ClientMethods:
         await self._reporter.introduce()
         outcomes: list[Outcome] = [None] * len(copies)
         groups: dict[int, list[tuple[int, Small]]] = defaultdict(list)
-        for at, small in enumerate(zip(copies, frames, strict=True)):
+        padded = chain(tickets, repeat(None))
+        for at, (copy, frame, ticket) in enumerate(zip(copies, frames, padded, strict=False)):
             try:
-                _check_upload(small[0])
-                self._admission.check(tickets[at] if at < len(tickets) else None, small[0])
-                check_frame(*small)
-                groups[self._places[small[0].place].volume.place].append((at, small))
+                _check_upload(copy)
+                self._admission.check(ticket, copy)
+                check_frame(copy, frame)
+                if (place := copy.place) not in groups:
+                    place = self._places[place].volume.place
+                groups[place].append((at, (copy, frame)))
             except TigerError as error:
                 outcomes[at] = error
         await self._places.scatter(groups, self._write, outcomes)

@@ -7,13 +7,13 @@ from contextlib import aclosing
 from functools import partial
 from itertools import groupby
 
-from datanode.parity.erasure import Bytes
 from datanode.parity.recipes import Block
 from datanode.service.clients import Cause, ClientMethods
 from datanode.service.places import ServedVolumes
 from datanode.store import reader
 from tiger.errors import BusyError, CorruptError, NotFoundError, TigerError, UnavailableError
 from tiger.wire import blocks
+from tiger.wire.blocks import Bytes
 from tiger.wire.limits import BATCH_MAX
 from tiger.wire.messages import Copy, Source, describe
 from tiger.wire.reading import report_damage

@@ -17,14 +17,17 @@ from datanode.format.records import CopyRecord, DropNote, LabelNote, stored_labe
 from datanode.format.rows import OWN_FILE, IndexRow, segment_number
 from tiger.durable import publish
 from tiger.errors import CorruptError
+from tiger.tuples import new
 from tiger.wire import blocks
+from tiger.wire.blocks import Bytes
 from tiger.wire.messages import Copy, Label, file_key
 
 Note = LabelNote | DropNote
-Entry = tuple[CopyRecord | Note, bytes]
+Entry = tuple[CopyRecord | Note, Bytes]
 """A record to write, and the frames that follow it."""
 
 _PROBE = "probe" + PARTIAL
+_BULK_BYTES_MIN = 2**20
 
 
 class LabelledRow(NamedTuple):
@@ -40,7 +43,7 @@ class Replayed(NamedTuple):
     """How many were understood."""
 
 
-def copy_entry(copy: Copy, body: bytes = b"") -> Entry:
+def copy_entry(copy: Copy, body: Bytes = b"") -> Entry:
     _, blob, generation, size_bytes, model_bytes, label = copy
     return CopyRecord(blob, generation, size_bytes, model_bytes, stored_label(label)), body
 
@@ -55,9 +58,8 @@ def drop_entry(row: IndexRow) -> Entry:
 
 def index_row(copy: Copy, segment: int, head_offset: int, body_offset: int) -> IndexRow:
     _, blob, generation, size_bytes, model_bytes, label = copy
-    key, version = file_key(label.name), label.version
-    fields = (blob, generation, size_bytes, model_bytes, key, version)
-    return tuple.__new__(IndexRow, (*fields, head_offset, segment, head_offset, body_offset, False))
+    fields = blob, generation, size_bytes, model_bytes, file_key(label.name), label.version
+    return new(IndexRow, (*fields, head_offset, segment, head_offset, body_offset, False))
 
 
 class VolumeFolder:
@@ -66,8 +68,8 @@ class VolumeFolder:
         self.filesystem, self.path, self._cluster = filesystem, path, cluster
         self._last_append: tuple[str, int] | None = None
 
-    def open(self, name: str, mode: Mode = "read") -> OpenFile:
-        return self.filesystem.open(self.path / name, mode)
+    def open(self, name: str, mode: Mode = "read", bulk: bool = False) -> OpenFile:
+        return self.filesystem.open(self.path / name, mode, bulk)
 
     def names(self) -> list[str]:
         return self.filesystem.names(self.path)
@@ -118,7 +120,7 @@ class VolumeFolder:
 
     def head(self, copy: Copy) -> bytes:
         """What a large copy's file starts with."""
-        return self._encode([copy_entry(copy)], 0)[0]
+        return b"".join(self._encode([copy_entry(copy)], 0)[0])
 
     def append(
         self,
@@ -132,13 +134,14 @@ class VolumeFolder:
         `end` is the least size that the file should have, and 0 makes a new one.
         """
         check_room()
-        with closing(self.open(name, "write" if end else "create")) as file:
+        bulk = sum(len(body) for _, body in entries) >= _BULK_BYTES_MIN
+        with closing(self.open(name, "write" if end else "create", bulk)) as file:
             start = file.size_bytes()
             if start < end:  # new records would lie where a reader expects frames
                 raise OSError(errno.EIO, f"{name} has been cut short")
-            data, offsets = self._encode(entries, start)
+            pieces, offsets = self._encode(entries, start)
             try:
-                file.write(start, [data])
+                file.write(start, pieces)
                 check_room()
                 file.sync()
                 if not end:
@@ -148,7 +151,7 @@ class VolumeFolder:
                     file.truncate(start)
                     file.sync()
                 raise
-        self._last_append = name, start + len(data)
+        self._last_append = name, start + sum(map(len, pieces))
         return offsets
 
     def note(self, name: str, entries: Sequence[Entry], end: int) -> list[tuple[int, int]]:
@@ -221,15 +224,17 @@ class VolumeFolder:
                 return False
             raise
 
-    def _encode(self, entries: Sequence[Entry], offset: int) -> tuple[bytes, list[tuple[int, int]]]:
+    def _encode(
+        self, entries: Sequence[Entry], offset: int
+    ) -> tuple[list[Bytes], list[tuple[int, int]]]:
         assert self._cluster
-        pieces, offsets = [], []
+        pieces, offsets = list[Bytes](), []
         for payload, body in entries:
             head = envelope.encode(self._cluster, offset, payload)
-            pieces += [head, body]
-            offsets.append((offset, offset + len(head)))
-            offset += len(head) + len(body)
-        return b"".join(pieces), offsets
+            pieces += head, body
+            offsets.append((offset, body_offset := offset + len(head)))
+            offset = body_offset + len(body)
+        return pieces, offsets
 
 
 def is_damage(error: OSError) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from functools import partial
 
-from datanode.format.filesystem import OpenFile
+from datanode.format.filesystem import PAGE_BYTES, OpenFile
 from tiger.errors import UnavailableError
 from tiger.wire import blocks
 from tiger.wire.transport import TIMEOUT_S, Stream
@@ -49,28 +49,31 @@ async def arriving(body: Stream, blob: int, size_bytes: int) -> Frames:
 async def write_frames(file: OpenFile, head: bytes, frames: Frames, run: RunWrite) -> None:
     """One run of frames arrives while the last is written. Ends with a sync."""
     now_s = asyncio.get_running_loop().time
-    offset, pieces, due_s = 0, [head], now_s() + _RUN_S
+    offset, pieces, due_s = 0, list[blocks.Bytes]([head]), now_s() + _RUN_S
     writing: asyncio.Future[None] | None = None
     try:
         async with aclosing(frames):
             async for frame in frames:
                 pieces.append(frame)
-                if len(pieces) >= _RUN_FRAMES or now_s() > due_s:
+                if len(pieces) > _RUN_FRAMES or now_s() > due_s:
                     if writing:
                         await asyncio.shield(writing)
+                    # Runs end on a page, or one cached page would lie between each two on disk.
+                    over_bytes = (offset + sum(map(len, pieces))) % PAGE_BYTES
+                    last, cut = memoryview(frame), max(len(frame) - over_bytes, 0)
+                    pieces[-1] = last[:cut]
                     size_bytes = sum(map(len, pieces))
                     write = partial(_write, file, offset, pieces, False)
                     writing = asyncio.ensure_future(run(write, size_bytes))
-                    offset, pieces, due_s = offset + size_bytes, [], now_s() + _RUN_S
+                    offset, pieces, due_s = offset + size_bytes, [last[cut:]], now_s() + _RUN_S
     finally:
         if writing:
             await writing
     await run(partial(_write, file, offset, pieces, True), sum(map(len, pieces)))
 
 
-def _write(file: OpenFile, offset: int, pieces: list[bytes], last: bool) -> None:
-    if pieces:
-        file.write(offset, pieces)
+def _write(file: OpenFile, offset: int, pieces: list[blocks.Bytes], last: bool) -> None:
+    file.write(offset, pieces)
     # Syncing on the way keeps the last sync from being taken for a disk that hangs.
     if last or (offset + sum(map(len, pieces))) // _SYNC_BYTES > offset // _SYNC_BYTES:
         file.sync()

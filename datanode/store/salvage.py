@@ -10,12 +10,12 @@ from datanode.format.envelope import Read, cluster_tag
 from datanode.format.filesystem import Filesystem, OpenFile
 from datanode.format.marker import read_marker
 from datanode.format.rows import IndexRow, segment_number
-from datanode.parity.erasure import Bytes
 from datanode.parity.recipes import Block, Recipes
 from datanode.parity.rounds import computed
 from datanode.store.folder import VolumeFolder, read_block
 from tiger.errors import ConflictError, CorruptError, InputError
 from tiger.wire import blocks
+from tiger.wire.blocks import Bytes
 from tiger.wire.messages import Label
 from tiger.wire.stripes import PARITY, Extent, Stripe, Window, extents, header_bytes, read_header
 

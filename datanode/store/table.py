@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from struct import Struct
 
 from datanode.format.rows import ROW, IndexRow, unpack_rows
+from tiger.tuples import new
 
 _BLOB = Struct(f"<q{ROW.size - 8}x")
 _PAGE_ROWS = 512
@@ -27,7 +28,7 @@ class RowTable:
         blobs, packed = self._pages[bisect_right(self._bounds, blob)]
         at = bisect_left(blobs, blob)
         if at < len(blobs) and blobs[at] == blob:
-            return tuple.__new__(IndexRow, ROW.unpack_from(packed, at * ROW.size))
+            return new(IndexRow, ROW.unpack_from(packed, at * ROW.size))
         return None
 
     def put(self, row: IndexRow) -> IndexRow | None:

@@ -9,6 +9,7 @@ from contextlib import (
     asynccontextmanager,
     suppress,
 )
+from itertools import starmap
 from math import inf
 from typing import TypeVar
 
@@ -25,6 +26,7 @@ from datanode.store.index import VolumeIndex
 from datanode.store.reconcile import Reconciliation
 from datanode.store.space import FreeSpace, FreeSpaces
 from tiger.errors import ConflictError, FullError, InputError, TigerError, UnavailableError
+from tiger.wire.blocks import Bytes
 from tiger.wire.messages import Copy, CopyId, Health, describe, place_of
 
 Result = TypeVar("Result")
@@ -157,18 +159,19 @@ class VolumeStore:
         return result
 
     async def append(
-        self, copies: Sequence[tuple[Copy, bytes]], check_room: Callable[[], None] = lambda: None
+        self, copies: Sequence[tuple[Copy, Bytes]], check_room: Callable[[], None] = lambda: None
     ) -> list[IndexRow]:
         """Durably add small copies to a segment. The caller holds `writing`, and indexes them."""
         number = self.active_segment
         if number is None or self.index.segments[number].end >= self.free.segment_bytes:
             number = self.index.newest_segment + 1
             self.index.scanned([(number, 0)])
-        entries = [copy_entry(copy, frame) for copy, frame in copies]
+        entries = list(starmap(copy_entry, copies))
         name, end = segment_file(number), self.index.segments[number].end
         offsets = await self.change(self.folder.append, name, entries, end, check_room)
         self.active_segment = number
-        return [index_row(copy, number, *at) for (copy, _), at in zip(copies, offsets, strict=True)]
+        placed = zip(copies, offsets, strict=True)
+        return [index_row(copy, number, head, body) for (copy, _), (head, body) in placed]
 
     def drop(self, orders: Sequence[tuple[int, int]]) -> None:
         """Each is a blob, and the highest generation that goes."""

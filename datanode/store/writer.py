@@ -20,7 +20,7 @@ from tiger.wire.batching import Batcher
 from tiger.wire.messages import Copy
 
 Outcome = TigerError | None
-Small = tuple[Copy, bytes]
+Small = tuple[Copy, blocks.Bytes]
 
 _GROUP_REQUESTS_MAX = 100
 _BULK_BYTES_MIN = 8 * 2**20
@@ -147,12 +147,12 @@ class VolumeWriter:
     async def _receive(self, copy: Copy, frames: Frames, cause: str) -> None:
         volume, head = self.volume, self.volume.folder.head(copy)
         name = f"{copy.blob}-{next(self._uploads)}{PARTIAL}"
-        mode = "bulk" if copy.size_bytes >= _BULK_BYTES_MIN else "create"
+        bulk = copy.size_bytes >= _BULK_BYTES_MIN
         volume.uploading.add(name)
         try:
             async with volume.touching(cause), volume.writing:
                 await self._make_room(blocks.framed_bytes(copy.size_bytes))
-                file = await volume.change(volume.folder.open, name, mode)
+                file = await volume.change(volume.folder.open, name, "create", bulk)
             with closing(file):
                 await write_frames(file, head, frames, partial(self._write_run, cause))
             row = index_row(copy, OWN_FILE, 0, len(head))

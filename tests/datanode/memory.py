@@ -118,9 +118,9 @@ class Filesystem:
             raise fault(errno.ENOENT, path)
         return self.disk.folders[folder or path]
 
-    def open(self, path, mode="read"):
+    def open(self, path, mode="read", bulk=False):
         names = self._folder("open", path, path.parent)
-        if mode in ("create", "bulk"):
+        if mode == "create":
             names.setdefault(path.name, Inode()).data.clear()
         if path.name not in names:
             raise fault(errno.ENOENT, path)

@@ -17,8 +17,8 @@ def test_a_bulk_file_holds_what_was_appended_at_every_sync(tmp_path, monkeypatch
     if not direct:
         monkeypatch.setattr(fcntl, "fcntl", refuse)
     chance, expected = random.Random(0), b""
-    with closing(LocalFilesystem().open(tmp_path / "file", "bulk")) as file:
-        for sizes in [(2**21,), (1, 0, 4095), (5_000_001,), (300_000, 7)]:
+    with closing(LocalFilesystem().open(tmp_path / "file", "create", bulk=True)) as file:
+        for sizes in [(2**21,), (1, 0, 4095), (5_000_001,), (300_000, 7), (5,), ()]:
             pieces = [chance.randbytes(size) for size in sizes]
             file.write(len(expected), pieces)
             file.sync()

@@ -12,7 +12,10 @@ BLOCK_BYTES = 256 * 1024
 CHECKSUM_BYTES = 8
 FRAME_BYTES = BLOCK_BYTES + CHECKSUM_BYTES
 
+Bytes = bytes | memoryview
+
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
+_SALT_MASK = 2**64 - 1
 
 
 def block_count(size_bytes: int) -> int:
@@ -20,7 +23,7 @@ def block_count(size_bytes: int) -> int:
 
 
 def framed_bytes(size_bytes: int) -> int:
-    return size_bytes + block_count(size_bytes) * CHECKSUM_BYTES
+    return size_bytes - -size_bytes // BLOCK_BYTES * CHECKSUM_BYTES
 
 
 def frame_bytes(size_bytes: int, index: int) -> int:
@@ -28,12 +31,12 @@ def frame_bytes(size_bytes: int, index: int) -> int:
     return min(size_bytes - index * BLOCK_BYTES, BLOCK_BYTES) + CHECKSUM_BYTES
 
 
-def checksum(blob: int, index: int, block: bytes | memoryview) -> bytes:
+def checksum(blob: int, index: int, block: Bytes) -> bytes:
     return _salted(blob, index, xxh3_64_intdigest(block))
 
 
 def _salted(blob: int, index: int, digest: int) -> bytes:
-    salt = (blob * _GOLDEN_RATIO + index) % 2**64
+    salt = (blob * _GOLDEN_RATIO + index) & _SALT_MASK
     return (digest ^ salt).to_bytes(CHECKSUM_BYTES, "little")
 
 
@@ -44,9 +47,9 @@ class Sealer:
         self._blob, self._size_bytes, self.left_bytes = blob, size_bytes, size_bytes
         self._hash = xxh3_64()
 
-    def seal(self, data: bytes | memoryview) -> bytes:
+    def seal(self, data: Bytes) -> bytes:
         view = memoryview(data)
-        pieces: list[bytes | memoryview] = []
+        pieces: list[Bytes] = []
         while view:
             index, within_bytes = divmod(self._size_bytes - self.left_bytes, BLOCK_BYTES)
             piece, view = view[: BLOCK_BYTES - within_bytes], view[BLOCK_BYTES - within_bytes :]
@@ -59,14 +62,14 @@ class Sealer:
         return b"".join(pieces)
 
 
-def seal(blob: int, data: bytes | memoryview, first_index: int = 0) -> bytes:
+def seal(blob: int, data: Bytes, first_index: int = 0) -> bytes:
     """Frame whole blocks, or the blocks that end a blob."""
     sealer = Sealer(blob, first_index * BLOCK_BYTES + len(data))
     sealer.left_bytes = len(data)
     return sealer.seal(data)
 
 
-def unseal(blob: int, index: int, frame: bytes | memoryview) -> memoryview:
+def unseal(blob: int, index: int, frame: Bytes) -> memoryview:
     """The block of one frame, checked."""
     view = memoryview(frame)
     block = view[:-CHECKSUM_BYTES]

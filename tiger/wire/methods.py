@@ -192,7 +192,7 @@ _DATANODE = {
     "suspect": Method(_READ, {"place": Id, "blob": Id}),
     "prefetch": Method(_READ, {"places": _batch(Id)}),
     "write": Method(
-        _WRITE, {"copies": _batch(Copy), "frames": list[bytes], "tickets": (list[Ticket], ())}
+        _WRITE, {"copies": _batch(Copy), "frames": list[memoryview], "tickets": (list[Ticket], ())}
     ),
     "upload": Method(_WRITE, {"copy": Copy, "ticket": (Ticket | None, None)}, takes_body=True),
     "copy": Method(
