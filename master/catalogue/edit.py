@@ -1,8 +1,8 @@
 """One transaction's changes, gathered so that they reach the database in a few statements."""
 
 from collections.abc import Callable, Container, Iterable, Sequence
-from functools import cache
-from operator import add, sub
+from functools import cache, cached_property, reduce
+from operator import add, iadd, sub
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Dialect, Table, insert
@@ -40,6 +40,8 @@ from tiger.wire.versions import COLD, OLD
 
 Key = TypeVar("Key")
 Item = TypeVar("Item")
+
+_ROWS_A_STATEMENT = 50
 
 
 class Edit:
@@ -119,7 +121,7 @@ class Edit:
     def put_file(self, file: File) -> None:
         """Under a name that is free, whatever the quota."""
         self.files[file.name] = file
-        if file.metadata.get(COLD) and not file.name.startswith(HIDDEN):
+        if file.metadata and file.metadata.get(COLD) and not file.name.startswith(HIDDEN):
             self.has_cold_file = True
         self.usage.count(file, 1)
 
@@ -183,22 +185,22 @@ class Edit:
         rows = [sealed(node, encode(record)) for node, record in records.items()]
         insert_rows(self.view.connection, NODES, rows)
 
-    @property
+    @cached_property
     def usage(self) -> Usage:
-        if "usage" not in self.settings:
-            self.settings["usage"] = Usage(self._old_settings.get("usage", {"": [0, 0, None]}))
-        usage: Usage = self.settings["usage"]
+        stored = self.settings.get("usage") or self._old_settings.get("usage", {"": [0, 0, None]})
+        self.settings["usage"] = usage = Usage(stored)
         return usage
 
     def set_quota(self, prefix: str, limit_bytes: int | None) -> None:
+        counts = dict(self.usage)
         if not prefix:
-            self.usage[prefix][2] = limit_bytes
+            counts[prefix][2] = limit_bytes
         elif limit_bytes is None:
-            self.usage.pop(prefix, None)
+            counts.pop(prefix, None)
         else:
             usages = [self.view.usage(kind + prefix) for kind in ("", HIDDEN, OLD)]
-            counts = [usages[0][0], sum(used for _, used in usages), limit_bytes]
-            self.settings["usage"] = Usage(self.usage | {prefix: counts})
+            counts[prefix] = [usages[0][0], sum(used for _, used in usages), limit_bytes]
+        self.settings["usage"] = self.usage = Usage(counts)
 
     def replaced(self) -> tuple[Iterable[int], Iterable[str]]:
         """The blobs and files whose rows it may have changed."""
@@ -276,10 +278,17 @@ def _change_row(number: int, change: Change) -> Row:
 
 
 def insert_rows(connection: Connection, table: Table, rows: Sequence[Row]) -> None:
-    if rows:
-        driver.run(connection, _insert_sql(connection.dialect, table), rows, each=True)
+    """Many to a statement, which halves the cost of each."""
+    whole = len(rows) - len(rows) % _ROWS_A_STATEMENT
+    if whole:
+        runs = (rows[at : at + _ROWS_A_STATEMENT] for at in range(0, whole, _ROWS_A_STATEMENT))
+        sql = _insert_sql(connection.dialect, table, _ROWS_A_STATEMENT)
+        driver.run(connection, sql, [reduce(iadd, run, []) for run in runs], each=True)
+    if rest := rows[whole:]:
+        driver.run(connection, _insert_sql(connection.dialect, table, 1), rest, each=True)
 
 
 @cache
-def _insert_sql(dialect: Dialect, table: Table) -> str:
-    return str(insert(table).compile(dialect=dialect))
+def _insert_sql(dialect: Dialect, table: Table, row_count: int) -> str:
+    start, _, marks = str(insert(table).compile(dialect=dialect)).rpartition(" VALUES ")
+    return f"{start} VALUES {', '.join([marks] * row_count)}"

@@ -1,5 +1,6 @@
 """Opens either database, at the present format. All that differs between the two is here."""
 
+import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -37,6 +38,8 @@ _VERSION = Table("alembic_version", MetaData(), Column("version_num", String(32)
 _LEADER_LOCK = int.from_bytes(b"TIGER")
 _DAMAGED = "SQLITE_CORRUPT", "SQLITE_NOTADB", "XX001", "XX002"
 _FULL = "SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "53100"
+
+sqlite3.register_adapter(bytes, bytes)  # or the driver searches for an adapter at each value
 
 
 class DatabaseError(UnavailableError):

@@ -6,6 +6,7 @@ Each row ends with a checksum of its other columns, which every read checks.
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from math import inf
+from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
@@ -14,6 +15,7 @@ from sqlalchemy import BigInteger, Boolean, Column, Double, LargeBinary, MetaDat
 from xxhash import xxh3_64_intdigest
 
 from tiger.errors import CorruptError
+from tiger.tuples import new
 from tiger.wire.messages import Entry, Label
 from tiger.wire.stripes import DEAD, PARITY, UNDECIDED, Stripe, read_header
 from tiger.wire.versions import COLD, OLD
@@ -23,8 +25,7 @@ SCHEMA = MetaData()
 Row = tuple[Any, ...]
 
 encode = Encoder().encode
-_new = tuple.__new__
-"""Twice as fast as a named tuple's own ways to make one."""
+_PLACE = itemgetter(0)
 
 
 class DamageError(CorruptError):
@@ -41,11 +42,11 @@ def checksum(columns: Sequence[Any]) -> int:
 
 
 def sealed(*columns: Any) -> Row:
-    return *columns, xxh3_64_intdigest(encode(columns)) >> 17
+    return *columns, checksum(columns)
 
 
 def unsealed(row: Sequence[Any]) -> Sequence[Any]:
-    if xxh3_64_intdigest(encode(columns := row[:-1])) >> 17 != row[-1]:
+    if checksum(columns := row[:-1]) != row[-1]:
         raise DamageError(f"the row {str(row[0])[:80]} fails its checksum")
     return columns
 
@@ -132,12 +133,13 @@ class File(NamedTuple):
         name, version, size, etag, at_s, metadata, first, blobs, begun, named = unsealed(row)
         name, metadata, blobs, named = name.decode(), _metadata(metadata), _ids(blobs), named != 0
         first, begun = version - first, version - begun
-        return _new(cls, (name, version, size, etag, at_s, metadata, first, blobs, begun, named))
+        return new(cls, (name, version, size, etag, at_s, metadata, first, blobs, begun, named))
 
     def row(self) -> Row:
         name, version, size_bytes, etag, at_s, metadata, first, blobs, begun, named = self
-        entry = name.encode(), version, size_bytes, etag, at_s + 0.0, encode(metadata)
-        return sealed(*entry, version - first, encode(blobs), version - begun, int(named))
+        key, packed, ids = name.encode(), encode(metadata), encode(blobs)
+        first, begun = version - first, version - begun
+        return sealed(key, version, size_bytes, etag, at_s + 0.0, packed, first, ids, begun, +named)
 
     @property
     def is_cold(self) -> bool:
@@ -145,7 +147,7 @@ class File(NamedTuple):
         return self.name.startswith(OLD) or bool(self.metadata.get(COLD))
 
     def entry(self) -> Entry:
-        return Entry._make(self[:6])
+        return new(Entry, self[:6])
 
     def label(self, offset_bytes: int) -> Label:
         return Label(self.name, self.version, offset_bytes, *self[2:6])
@@ -195,7 +197,7 @@ class Blob(NamedTuple):
     def from_row(cls, row: Sequence[Any]) -> "Blob":
         blob, name, offset, size, model, moved_s, packed, coded, _ = unsealed(row)
         name, replicas = name.decode(), _replicas(packed)
-        return _new(cls, (blob, name, offset, size, model, moved_s, replicas, _coding(coded)))
+        return new(cls, (blob, name, offset, size, model, moved_s, replicas, _coding(coded)))
 
     def row(self) -> Row:
         blob, name, offset, size, model, moved_s, replicas, coding = self
@@ -212,7 +214,7 @@ class Blob(NamedTuple):
 
     @property
     def places(self) -> list[int]:
-        return [replica.place for replica in self.replicas]
+        return list(map(_PLACE, self.replicas))
 
     @property
     def is_coded(self) -> bool:

@@ -10,7 +10,7 @@ import random
 import threading
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -110,6 +110,10 @@ class Catalogue:
 
     def next_id(self) -> int:
         return next(self._ids)
+
+    def next_ids(self, many: int) -> list[int]:
+        """Each is one above the last."""
+        return list(islice(self._ids, many))
 
     def knows(self, seen: Position) -> bool:
         """False if a node has seen commits that this catalogue lacks."""

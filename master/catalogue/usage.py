@@ -20,6 +20,7 @@ class Usage(dict[str, list[Any]]):
         super().__init__({prefix: list(counts) for prefix, counts in stored.items()})
         self._lengths = sorted(set(map(len, self)))
         """So that a write looks up its own prefixes, and does not try every quota."""
+        self._has_limit = any(counts[2] is not None for counts in self.values())
 
     def count(self, file: File, sign: int) -> None:
         own = file.name
@@ -31,7 +32,7 @@ class Usage(dict[str, list[Any]]):
                 counts[1] += sign * file.size_bytes
 
     def check(self, name: str, more_bytes: int) -> None:
-        for length in self._lengths if more_bytes > 0 else ():
+        for length in self._lengths if self._has_limit and more_bytes > 0 else ():
             prefix = name.removeprefix(HIDDEN)[:length]
             _, used_bytes, limit_bytes = self.get(prefix) or (0, 0, None)
             if limit_bytes is not None and used_bytes + more_bytes > limit_bytes:

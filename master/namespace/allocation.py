@@ -4,17 +4,19 @@ from collections.abc import Sequence
 from math import inf
 
 import numpy as np
+from msgspec.structs import replace
 
 from master.catalogue.store import Catalogue
 from master.durability.courier import Courier
 from master.membership.capacity import Capacity
 from master.membership.members import Members
-from master.namespace.leases import Lease, Leases, claims
+from master.namespace.leases import Lease, Leases, claims, new_lease
 from master.steering.placing import Placing
 from tiger.arrays import Bools
 from tiger.errors import FullError, TigerError, UnavailableError
 from tiger.placement.parity.groups import lane_bytes_max, reserve_bytes, whole_bytes_max
 from tiger.topology.places import INDEX_BITS
+from tiger.tuples import new
 from tiger.units import format_bytes
 from tiger.wire.blocks import BLOCK_BYTES
 from tiger.wire.limits import PARTS_MAX
@@ -43,26 +45,35 @@ class Allocator:
             level = site.topology.domain_level
             fault = UnavailableError(f"a write needs {needed} {level}s, and {copies} can take it")
             return [fault] * len(files)
-        results: dict[int, Lease | TigerError] = {}
+        results: dict[int, Lease] = {}
         whole_bytes = self._whole_bytes_max
         plain = [
             at for at, f in enumerate(files) if f.near is None and f.model_bytes <= whole_bytes
         ]
         try:
             placed = self._place([files[at] for at in plain], writable, copies) if plain else []
-            leases = [Lease(files[at], [one], now_s) for at, one in zip(plain, placed, strict=True)]
+            leases = [
+                new_lease(files[at], [one], now_s) for at, one in zip(plain, placed, strict=True)
+            ]
             self._leases.grant(leases)
             results |= zip(plain, leases, strict=True)
         except FullError:
             pass  # one giant must not fail the rest, so each is tried alone
-        for at, file in enumerate(files):
-            if at not in results:
-                try:
-                    results[at] = lease = Lease(file, self._alone(file, writable, copies), now_s)
-                    self._leases.grant([lease])
-                except (FullError, UnavailableError) as error:
-                    results[at] = error
-        return [results[at] for at in range(len(files))]
+        return [
+            results.get(at) or self._lease_alone(file, writable, copies, now_s)
+            for at, file in enumerate(files)
+        ]
+
+    def _lease_alone(
+        self, file: Wanted, writable: Bools, copies: int, now_s: float
+    ) -> Lease | TigerError:
+        try:
+            self._leases.grant(
+                [lease := new_lease(file, self._alone(file, writable, copies), now_s)]
+            )
+        except (FullError, UnavailableError) as error:
+            return error
+        return lease
 
     @property
     def _needed(self) -> int:
@@ -86,11 +97,11 @@ class Allocator:
     def _place(self, files: Sequence[Wanted], writable: Bools, copies: int) -> list[Part]:
         """One part a file, by the policy."""
         rows = self._members.site.volumes.place[self._placing.place(files, writable, copies)]
-        return list(map(self._part, files, rows.tolist()))
+        return self._parts(files, rows.tolist())
 
     def _alone(self, file: Wanted, writable: Bools, copies: int) -> list[Part]:
         if beside := self._beside(file, writable, copies):
-            return [self._part(file, beside)]
+            return self._parts([file], [beside])
         for count in range(copies, self._needed - 1, -1):
             try:
                 return self._split(file, writable, count)
@@ -138,12 +149,13 @@ class Allocator:
                     size_bytes = int(room_bytes / scale) // BLOCK_BYTES * BLOCK_BYTES
                     if not 0 < size_bytes < rest.size_bytes or len(parts) == PARTS_MAX:
                         raise FullError
-                    piece = rest._replace(
-                        size_bytes=size_bytes, model_bytes=int(size_bytes * scale)
+                    piece = replace(
+                        rest, size_bytes=size_bytes, model_bytes=int(size_bytes * scale)
                     )
                 parts += self._place([piece], writable, copies)
                 self._capacity.reserve(claims(parts[-1:]))
-                rest = rest._replace(
+                rest = replace(
+                    rest,
                     size_bytes=rest.size_bytes - piece.size_bytes,
                     model_bytes=rest.model_bytes - piece.model_bytes,
                 )
@@ -151,5 +163,6 @@ class Allocator:
             self._capacity.release(claims(parts), written=False)
         return parts
 
-    def _part(self, file: Wanted, places: list[int]) -> Part:
-        return Part(self._catalogue.next_id(), file.size_bytes, file.model_bytes, places)
+    def _parts(self, files: Sequence[Wanted], places: list[list[int]]) -> list[Part]:
+        placed = zip(self._catalogue.next_ids(len(files)), files, places, strict=True)
+        return [new(Part, (blob, f.size_bytes, f.model_bytes, own)) for blob, f, own in placed]

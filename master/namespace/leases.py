@@ -5,8 +5,10 @@ a repeated commit cannot bring a deleted file back, and leftovers are safe to co
 """
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from master.membership.capacity import Capacity, Claims
 from tiger.errors import UnavailableError
@@ -14,11 +16,19 @@ from tiger.wire.limits import LEASES_MAX
 from tiger.wire.messages import Part, Wanted
 
 
-class Lease(NamedTuple):
+class Lease(Struct, gc=False):
     wanted: Wanted
     parts: list[Part]
     granted_s: float
     """The wall time that its copies' labels carry."""
+    blob: int
+    """The first."""
+    write: tuple[str, int]
+    """The name and stamp."""
+
+
+def new_lease(wanted: Wanted, parts: list[Part], now_s: float) -> Lease:
+    return Lease(wanted, parts, now_s, parts[0][0], (wanted.name, wanted.begun))
 
 
 class Expiries:
@@ -58,10 +68,9 @@ class Leases:
 
     def grant(self, leases: Sequence[Lease]) -> None:
         for lease in leases:
-            self.held[blob := lease.parts[0].blob] = lease
-            self.by_write[lease.wanted.name, lease.wanted.begun] = blob
-        self.expiries.renew(lease.parts[0].blob for lease in leases)
-        self._capacity.reserve(claims(part for lease in leases for part in lease.parts))
+            self.held[lease.blob], self.by_write[lease.write] = lease, lease.blob
+        self.expiries.renew([lease.blob for lease in leases])
+        self._capacity.reserve(claims(_parts(leases)))
 
     async def renew(self, blobs: list[int]) -> None:
         self.expiries.renew(blob for blob in blobs if blob in self.held)
@@ -70,22 +79,22 @@ class Leases:
         return {blob: self.held[blob] for blob in blobs if blob in self.held}
 
     def may_commit(self, lease: Lease) -> bool:
-        return self.by_write.get((lease.wanted.name, lease.wanted.begun)) == lease.parts[0].blob
+        return self.by_write.get(lease.write) == lease.blob
 
     def void(self, write: Wanted) -> None:
         """Its lease goes on, since the next try may be reading from its copies."""
         self.by_write.pop((write.name, write.begun), None)
 
     def end(self, leases: dict[int, Lease]) -> None:
-        for blob, (wanted, _, _) in leases.items():
+        for blob, lease in leases.items():
             del self.held[blob], self.expiries.ends_s[blob]
-            if self.by_write.get(write := (wanted.name, wanted.begun)) == blob:
-                del self.by_write[write]
+            if self.by_write.get(lease.write) == blob:
+                del self.by_write[lease.write]
         if leases:
-            self._capacity.release(claims(p for lease in leases.values() for p in lease.parts))
+            self._capacity.release(claims(_parts(leases.values())))
 
     def blobs(self) -> set[int]:
-        return {part.blob for lease in self.held.values() for part in lease.parts}
+        return {part.blob for part in _parts(self.held.values())}
 
     def stamps(self) -> Iterable[int]:
         return (begun for _, begun in self.by_write)
@@ -108,9 +117,12 @@ class Pins:
 
 
 def claims(parts: Iterable[Part]) -> Claims:
-    places: list[int] = []
-    size_bytes: list[int] = []
-    for _, _, model_bytes, own in parts:
-        places += own
-        size_bytes += [model_bytes] * len(own)
-    return places, size_bytes
+    size_bytes = defaultdict[int, int](int)
+    for part in parts:
+        for place in part.places:
+            size_bytes[place] += part.model_bytes
+    return list(size_bytes), list(size_bytes.values())
+
+
+def _parts(leases: Iterable[Lease]) -> list[Part]:
+    return [part for lease in leases for part in lease.parts]

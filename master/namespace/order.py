@@ -5,8 +5,8 @@ after a change with a later stamp has been overtaken, and must leave that change
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from operator import attrgetter, itemgetter
+from collections.abc import Sequence
+from operator import attrgetter
 
 from master.catalogue.edit import Edit
 from master.catalogue.records import Deleted, File
@@ -18,14 +18,17 @@ _BEGUN = attrgetter("begun")
 class Order:
     """What came before, for the names of one edit. It loads their files."""
 
-    def __init__(self, edit: Edit, stamps: Iterable[tuple[str, int]], last_change: int) -> None:
-        oldest = dict(sorted(stamps, key=itemgetter(1), reverse=True))
-        self.damaged = edit.load_sound_files(oldest)
+    def __init__(self, edit: Edit, stamps: Sequence[tuple[str, int]], last_change: int) -> None:
+        self.damaged = edit.load_sound_files([name for name, _ in stamps])
         self._edit = edit
         self._deletions: dict[str, list[Deleted]] = defaultdict(list)
-        if raced := {name: begun for name, begun in oldest.items() if begun < last_change}:
-            for deletion in edit.view.deletions(raced, min(raced.values())):
+        if raced := {name for name, begun in stamps if begun < last_change}:
+            for deletion in edit.view.deletions(raced, min(begun for _, begun in stamps)):
                 self._deletions[deletion.name].append(deletion)
+
+    def has_past(self, name: str) -> bool:
+        """Without one, a write that has no condition is in order, and its version is its stamp."""
+        return name in self._edit.files or name in self._deletions or name in self.damaged
 
     def is_done(self, name: str, begun: int) -> bool:
         """Whether the name holds what an earlier try of this same write committed."""

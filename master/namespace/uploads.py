@@ -1,7 +1,8 @@
 """An upload, from its request for room to its commit. Each step can be repeated, or be late."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
 
 from master.catalogue.buckets import UNSET, record_for
 from master.catalogue.edit import Edit
@@ -18,6 +19,7 @@ from master.namespace.history import History
 from master.namespace.leases import Lease, Leases
 from master.namespace.order import Order, check_version
 from tiger.errors import FullError, InputError, TigerError, UnavailableError
+from tiger.tuples import new
 from tiger.wire.batching import Batcher
 from tiger.wire.blocks import BLOCK_BYTES
 from tiger.wire.limits import FILE_BYTES_MAX, RATE_MAX_PER_S, check_attributes
@@ -27,11 +29,11 @@ from tiger.wire.versions import check_writable
 
 _REQUESTS_PER_SYNC = 64
 
-Committed = Callable[[list[tuple[Wanted, list[Blob]]], set[str]], None]
-"""Is told of new files with their blobs, and of which names were in use before."""
+Committed = Callable[[list[Wanted], list[Blob], set[str]], None]
+"""Is told of new files, of all their blobs, and of which names were in use before."""
 
 
-class _Commit(NamedTuple):
+class _Commit(Struct):
     """What the uploads of one transaction share."""
 
     edit: Edit
@@ -67,13 +69,10 @@ class Uploads:
         if retries := [file for file in files if file.begun and not self._refusal(file, True)]:
             await self._end_earlier_tries(retries)
         self._leases.expiries.check_room(len(files))
-        stamps = [self._catalogue.next_id() for _ in files]
-        faults = [self._refusal(file) for file in files]
-        accepted = [
-            file if file.begun else file.stamped(stamp)
-            for file, stamp, fault in zip(files, stamps, faults, strict=True)
-            if not fault
-        ]
+        stamps, faults = self._catalogue.next_ids(len(files)), list(map(self._refusal, files))
+        for file, stamp in zip(files, stamps, strict=True):
+            file.begun = file.begun or stamp
+        accepted = [file for file, fault in zip(files, faults, strict=True) if not fault]
         now_s, spec = self._calendar.look(), self._members.site.spec
         leases = self._allocator.allocate(accepted, avoid_places, avoid_nodes, now_s)
         issued = self._catalogue.next_id()
@@ -107,7 +106,7 @@ class Uploads:
             await self._authority.ready()
             async with self._catalogue.editing() as edit:
                 leases = self._leases.find(blobs)
-                order = self._order(edit, (lease.wanted for lease in leases.values()))
+                order = self._order(edit, [lease.write for lease in leases.values()])
                 for lease in leases.values():
                     self._refuse(edit, order, lease)
             self._leases.end(leases)
@@ -122,9 +121,9 @@ class Uploads:
         return results
 
     def _ticket(self, lease: Lease, part: int, issued: int) -> Ticket:
-        wanted, parts, granted_s = lease
+        wanted, parts = lease.wanted, lease.parts
         offset_bytes = sum(before.size_bytes for before in parts[:part]) if part else 0
-        claim = wanted.name, wanted.begun, offset_bytes, wanted.size_bytes, granted_s
+        claim = wanted.name, wanted.begun, offset_bytes, wanted.size_bytes, lease.granted_s
         return self._tickets.issue(issued, parts[part], claim)
 
     def _refusal(self, file: Wanted, form_only: bool = False) -> TigerError | None:
@@ -174,7 +173,7 @@ class Uploads:
     async def _void_labels(self, files: list[Wanted]) -> None:
         """The first labels of every try of these writes that has been given room so far."""
         async with self._catalogue.editing() as edit:
-            order = self._order(edit, files)
+            order = self._order(edit, [(file.name, file.begun) for file in files])
             for file in files:
                 order.check_stamp(file.name, file.begun)
                 _log_refusal(edit, order, file)
@@ -184,40 +183,37 @@ class Uploads:
         if self._leases.may_commit(lease):
             _log_refusal(edit, order, lease.wanted)
 
-    def _order(self, edit: Edit, files: Iterable[Wanted]) -> Order:
-        stamps = ((file.name, file.begun) for file in files)
-        return Order(edit, stamps, self._catalogue.last_change)
+    def _order(self, edit: Edit, writes: list[tuple[str, int]]) -> Order:
+        return Order(edit, writes, self._catalogue.last_change)
 
     async def _commit_requests(
         self, requests: list[list[Written]]
     ) -> list[tuple[list[Entry | TigerError], bool]]:
         """Requests that arrive during one sync share the next."""
         async with self._catalogue.editing() as edit:
-            leases = self._leases.find(file.blob for files in requests for file in files)
-            repeated = [f.blob for files in requests for f in files if f.blob not in leases]
-            edit.load_sound_files(edit.view.sound_blobs(repeated)[1])
-            order = self._order(edit, (lease.wanted for lease in leases.values()))
+            blobs = [file.blob for files in requests for file in files]
+            leases = self._leases.find(blobs)
+            if repeated := [blob for blob in blobs if blob not in leases]:
+                edit.load_sound_files(edit.view.sound_blobs(repeated)[1])
+            order = self._order(edit, writes := [lease.write for lease in leases.values()])
             existed, unused, outcomes = set(edit.files), dict(leases), []
             history = History(edit, self._catalogue, self._calendar)
-            history.foresee((lease.wanted.name, lease.wanted.begun) for lease in leases.values())
+            history.foresee(writes)
             min_copies = self._members.site.spec.min_copies
             commit = _Commit(edit, order, history, unused, self._calendar.look(), min_copies)
             for files in requests:
-                logged, repeats = len(edit.changes), any(f.blob not in unused for f in files)
+                logged, repeats = len(edit.changes), not unused.keys() >= {f.blob for f in files}
                 results = [self._accept(commit, file) for file in files]
                 outcomes.append((results, repeats or len(edit.changes) > logged))
         self._leases.end(leases)
-        made = [
-            (lease.wanted, [edit.blobs[part.blob] for part in lease.parts])
-            for blob, lease in leases.items()
-            if blob in edit.blobs
-        ]
-        self._committed(made, existed)
+        made = [lease for blob, lease in leases.items() if blob in edit.blobs]
+        parts = [edit.blobs[part.blob] for lease in made for part in lease.parts]
+        self._committed([lease.wanted for lease in made], parts, existed)
         return outcomes
 
     def _accept(self, commit: _Commit, written: Written) -> Entry | TigerError:
-        edit, order, history, leases, _, _ = commit
-        if (lease := leases.pop(written.blob, None)) is None:
+        edit = commit.edit
+        if (lease := commit.unused_leases.pop(written.blob, None)) is None:
             if (blob := edit.blobs.get(written.blob)) and blob.name in edit.files:
                 return own_entry(edit.files[blob.name])
             return UnavailableError("the upload's lease has ended, so it must be sent again")
@@ -225,69 +221,77 @@ class Uploads:
             check_attributes(written.etag, written.metadata)
             if not self._leases.may_commit(lease):
                 raise UnavailableError("a later try of this write has taken its place")
-            if history.bucket(lease.wanted.name).since:
+            if record_for(self._catalogue.settings, lease.wanted.name).since:
                 return self._add_version(commit, written, lease)
             return self._add(commit, written, lease)
         except TigerError as error:
-            self._refuse(edit, order, lease)
+            self._refuse(edit, commit.order, lease)
             return error
 
     def _add(self, commit: _Commit, written: Written, lease: Lease) -> Entry:
-        edit, order, _, _, now_s, min_copies = commit
-        name, size_bytes, _, _, _, begun, if_version = lease.wanted
-        attributes = size_bytes, written.etag, now_s, written.metadata
-        if order.is_done(name, begun):
-            _discard(edit, lease.parts)
-            return edit.files[name].entry()
-        if order.is_overtaken(name, begun, if_version):
-            self._refuse(edit, order, lease)
-            return Entry(name, begun, *attributes)
-        blobs = self._synced_blobs(lease, written.synced, min_copies)
-        version, ids = order.version(name, begun), [blob.id for blob in blobs]
-        file = File(name, version, *attributes, version, ids, begun, if_version is not None)
-        metadata = file.metadata and granted(file, UNSET)
-        if file.conditional or metadata != file.metadata:
+        edit, order, wanted = commit.edit, commit.order, lease.wanted
+        name, begun, conditional = wanted.name, wanted.begun, wanted.if_version is not None
+        entry = name, begun, wanted.size_bytes, written.etag, commit.now_s, written.metadata
+        version = begun
+        if conditional or order.has_past(name):
+            if order.is_done(name, begun):
+                _discard(edit, lease.parts)
+                return edit.files[name].entry()
+            if order.is_overtaken(name, begun, wanted.if_version):
+                self._refuse(edit, order, lease)
+                return new(Entry, entry)
+            version = order.version(name, begun)
+        blobs = self._synced_blobs(lease, written.synced, commit.min_copies)
+        file = new(File, (*entry, begun, list(blobs), begun, conditional))
+        metadata = written.metadata and granted(file, UNSET)
+        if conditional or metadata != written.metadata:
             version = edit.next_id()
+        if version != begun:
             file = file._replace(version=version, first_version=version, metadata=metadata)
         edit.add_file(file)
-        for blob in blobs:
-            edit.blobs[blob.id] = blob
-            if size_bytes > BLOCK_BYTES and version == begun:  # a stream's ETag comes last
-                edit.relabel(blob)
+        edit.blobs |= blobs
         _discard_unsynced(edit, lease.parts)
         if version != begun:
             edit.relabel_file(file)
-        return file.entry()
+            return file.entry()
+        if wanted.size_bytes > BLOCK_BYTES:  # a stream's ETag comes last
+            for blob in blobs.values():
+                edit.relabel(blob)
+        return new(Entry, entry)
 
     def _add_version(self, commit: _Commit, written: Written, lease: Lease) -> Entry:
-        edit, order, history, _, now_s, min_copies = commit
-        name, size_bytes, _, _, _, begun, if_version = lease.wanted
-        attributes = size_bytes, written.etag, now_s, written.metadata
+        edit, history, wanted = commit.edit, commit.history, lease.wanted
+        name, begun, if_version = wanted.name, wanted.begun, wanted.if_version
+        attributes = wanted.size_bytes, written.etag, commit.now_s, written.metadata
         ids = [part.blob for part in lease.parts]
         write = File(name, begun, *attributes, begun, ids, begun, if_version is not None)
-        entry = history.earlier_try(write) or history.add(
-            write, self._synced_blobs(lease, written.synced, min_copies), if_version
-        )
-        if ids[0] in edit.blobs:
+        if not (entry := history.earlier_try(write)):
+            blobs = self._synced_blobs(lease, written.synced, commit.min_copies)
+            entry = history.add(write, list(blobs.values()), if_version)
+        if lease.blob in edit.blobs:
             _discard_unsynced(edit, lease.parts)
         else:
-            self._refuse(edit, order, lease)
+            self._refuse(edit, commit.order, lease)
         return entry
 
-    def _synced_blobs(self, lease: Lease, synced: list[list[int]], min_copies: int) -> list[Blob]:
+    def _synced_blobs(
+        self, lease: Lease, synced: list[list[int]], min_copies: int
+    ) -> dict[int, Blob]:
         name, parts = lease.wanted.name, lease.parts
         if len(synced) != len(parts):
             raise InputError(f"the commit of {name!r} does not list each of its parts")
-        blobs, offset_bytes, live = list[Blob](), 0, self._members.volume_at
+        blobs: dict[int, Blob] = {}
+        at_bytes, live = 0, self._members.volume_at
         for blob, size_bytes, model_bytes, places in parts:
-            held = synced[len(blobs)]
-            replicas = [Replica(at, blob) for at in places if at in held and at in live]
+            held, replicas = synced[len(blobs)], []
+            for place in places:
+                if place in held and place in live:
+                    replicas.append(new(Replica, (place, blob, False)))
             if len(replicas) < min_copies:
                 raise UnavailableError(f"{name!r} has fewer than {min_copies} synced copies")
-            blobs.append(
-                Blob(blob, name, offset_bytes, size_bytes, model_bytes, NEVER_MOVED_S, replicas)
-            )
-            offset_bytes += size_bytes
+            fields = blob, name, at_bytes, size_bytes, model_bytes, NEVER_MOVED_S, replicas, None
+            blobs[blob] = new(Blob, fields)
+            at_bytes += size_bytes
         return blobs
 
 

@@ -199,9 +199,9 @@ class Master:
         for node in nodes:
             self.background.spawn(self.courier.visit(node))
 
-    def _committed(self, files: list[tuple[Wanted, list[Blob]]], existed: set[str]) -> None:
-        self.repair.consider_new(blob for _, blobs in files for blob in blobs)
-        self.placing.arrived(files, existed)
+    def _committed(self, files: list[Wanted], blobs: list[Blob], existed: set[str]) -> None:
+        self.repair.consider_new(blobs)
+        self.placing.arrived(files, [blob for blob in blobs if not blob.offset_bytes], existed)
 
     def _open_stamps(self) -> list[int]:
         return [*self.leases.stamps(), *self.coder.stamps]

@@ -50,21 +50,21 @@ class Placing:
         )
         return volumes
 
-    def arrived(self, files: list[tuple[Wanted, list[Blob]]], existed: set[str]) -> None:
-        members, controller, now_s = self._members, self._controller, self._clock.model_s()
-        if new := [file for file, _ in files if file.name not in existed]:
+    def arrived(self, files: list[Wanted], firsts: list[Blob], existed: set[str]) -> None:
+        """With the first blob of each."""
+        controller, now_s = self._controller, self._clock.model_s()
+        if new := [file for file in files if file.name not in existed]:
             self._rates.created([file_key(file.name) for file in new], _hints_per_s(new), now_s)
-        if old := [
-            (file, blobs[0].replicas[0].place) for file, blobs in files if file[0] in existed
-        ]:
-            volumes, volume_at = members.site.volumes, members.volume_at
+        both = zip(files, firsts, strict=True)
+        if old := [(file, blob.replicas[0].place) for file, blob in both if file.name in existed]:
+            volumes, volume_at = self._members.site.volumes, self._members.volume_at
             specs = {place: volumes.spec(volume_at[place]) for place in {at for _, at in old}}
             busy_s = [disk.service_s(specs[place], file.model_bytes, True) for file, place in old]
             self._rates.overwritten([file_key(file.name) for file, _ in old], busy_s, now_s)
         self._writes += len(files)
         reason = "; ".join([controller.policy, *controller.reasons[:1]])
-        for file, blobs in files:
-            self._record("placed", file.name, blobs[0].places, reason, None)
+        for file, blob in zip(files, firsts, strict=True):
+            self._record("placed", file.name, blob.places, reason, None)
 
     def gone(self, names: Iterable[str]) -> None:
         self._rates.forget(map(file_key, names))

@@ -1,6 +1,7 @@
 """How busy each file is, gathered from the datanodes' monitors and the master's own commits."""
 
 from collections.abc import Iterable, Sequence
+from itertools import filterfalse, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +42,7 @@ class FileRates:
 
     def read(self, activity: Activity, now_s: float) -> None:
         rows, new = self._rows(activity.keys)
-        self.monitor.add(rows[new], self._began_s)
+        self.monitor.add(new, self._began_s)
         reads, busy_s = np.array(activity.reads), np.array(activity.service_s)
         self.monitor.record(rows, now_s, reads, np.zeros(len(rows)), busy_s)
 
@@ -50,7 +51,7 @@ class FileRates:
 
     def overwritten(self, keys: Sequence[int], busy_s: Sequence[float], now_s: float) -> None:
         rows, new = self._rows(keys)
-        self.monitor.add(rows[new], self._began_s)
+        self.monitor.add(new, self._began_s)
         self.monitor.record(rows, now_s, np.zeros(len(rows)), np.ones(len(rows)), np.array(busy_s))
 
     def coded(self, blobs: Iterable[Blob], now_s: float) -> None:
@@ -58,7 +59,7 @@ class FileRates:
         if not (found := {file_key(b.name): b.id for b in blobs if b.coding and b.name}):
             return
         rows, new = self._rows(list(found))
-        self.monitor.add(rows[new], self._began_s)
+        self.monitor.add(new, self._began_s)
         self._marks += int(np.count_nonzero(self._blobs[rows] == _UNUSED))
         self._blobs[rows] = list(found.values())
         if self._marks > 2 * _CODED_KEPT:
@@ -74,7 +75,7 @@ class FileRates:
 
     def rate_per_s(self, keys: Sequence[int], now_s: float) -> Floats:
         """NaN for a file that has never been used."""
-        rows = np.array([self._row_of.get(key, _UNUSED) for key in keys], np.int64)
+        rows = np.fromiter(map(self._row_of.get, keys, repeat(_UNUSED)), np.int64, len(keys))
         rate_per_s = np.full(len(rows), np.nan)
         if (known := rows != _UNUSED).any():
             rate_per_s[known] = self.monitor.rates_per_s(rows[known], now_s)[0]
@@ -101,16 +102,17 @@ class FileRates:
         for blobs in dumped[2:]:  # format 1 has none
             self._blobs[rows] = np.frombuffer(blobs, "<i8")
 
-    def _rows(self, keys: Sequence[int]) -> tuple[Ints, list[int]]:
-        """Each key's row, and the positions of the keys that had none."""
-        row_of, rows, new = self._row_of, [], []
-        for at, key in enumerate(keys):
-            if (row := row_of.get(key)) is None:
-                row = row_of[key] = self._spare_rows.pop() if self._spare_rows else len(row_of)
-                new.append(at)
-            rows.append(row)
-        if new:
-            self._blobs = grown(self._blobs, max(rows) + 1, _UNUSED)
-            self._keys = grown(self._keys, max(rows) + 1, _UNUSED)
-            self._keys[[rows[at] for at in new]] = [keys[at] for at in new]
-        return np.array(rows, np.int64), new
+    def _rows(self, keys: Sequence[int]) -> tuple[Ints, Ints]:
+        """Each key's row, and the rows of the keys that had none."""
+        row_of, spare = self._row_of, self._spare_rows
+        fresh = list(dict.fromkeys(filterfalse(row_of.__contains__, keys)))
+        first_unused = len(row_of) + len(spare)
+        taken = [spare.pop() for _ in fresh[: len(spare)]]
+        taken += range(first_unused, first_unused + len(fresh) - len(taken))
+        row_of.update(zip(fresh, taken, strict=True))
+        new = np.array(taken, np.int64)
+        if fresh:
+            self._blobs = grown(self._blobs, len(row_of) + len(spare), _UNUSED)
+            self._keys = grown(self._keys, len(row_of) + len(spare), _UNUSED)
+            self._keys[new] = fresh
+        return np.fromiter(map(row_of.__getitem__, keys), np.int64, len(keys)), new

@@ -1,7 +1,9 @@
 """A client's line to the cluster: which master to call, and how long to keep trying."""
 
 import asyncio
+from bisect import bisect_left
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, islice
 from typing import Any, TypeVar
 
 from tiger.errors import ConflictError, FullError, NotFoundError, TigerError, UnavailableError
@@ -90,16 +92,14 @@ def in_doubt(error: TigerError) -> TigerError:
 
 def batches(items: Iterable[T], size_bytes: Callable[[T], int] | None = None) -> Iterator[list[T]]:
     """Cut items into lists that each fit one message."""
-    batch: list[T] = []
-    total_bytes = 0
-    for item in items:
-        batch.append(item)
-        total_bytes += size_bytes(item) if size_bytes else 0
-        if len(batch) == BATCH_MAX or total_bytes >= _MESSAGE_BYTES:
-            yield batch
-            batch, total_bytes = [], 0
-    if batch:
-        yield batch
+    rest = iter(items)
+    while batch := list(islice(rest, BATCH_MAX)):
+        ends_bytes = [0, *accumulate(map(size_bytes, batch))] if size_bytes else [0] * len(batch)
+        start = 0
+        while start < len(batch):
+            stop = bisect_left(ends_bytes, ends_bytes[start] + _MESSAGE_BYTES)
+            yield batch[start:stop]
+            start = stop
 
 
 def checked(results: Iterable[T | TigerError]) -> list[T]:

@@ -13,11 +13,12 @@ REWIND_BYTES = 6 * CHUNK_BYTES
 _GATHER_S = 1.0
 
 Content = bytes | bytearray | memoryview | Path | AsyncIterable[bytes]
+_BUFFERS = bytes, bytearray, memoryview
 
 
 def own_bytes(data: object) -> bytes:
     """A buffer is copied, so that its next use cannot change the file."""
-    if isinstance(data, bytes | bytearray | memoryview):
+    if isinstance(data, _BUFFERS):
         return bytes(data)
     raise InputError(f"a file holds bytes, not {type(data).__name__}")
 

@@ -7,13 +7,16 @@ from contextlib import AsyncExitStack, aclosing, suppress
 from dataclasses import dataclass
 from hashlib import md5
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tiger.client.fanout import Fanout
 from tiger.client.link import Link, Patience, batches, in_doubt
 from tiger.client.renewal import Renewal
 from tiger.client.sources import Content, Feed, Rewinder, read_small
 from tiger.errors import DeniedError, FullError, InputError, TigerError, UnavailableError
+from tiger.tuples import new
 from tiger.wire import blocks
 from tiger.wire.batching import Batcher
 from tiger.wire.codec import with_errors
@@ -50,7 +53,7 @@ class _UnansweredError(UnavailableError):
     """A commit had no reply, so the write may have been made, and since replaced."""
 
 
-class Upload(NamedTuple):
+class Upload(Struct):
     wanted: Wanted
     content: Content
     metadata: Mapping[str, str]
@@ -94,9 +97,9 @@ class Writer:
             return await self._put_large(upload)
         if isinstance(path := upload.content, Path):
             data = await self._read_small((path, upload.wanted.size_bytes))
-            upload = upload._replace(content=data)
+            upload = replace(upload, content=data)
         content, result = await _whole(upload), asyncio.get_running_loop().create_future()
-        return await self._put_small(upload._replace(content=content, result=result), result)
+        return await self._put_small(replace(upload, content=content, result=result), result)
 
     async def put_small(self, uploads: list[Upload]) -> list[Entry | TigerError]:
         """One batch of files that are in memory and no longer than a block."""
@@ -123,36 +126,40 @@ class Writer:
     async def _try_small(self, uploads: list[Upload]) -> tuple[list[Entry | TigerError], int]:
         """Also gives the stamp of the first."""
         terms, grants = await self._allocate(uploads)
-        sends: dict[str, list[Send]] = defaultdict(list)
-        etags = {}
-        for begun, (upload, grant) in enumerate(zip(uploads, grants, strict=True), terms.begun):
-            if isinstance(grant, Grant) and isinstance(upload.content, bytes):
-                blob, size_bytes, model_bytes, places = grant.parts[0]
-                etags[blob] = md5(upload.content, usedforsecurity=False).hexdigest()
-                if upload.expect_md5 not in (None, etags[blob]):
-                    continue  # it is refused below
-                label = _label(upload, begun, 0, etags[blob], terms.now_s)
-                frame = (
-                    upload.content + blocks.checksum(blob, 0, upload.content) if size_bytes else b""
-                )
-                for place in places:
-                    copy = Copy(place, blob, blob, size_bytes, model_bytes, label)
-                    sends[self._link.urls[node_of(place)]].append((copy, frame, grant.ticket))
-        faults: dict[int, dict[int, TigerError]] = defaultdict(dict)
-        with self.leases.holding(list(etags)):
-            await asyncio.gather(*(self._send(url, some, faults) for url, some in sends.items()))
+        sends: dict[int, list[Send]] = defaultdict(list)
         outcomes: list[Written | TigerError] = []
-        for upload, grant in zip(uploads, grants, strict=True):
-            try:
-                if isinstance(grant, TigerError):
-                    raise grant
-                part = grant.parts[0]
-                synced = self._synced(upload, part, faults.get(part.blob, {}), terms.min_copies)
-                outcomes.append(_written(upload, part.blob, [synced], etags[part.blob]))
-            except TigerError as error:
-                outcomes.append(error)
+        for begun, (upload, grant) in enumerate(zip(uploads, grants, strict=True), terms.begun):
+            if isinstance(grant, TigerError):
+                outcomes.append(grant)
+                continue
+            content, (blob, size_bytes, model_bytes, places) = upload.content, grant.parts[0]
+            assert isinstance(content, bytes)
+            etag = md5(content, usedforsecurity=False).hexdigest()
+            if fault := _wrong_digest(upload, etag):
+                outcomes.append(fault)
+                continue
+            label = _label(upload, begun, 0, etag, terms.now_s)
+            frame = content + blocks.checksum(blob, 0, content) if size_bytes else b""
+            for place in places:
+                copy = new(Copy, (place, blob, blob, size_bytes, model_bytes, label))
+                sends[place].append((copy, frame, grant.ticket))
+            outcomes.append(Written(blob, [places], etag, label.metadata))
+        by_url: dict[str, list[Send]] = defaultdict(list)
+        for place, some in sends.items():
+            by_url[self._link.urls[node_of(place)]] += some
+        faults: dict[int, dict[int, TigerError]] = defaultdict(dict)
+        granted = {one.parts[0][0]: at for at, one in enumerate(grants) if isinstance(one, Grant)}
+        with self.leases.holding(list(granted)):
+            await asyncio.gather(*(self._send(url, some, faults) for url, some in by_url.items()))
+        for at in map(granted.__getitem__, faults):
+            if isinstance(written := outcomes[at], Written):
+                try:
+                    needed, own = terms.min_copies, faults[written.blob]
+                    written.synced = [self._synced(uploads[at], written.synced[0], own, needed)]
+                except TigerError as error:
+                    outcomes[at] = error
         results, settled = await self._commit(uploads, outcomes)
-        await self._abandon(sorted(etags.keys() - settled))
+        await self._abandon(sorted(granted.keys() - settled))
         return results, terms.begun
 
     async def _send(
@@ -174,7 +181,7 @@ class Writer:
         """A stream that loses a copy goes on to the rest, and is then stored again from them."""
         patience, doubtful = Patience(self._link.patience_s), False
         if isinstance(upload.content, AsyncIterable):
-            upload = upload._replace(content=Rewinder(upload.content))
+            upload = replace(upload, content=Rewinder(upload.content))
         async with AsyncExitStack() as kept:
             while True:
                 terms, (grant,) = await self._allocate([upload])
@@ -191,7 +198,7 @@ class Writer:
                         lease.enter_context(hold)
                         parts, written = await self._send_parts(upload, grant, terms)
                         if min(map(len, written.synced)) < terms.min_copies:
-                            upload = upload._replace(content=_StoredCopies(self._link, parts))
+                            upload = replace(upload, content=_StoredCopies(self._link, parts))
                             kept.push_async_exit(lease.pop_all())
                             continue
                         (entry,), _ = await self._commit([upload], [written])
@@ -222,7 +229,8 @@ class Writer:
 
         async def accept() -> None:
             await feed.finish()
-            _check_digest(upload, digest.hexdigest())
+            if fault := _wrong_digest(upload, digest.hexdigest()):
+                raise fault
 
         async with aclosing(Feed(upload.wanted.name, upload.content)) as feed:
             for number, part in enumerate(grant.parts):
@@ -239,26 +247,25 @@ class Writer:
                 fanout = Fanout(self._link.transport, copies, ticket)
                 last = accept if offset_bytes + size_bytes == label.file_bytes else None
                 faults = await fanout.send(feed, digest.update, copies_needed, last)
-                synced = self._synced(upload, part, faults, copies_needed())
+                synced = self._synced(upload, places, faults, copies_needed())
                 parts.append(part._replace(places=synced))
                 offset_bytes += size_bytes
-        return parts, _written(upload, first, [part.places for part in parts], digest.hexdigest())
+        held = [part.places for part in parts]
+        return parts, Written(first, held, digest.hexdigest(), dict(upload.metadata))
 
     def _synced(
-        self, upload: Upload, part: Part, faults: Mapping[int, TigerError], needed: int
+        self, upload: Upload, places: list[int], faults: Mapping[int, TigerError], needed: int
     ) -> list[int]:
-        """The places that hold the part, if they are enough."""
-        if not faults:
-            return part.places
+        """The places that hold a part, if they are enough."""
         until_s = asyncio.get_running_loop().time() + _SHUN_S
         for place, fault in faults.items():
             if isinstance(fault, DeniedError | InputError):
                 raise fault
             self._shunned[place] = until_s, not isinstance(fault, FullError)
-        if len(part.places) - len(faults) < needed:
+        if len(places) - len(faults) < needed:
             causes = "; ".join(f"{describe(place)}: {fault}" for place, fault in faults.items())
             raise UnavailableError(f"{upload.wanted.name!r} was not stored: {causes}")
-        return [place for place in part.places if place not in faults]
+        return [place for place in places if place not in faults]
 
     async def _allocate(self, uploads: Sequence[Upload]) -> tuple[Grants, list[Grant | TigerError]]:
         now_s = asyncio.get_running_loop().time()
@@ -331,20 +338,18 @@ async def _whole(upload: Upload) -> bytes:
 
 def _stamped(upload: Upload, begun: int) -> Upload:
     """Every try keeps the first one's stamp, so that none lands over a change that began later."""
-    return upload._replace(wanted=upload.wanted.stamped(upload.wanted.begun or begun))
+    return replace(upload, wanted=replace(upload.wanted, begun=upload.wanted.begun or begun))
 
 
 def _label(upload: Upload, begun: int, offset_bytes: int, etag: str, now_s: float) -> Label:
-    name, size_bytes = upload.wanted[:2]
-    version = upload.wanted.begun or begun
-    return Label(name, version, offset_bytes, size_bytes, etag, now_s, dict(upload.metadata))
+    wanted, metadata = upload.wanted, dict(upload.metadata)
+    version = wanted.begun or begun
+    return new(
+        Label, (wanted.name, version, offset_bytes, wanted.size_bytes, etag, now_s, metadata)
+    )
 
 
-def _check_digest(upload: Upload, etag: str) -> None:
-    if upload.expect_md5 not in (None, etag):
-        raise DigestError(f"{upload.wanted.name!r} has MD5 {etag}, not {upload.expect_md5}")
-
-
-def _written(upload: Upload, blob: int, synced: list[list[int]], etag: str) -> Written:
-    _check_digest(upload, etag)
-    return Written(blob, synced, etag, dict(upload.metadata))
+def _wrong_digest(upload: Upload, etag: str) -> DigestError | None:
+    if upload.expect_md5 in (None, etag):
+        return None
+    return DigestError(f"{upload.wanted.name!r} has MD5 {etag}, not {upload.expect_md5}")

@@ -7,7 +7,7 @@ A *place* names a volume by its node and its index there, so it survives changes
 
 from typing import Annotated, Literal, NamedTuple
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 from msgspec.msgpack import Ext
 from xxhash import xxh3_64_intdigest
 
@@ -28,10 +28,14 @@ def file_key(name: str) -> int:
     return xxh3_64_intdigest(name.encode()) >> 1
 
 
+class _Record(Struct, array_like=True, gc=False):
+    """For those that users never see, since it costs a third as much as a named tuple."""
+
+
 # Between a client and the master
 
 
-class Wanted(NamedTuple):
+class Wanted(_Record):
     """Room for a new file."""
 
     name: str
@@ -46,9 +50,6 @@ class Wanted(NamedTuple):
     if_version: Id | None = None
     """Commit only over this version; 0 means only if the name is free."""
 
-    def stamped(self, begun: int) -> "Wanted":
-        return tuple.__new__(Wanted, (*self[:5], begun, self.if_version))
-
 
 class Part(NamedTuple):
     """Where a blob is, in read order, or where a new one goes."""
@@ -59,7 +60,7 @@ class Part(NamedTuple):
     places: list[int]
 
 
-class Ticket(NamedTuple):
+class Ticket(_Record):
     """Lets datanodes store one part. See `tiger.wire.tickets`."""
 
     issued: Id
@@ -67,7 +68,7 @@ class Ticket(NamedTuple):
     signature: bytes
 
 
-class Grant(NamedTuple):
+class Grant(_Record):
     parts: list[Part]
     ticket: Ticket
     """For the first part. Each other is asked for when its turn comes."""
@@ -85,7 +86,7 @@ class Grants(NamedTuple):
     """For a scoped key, by blob. See `tiger.wire.permits`."""
 
 
-class Written(NamedTuple):
+class Written(_Record):
     """An upload to commit: its first blob, and for each part the places that synced it."""
 
     blob: Id

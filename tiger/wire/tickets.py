@@ -16,13 +16,16 @@ class Tickets:
         self._gate = gate
 
     def issue(self, issued: int, part: Part, claim: Claim) -> Ticket:
-        return Ticket(issued, part.places, self._gate.sign(_PURPOSE, pack((issued, *part, *claim))))
+        return Ticket(issued, part.places, self._gate.sign(_PURPOSE, pack((issued, part, claim))))
 
     def check(self, ticket: Ticket, copy: Copy) -> None:
         """Whether it is too old is for the datanode to say."""
-        issued, places, signature = ticket
         place, blob, _, size_bytes, model_bytes, label = copy
-        claim = label.name, label.version, label.offset_bytes, label.file_bytes, label.modified_s
-        statement = pack((issued, blob, size_bytes, model_bytes, places, *claim))
-        if place not in places or not self._gate.has_signed(_PURPOSE, statement, signature):
+        name, version, offset_bytes, file_bytes, _, modified_s, _ = label
+        part = blob, size_bytes, model_bytes, ticket.places
+        statement = pack(
+            (ticket.issued, part, (name, version, offset_bytes, file_bytes, modified_s))
+        )
+        signed = self._gate.has_signed(_PURPOSE, statement, ticket.signature)
+        if not (signed and place in ticket.places):
             raise DeniedError(f"the master has given no room for blob {blob} here")

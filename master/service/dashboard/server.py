@@ -3,7 +3,7 @@
 import asyncio
 import base64
 import logging
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -40,14 +40,14 @@ class EventLog:
 
     def __init__(self) -> None:
         self._logs = {log: deque[_Logged](maxlen=EVENTS_KEPT) for log in ("placements", "moves")}
-        self._counts = Counter[str]()
+        self._counts = defaultdict[str, int](int)
 
     def add(
         self, action: str, name: str, places: Sequence[int], reason: str, source: int | None = None
     ) -> None:
         """Note that a file was `placed`, or that a copy was `moved`, `repaired` and so on."""
-        name, _ = split(name)
-        if name.startswith(HIDDEN):  # part of an upload, whose first part stands for its file
+        if name[0] == HIDDEN and (name := split(name)[0]).startswith(HIDDEN):
+            # The first part of an upload stands for its file.
             name, part = name.split(HIDDEN)[1], name.rpartition(HIDDEN)[2]
             if not name or (action == "placed" and part.lstrip("0") != "1"):
                 return
@@ -56,7 +56,7 @@ class EventLog:
         self._counts[action] += 1
 
     def take(self) -> tuple[dict[str, int], dict[str, list[_Logged]]]:
-        counts, self._counts = self._counts, Counter()
+        counts, self._counts = self._counts, defaultdict(int)
         return counts, {log: [q.popleft() for _ in list(q)] for log, q in self._logs.items()}
 
 

@@ -89,8 +89,9 @@ def by_blob(blob, place, grants):
 def test_every_method_with_a_rule_is_tried_here(users, target):
     attempts = by_name("", "", 0, ()) + by_blob(0, 0, target.grants)
     assert {method for method, _ in attempts} | NAME_NOTHING.keys() == RULES.keys()
-    assert Wanted._fields[:1] + Wanted._fields[4:] == ("name", "near", "begun", "if_version")
-    assert Written._fields == ("blob", "synced", "etag", "metadata")
+    fields = Wanted.__struct_fields__
+    assert fields[:1] + fields[4:] == ("name", "near", "begun", "if_version")
+    assert Written.__struct_fields__ == ("blob", "synced", "etag", "metadata")
 
 
 def test_every_other_method_is_refused_by_every_server(users):

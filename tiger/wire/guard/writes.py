@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from tiger.errors import (
     ConflictError,
     DeniedError,
@@ -30,7 +32,8 @@ async def allocate(
     taken = await _taken(request, [file.name for file in guarded])
     faults = [_unwritable(scope, file, taken) for file in files]
     wanted = [
-        file._replace(
+        replace(
+            file,
             name=NO_NAME if fault else file.name,
             near=file.near if file.near and scope.covers(file.near) else None,
             if_version=file.if_version if scope.may_destroy(file.name) else 0,
