@@ -12,6 +12,7 @@ from workloads.simulator.volumes import (
     schedule_of,
     settle,
     settle_enclosure,
+    settle_often,
     spec_of,
     standing,
     submit,
@@ -140,7 +141,7 @@ def _read_meters(state: Simulation, now_s: float) -> None:
         on_s = now_s - run.start_s - enclosure.off_s
         joules = on_s * enclosure.on_w + enclosure.off_s * enclosure.off_w
         for at in range(enclosure.first, enclosure.end):
-            settle(disks, at, now_s)
+            settle_often(disks, at, now_s)
             for kind in range(disks.seconds.shape[1]):
                 joules += disks.joules[at, kind]
                 meters.disk_s[run.span, kind] += disks.seconds[at, kind] * disks.volumes[at].members

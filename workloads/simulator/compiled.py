@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 from zlib import crc32
 
-from numba import njit
-from numba.extending import register_jitable
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic, register_jitable
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from monitor.control import reads
@@ -21,6 +22,21 @@ _SOURCES = [Path(disk.__file__), Path(reads.__file__), *sorted(Path(__file__).pa
 _DIGEST = crc32(b"".join(path.read_bytes() for path in _SOURCES))
 
 as_tuple: Any = to_fixed_tuple
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(_: Any, address: Any) -> Any:
+    """Ask the processor for memory that will soon be read. Any address is harmless."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        pointer = builder.inttoptr(arguments[0], ir.PointerType(ir.IntType(8)))
+        for_reading_data = [pointer, *map(ir.IntType(32), (0, 3, 1))]
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in for_reading_data])
+        builder.call(
+            builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind), for_reading_data
+        )
+
+    return types.void(address), emit
 
 
 def inner(function: Function) -> Function:

@@ -7,11 +7,14 @@ from tiger import disk
 from tiger.arrays import Floats, Ints
 from tiger.placement.problem import NOWHERE
 from workloads.simulator.background import catch_up
-from workloads.simulator.compiled import inner, kernel, outlined
+from workloads.simulator.compiled import inner, kernel, outlined, prefetch
 from workloads.simulator.result import BIN_SHIFT, FIRST_BIN, SIZE_EDGES_BYTES
 from workloads.simulator.state import Simulation
 from workloads.simulator.volumes import backlog_s, enqueue, schedule_of, spec_of, standing, submit
 from workloads.traces.trace import READ, WRITE, Requests
+
+# With millions of files, a request would spend half of its time waiting for its file's row.
+_REQUESTS_AHEAD = 8
 
 
 @kernel
@@ -33,6 +36,8 @@ def serve(
     run, written = state.run[0], 0
     for at in range(len(requests.op)):
         now_s, file, size_bytes = requests.time_s[at], requests.file[at], requests.size_bytes[at]
+        later = requests.file[min(at + _REQUESTS_AHEAD, len(draws) - 1)]
+        prefetch(state.catalogue.copies[later].ctypes.data)
         if now_s >= run.due_s:
             catch_up(state, moves, now_s)
         if requests.op[at] == READ:

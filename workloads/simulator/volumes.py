@@ -59,6 +59,8 @@ def _charge(disks: Disks, at: int, schedule: Schedule, to_s: float) -> None:
         # It spun all the while, as it does between most requests.
         _book(disks, at, ACTIVE, seconds[ACTIVE], seconds[ACTIVE] * spec.active_w)
         _book(disks, at, IDLE, seconds[IDLE], seconds[IDLE] * spec.idle_w)
+    elif disk.stopped_s(spec, schedule) < from_s:
+        _book(disks, at, ASLEEP, seconds[ASLEEP], seconds[ASLEEP] * spec.sleep_w)
     else:
         joules = disk.joules(spec, schedule, from_s, to_s)
         for state in range(len(seconds)):
@@ -84,6 +86,16 @@ def settle(disks: Disks, at: int, to_s: float) -> None:
         before = Schedule(-inf, -inf, -inf, volume.slept_s, 0.0, 0.0)
         _charge(disks, at, before, min(to_s, schedule.wake_s))
     _charge(disks, at, schedule, to_s)
+
+
+@inner
+def settle_often(disks: Disks, at: int, to_s: float) -> None:
+    """`settle` for the busiest loops, where a call would cost as much as the work."""
+    schedule = schedule_of(disks, at)
+    if disks.volumes[at].settled_s < schedule.wake_s:
+        settle(disks, at, to_s)
+    else:
+        _charge(disks, at, schedule, to_s)
 
 
 @outlined
@@ -148,10 +160,7 @@ def _start(disks: Disks, at: int, now_s: float, work_s: float, timeout_s: float)
 def enqueue(state: Simulation, at: int, now_s: float, work_s: float, draw: float) -> Schedule:
     """Queue work on a volume. A `draw` of `sleep_share` or more keeps it spinning afterwards."""
     disks, was = state.disks, schedule_of(state.disks, at)
-    if disks.volumes[at].settled_s < was.wake_s:
-        settle(disks, at, now_s)
-    else:
-        _charge(disks, at, was, now_s)
+    settle_often(disks, at, now_s)
     timeout_s = _timeout_s(state, at, now_s, draw)
     if now_s <= was.sleep_s:
         schedule = disk.serve(spec_of(disks, at), was, now_s, work_s, timeout_s)
