@@ -76,9 +76,9 @@ class HtmlPage:
 
     def save(self, path: str | Path) -> None:
         with output_file(Path(path)) as file:
-            file.write(self.html().encode(errors="replace"))
+            file.write(self.html())
 
-    def html(self, script: str = "") -> str:
+    def html(self, script: bytes = b"") -> bytes:
         """The whole page. `script` is our own code, run after the figures are drawn."""
         scripts = [_asset("plotly", "package_data/plotly.min.js"), _asset(__package__, "page.js")]
         scripts += [script] if script else []
@@ -86,15 +86,16 @@ class HtmlPage:
             "default-src 'none'; style-src 'unsafe-inline'; img-src data: blob:; "
             f"connect-src 'self'; script-src {' '.join(map(_allowance, scripts))}"
         )
-        return (
+        markup = (
             '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
             '<meta name="viewport" content="width=device-width, initial-scale=1">'
             f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
             f'<link rel="icon" href="data:,"><title>{escape(self.title)} · TIGER</title>'
-            f"<style>{_asset(__package__, 'page.css')}</style></head>\n<body>{self.body()}\n"
-            + "".join(f"<script>{source}</script>\n" for source in scripts)
-            + "</body></html>\n"
+            f"<style>{_asset(__package__, 'page.css').decode()}</style></head>\n"
+            f"<body>{self.body()}\n"
         )
+        tagged = (part for source in scripts for part in (b"<script>", source, b"</script>\n"))
+        return b"".join([markup.encode(errors="replace"), *tagged, b"</body></html>\n"])
 
     def body(self) -> str:
         """What changes between two pages; a live page fetches only this."""
@@ -121,13 +122,13 @@ def provenance(site: Site | None, settings: Mapping[str, Any]) -> PageSection:
 
 
 @cache
-def _asset(package: str, name: str) -> str:
-    return files(package).joinpath(name).read_text(encoding="utf-8")
+def _asset(package: str, name: str) -> bytes:
+    return files(package).joinpath(name).read_bytes()
 
 
 @cache
-def _allowance(script: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
+def _allowance(script: bytes) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(script).digest()).decode()}'"
 
 
 def _tag(name: str, text: object, attributes: str = "") -> str:

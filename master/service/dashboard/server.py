@@ -113,12 +113,14 @@ class Dashboard:
 
     async def _whole(self, request: web.Request) -> web.Response:
         script = files(__package__).joinpath("live.js")
-        return await self._reply(request, lambda page: page.html(script.read_text("utf-8")))
+        return await self._reply(request, lambda page: page.html(script.read_bytes()))
 
     async def _body(self, request: web.Request) -> web.Response:
-        return await self._reply(request, HtmlPage.body)
+        return await self._reply(request, lambda page: page.body().encode())
 
-    async def _reply(self, request: web.Request, render: Callable[[HtmlPage], str]) -> web.Response:
+    async def _reply(
+        self, request: web.Request, render: Callable[[HtmlPage], bytes]
+    ) -> web.Response:
         if not self._signed_in(request):
             raise web.HTTPUnauthorized(
                 text="Give an access key and its secret.", headers=_CHALLENGE
@@ -131,7 +133,7 @@ class Dashboard:
         def html() -> bytes:
             if span not in self._pages:
                 self._pages[span] = view.page(now, self._history, span)
-            return render(self._pages[span]).encode()
+            return render(self._pages[span])
 
         body = await self._in_thread(html)
         reply = web.Response(body=body, content_type="text/html", charset="utf-8", headers=_HEADERS)
