@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 _EMPTY = -1
 _SLOTS_MIN, _SLOTS_GROWN = 2, 3
 """For each name."""
+_COPIES_A_FETCH = 32
+"""Fetching a name from a column in pieces takes as long as copying this many into one piece."""
 
 
 class Names:
@@ -23,8 +25,10 @@ class Names:
         count, names = len(self.known), names.rechunk()
         if len(self._table) < _SLOTS_MIN * (count + len(names)):
             self._table = np.full(_SLOTS_GROWN * (count + len(names)), _EMPTY, np.int32)
+            self.known = self.known.rechunk()
             self._slots(self.known, 0, self.known)
-        slots = self._slots(names, count, self.known.clone().append(names))
+        numbered = pl.concat([self.known, names], rechunk=count < _COPIES_A_FETCH * len(names))
+        slots = self._slots(names, count, numbered)
         new = np.flatnonzero(self._table.take(slots) == np.arange(count, count + len(names)))
         if len(new):
             self._table[slots[new]] = np.arange(count, count + len(new))
