@@ -1,5 +1,7 @@
 """`tiger simulate`."""
 
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
@@ -80,8 +82,6 @@ def simulate(
 
     Example: tiger simulate archive trace.csv --warmup 1d --policy random min-energy
     """
-    from workloads.simulator.run import simulate as run
-
     keep_arrays()
     changes = overrides(settings) | ({"placement.read_awake": True} if read_awake else {})
     room = load_site(site, changes)
@@ -91,11 +91,18 @@ def simulate(
     chosen = {"seed": seed, "warmup_s": warmup, "start_from": start_from, "sleep": sleep}
     chosen |= {"sleep_share": sleep_share, "replan": replan, "interval_s": interval}
     options = checked(Options, chosen | {"yardstick": yardstick})
-    requests = read_with_progress(trace, files, column)
-    results = {}
-    for name in names:
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(import_module, "workloads.simulator.run")
+        requests = read_with_progress(trace, files, column)
+    from workloads.simulator.run import EVEN
+    from workloads.simulator.run import simulate as run
+
+    finished = {}
+    # The yardstick runs beside the first of the others, and then takes no time of its own.
+    for name in sorted(names, key=lambda name: name == EVEN):
         with progress(name) as advance:
-            results[name] = run(room, requests, name, options, advance)
+            finished[name] = run(room, requests, name, options, advance)
+    results = {name: finished[name] for name in names}
     method = {"site": site, "trace": trace, "files": files, **options.model_dump(), **changes}
     if out:
         write_results(room, results, out, method)

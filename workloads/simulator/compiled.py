@@ -24,8 +24,7 @@ _DIGEST = crc32(b"".join(path.read_bytes() for path in _SOURCES))
 as_tuple: Any = to_fixed_tuple
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def prefetch(_: Any, address: Any) -> Any:
+def _prefetch(_: Any, address: Any) -> Any:
     """Ask the processor for memory that will soon be read. Any address is harmless."""
 
     def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
@@ -37,6 +36,9 @@ def prefetch(_: Any, address: Any) -> Any:
         )
 
     return types.void(address), emit
+
+
+prefetch: Any = intrinsic(_prefetch)
 
 
 def inner(function: Function) -> Function:

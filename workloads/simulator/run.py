@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from math import inf, nextafter
@@ -34,9 +35,9 @@ from workloads.traces.trace import WRITE, Trace
 _SPAN_MAX_YEARS = 20
 _STEPS_MAX = 10**8
 _UNLIMITED_STARTS = 10**15
-_EVEN, _EVEN_OPTIONS = "random", {"start_from": None, "replan": False}
-_even_runs: WeakKeyDictionary[Trace, tuple[object, float]] = WeakKeyDictionary()
-"""For each trace, its last even spread's case and mean response, which policies can share."""
+EVEN, _EVEN_OPTIONS = "random", {"start_from": None, "replan": False}
+_even_runs: WeakKeyDictionary[Trace, tuple[object, Result]] = WeakKeyDictionary()
+"""For each trace, its last even spread's case and result, which policies can share."""
 
 
 def simulate(
@@ -66,19 +67,22 @@ def simulate(
             raise InputError(f"{name} is too short for this trace: over {_STEPS_MAX:,} steps")
     if options.start_from and not options.replan:
         raise InputError("a conversion moves files, so it cannot have a fixed layout")
+    run = partial(_converted, site, trace, policy, options, progress)
+    if not options.yardstick or policy == STRIPED:
+        return run()
     known = _even_runs.get(given)
-    even_s = known[1] if known and known[0] == case else None
-    is_even = policy == _EVEN and not (options.start_from or site.spec.placement.read_awake)
-    measures = options.yardstick and policy != STRIPED
-    wanted = measures and not is_even and even_s is None
-    with _beside(
-        partial(_even_response_s, site, trace, case[2]) if wanted else lambda _: even_s
-    ) as even:
-        result = _converted(site, trace, policy, options, progress)
-        even_s = result.mean_response_s if is_even else even.result()
-    if not measures or even_s is None:
+    even = known[1] if known and known[0] == case else None
+    if policy == EVEN and not (options.start_from or site.spec.placement.read_awake):
+        result = even = deepcopy(even) or run()
+    elif even:
+        result = run()
+    else:
+        with _beside(partial(_even_run, site, trace, case[2])) as beside:
+            result, even = run(), beside.result()
+    if even is None:
         return result
-    _even_runs[given], slowdown = (case, even_s), result.mean_response_s / even_s if even_s else 1.0
+    _even_runs[given], even_s = (case, deepcopy(even)), even.mean_response_s
+    slowdown = result.mean_response_s / even_s if even_s else 1.0
     broken = site.spec.service.broken_by({"slowdown": slowdown}).values()
     return replace(result, slowdown=slowdown, broken_limits=(*result.broken_limits, *broken))
 
@@ -94,7 +98,7 @@ def _converted(
 
 
 @contextmanager
-def _beside(work: Callable[[Progress], float | None]) -> Iterator[Future[float | None]]:
+def _beside(work: Callable[[Progress], Result | None]) -> Iterator[Future[Result | None]]:
     """Run on another core. Should the caller fail, the work ends at its next step."""
     over = Event()
 
@@ -109,11 +113,11 @@ def _beside(work: Callable[[Progress], float | None]) -> Iterator[Future[float |
             over.set()
 
 
-def _even_response_s(site: Site, trace: Trace, options: Options, tell: Progress) -> float | None:
+def _even_run(site: Site, trace: Trace, options: Options, tell: Progress) -> Result | None:
     placement = site.spec.placement.model_copy(update={"read_awake": False})
     site = replace(site, spec=site.spec.model_copy(update={"placement": placement}))
     try:
-        return _run(site, trace, _EVEN, options, tell).mean_response_s
+        return _run(site, trace, EVEN, options, tell)
     except FullError:
         return None
 
@@ -129,7 +133,7 @@ def _run(
     if policy == STRIPED:
         site, (pieces, _) = striped_site(site)
     # Neither ever moves a file, nor heeds when a write comes.
-    heedless = policy in (_EVEN, STRIPED) and options.start_from in (None, policy)
+    heedless = policy in (EVEN, STRIPED) and options.start_from in (None, policy)
     policy, load = named(policy)
     driver = Driver(site, trace, options, load, start_s, hints, pieces)
     steps = Steps(site, trace, options.interval_s, heedless)
