@@ -1,6 +1,7 @@
 """Reads a trace file once, and keeps its requests in a compact form that replays quickly."""
 
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -53,7 +54,7 @@ def read_trace(
     elif files:
         table = _files_table(files, files_columns)
     known = _FileNumbers(files, table)
-    spool = Spool(known.requests(frames))
+    spool = Spool(known.requests(_read_ahead(frames)))
     if spool.start_s == np.inf:
         reasons = "".join(f"; in {count:,}, {why}" for why, count in source.skipped.items())
         raise InputError(f"{path}: has no rows with a request{reasons}")
@@ -74,6 +75,15 @@ def read_trace(
         hint_per_s=known.hint_per_s,
         modified_s=_on_clock(known.modified_s, spool.origin_s, trace),
     )
+
+
+def _read_ahead(frames: Frames) -> Frames:
+    """The next frame is parsed on another core while this one's names are looked up."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, frames, None)
+        while (frame := coming.result()) is not None:
+            coming = pool.submit(next, frames, None)
+            yield frame
 
 
 def _files_table(path: str | Path, mapping: Mapping[str, str] | None) -> pl.DataFrame:
