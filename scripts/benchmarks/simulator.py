@@ -1,16 +1,20 @@
 """The simulator's speed against SimPy, its time for an archive's week, and its memory.
 
-python scripts/benchmarks/simulator.py [SITE TRACE FILES] [--policy P...]
+python scripts/benchmarks/simulator.py [SITE TRACE FILES] [--policy P...] [--against TIGER]
+
+With --against, it times only the README's quick start and the week, in turn with another
+installation's `tiger` command. A first run of each, which compiles, is not counted.
 """
 
 import argparse
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import simpy
-from _measure import run_tiger, table, timed
+from _measure import run, run_tiger, table, timed
 
 from tiger.placement.problem import Plan, Problem
 from tiger.tables.site import load_site
@@ -25,6 +29,8 @@ Row = tuple[str, ...]
 
 DISKS, RATE_PER_S, IDLE_S, SPIN_UP_S = 1_200, 0.05, 30.0, 6.0
 ACCESS_S, BYTES_S = 0.005, 55e6
+ROUNDS = 5
+QUICK_TRACE = "zipf --count 20000 --duration 2d --rate 1 --mean-size 1GB"
 ARCHIVE_WEEK = Zipf(
     files=2_000_000,
     duration_s=7 * DAY_S,
@@ -106,14 +112,34 @@ def command(*arguments: object) -> Row:
     return f"{seconds:.1f}", f"{peak_mib:,.0f}"
 
 
-def week(inputs: list[str], policies: list[str], folder: Path) -> Iterator[Row]:
+def week_arguments(inputs: list[str], folder: Path) -> list[object]:
     site, trace, files = inputs or ("archive", folder / "week.csv", folder / "files.csv")
     if not inputs:
         write_table(trace, ARCHIVE_WEEK.trace().frames())
         write_table(files, ARCHIVE_WEEK.files_table().drop("rate_per_s"))
+    return [site, trace, "--files", files, "--warmup", "1d", "--policy"]
+
+
+def week(inputs: list[str], policies: list[str], folder: Path) -> Iterator[Row]:
+    arguments = week_arguments(inputs, folder)
     for name in policies:
-        cells = command(site, trace, "--files", files, "--warmup", "1d", "--policy", name)
-        yield name, *cells
+        yield name, *command(*arguments, name)
+
+
+def side_by_side(other: str, inputs: list[str], folder: Path) -> Iterator[Row]:
+    programs, trace = (Path(sys.executable).with_name("tiger"), other), folder / "trace.csv"
+    run_tiger("trace", *QUICK_TRACE.split(), "--out", trace)
+    quick = ["archive", trace, "--warmup", "1d", "--report", folder / "report.html", "--policy"]
+    cases = {
+        "The README's quick start": [*quick, "random", "min-energy"],
+        "An archive's week": [*week_arguments(inputs, folder), "min-energy"],
+    }
+    for name, arguments in cases.items():
+        rounds = [[run(p, "simulate", *arguments)[0] for p in programs] for _ in range(1 + ROUNDS)]
+        ours_s, theirs_s = np.array(rounds[1:]).T
+        ratios = theirs_s / ours_s
+        medians = (f"{np.median(values):.2f}" for values in (ours_s, theirs_s, ratios))
+        yield name, *medians, f"{ratios.min():.2f} to {ratios.max():.2f}"
 
 
 def memory(folder: Path) -> Iterator[Row]:
@@ -128,7 +154,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("inputs", nargs="*", metavar="SITE TRACE FILES")
     parser.add_argument("--policy", nargs="+", default=["random", "min-energy"])
+    parser.add_argument("--against", metavar="TIGER")
     args = parser.parse_args()
+    if args.against:
+        with tempfile.TemporaryDirectory() as folder:
+            header = ["`tiger simulate`", "Seconds", "The other's", "Times as fast", "Range"]
+            table(header, side_by_side(args.against, args.inputs, Path(folder)))
+        return
     rates = "Requests a second", "Against SimPy"
     table(["Model", "Requests", *rates, "Mean response, s", "Starts"], speed())
     with tempfile.TemporaryDirectory() as folder:
