@@ -80,8 +80,8 @@ class Feedback:
     def carry_over(self, reindex: Reindex) -> None:
         self.site, self.held = reindex.new, reindex.volumes(self.held)
         self._volumes = reindex.volumes(self._volumes.T).T
-        self._ours.carry_over(reindex)
-        self._even.carry_over(reindex)
+        self._ours.carry_over(reindex, self._updated_s)
+        self._even.carry_over(reindex, self._updated_s)
 
     def planned(self, preferred_files: Floats) -> None:
         self._volumes[4] = preferred_files

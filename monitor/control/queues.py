@@ -30,8 +30,8 @@ class Queues:
         self._free_s, self._starts = np.full(count, now_s, float), np.zeros(count)
         self._day, self._ready_s = now_s // DAY_S, np.full(count, -inf)
 
-    def carry_over(self, reindex: Reindex) -> None:
-        self._free_s = reindex.volumes(self._free_s, -inf)
+    def carry_over(self, reindex: Reindex, now_s: float) -> None:
+        self._free_s = reindex.volumes(self._free_s, now_s)
         self._ready_s = reindex.volumes(self._ready_s, -inf)
         self.site, self._starts = reindex.new, reindex.volumes(self._starts)
 

@@ -9,6 +9,7 @@ from monitor.availability import HeatWatch
 from monitor.control.controller import Controller
 from monitor.control.decision import decide
 from monitor.control.estimator import AccessMonitor, VolumeLoad, decay
+from monitor.control.feedback import ColdTally, Reads
 from monitor.control.triggers import Trigger
 from tests.monitor.control.test_controller import COUNT, at, replan, scattered, small
 from tiger.placement.problem import Plan
@@ -135,3 +136,10 @@ class TestAClockThatSteppedBack:
             monitor.record(file, now_s, one, 0 * one, one)
             assert load.update(one * tick, now_s) == pytest.approx(0.1, rel=0.15)
         assert decay(-step_s, 1.0) == 1
+
+
+def test_a_new_volume_has_slept_only_since_it_came():
+    controller, one = steering(0.0, [0]), np.ones(1)
+    controller.carry_over(NEXT)
+    controller.count_reads(HOUR_S, ColdTally(1), Reads(np.array([0]), np.array([[23]]), one, one))
+    assert 0 < controller.feedback.sleep_share(0)[23] < 1
