@@ -89,6 +89,19 @@ def steady(specs: Floats, timeout_s: float, traffic: Floats, held: Bools | bool 
     )
 
 
+def sleep_saving_w(site: Site, specs: Floats, traffic: Floats) -> Floats:
+    """What the idle timer saves over spinning, less the price of the cold reads.
+
+    A volume that spends its starts has still slept for a part of the day.
+    """
+    timeout_s, spec = site.spec.power.idle_timeout_s, VolumeSpec(*specs.T)
+    tireless = np.transpose(np.broadcast_arrays(*spec._replace(starts_per_day=np.inf)))
+    timed, spinning = (steady(tireless, timeout_s, traffic, held) for held in (False, True))
+    part = np.minimum(spec.starts_per_day / np.maximum(timed.starts_per_day, 1e-9), 1)
+    priced_w = timed.watts + timed.cold_per_s * site.spec.placement.cold_read_j
+    return np.asarray(part * np.maximum(spinning.watts - priced_w, 0))
+
+
 def volumes_per_load(queued_max: Floats | float, load: Floats | float) -> Floats:
     """Evenly loaded M/D/1 queues hold load x (1 + u / 2(1 - u)) reads. Solve that for 1 / u."""
     return np.asarray(1 + load / (2 * np.maximum(queued_max - load, 1e-12)))

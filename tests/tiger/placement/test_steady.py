@@ -6,21 +6,21 @@ import pytest
 from tests.tiger.placement.builders import like_files, preset, problem_of, score
 from tiger import disk
 from tiger.placement.problem import Files, Plan
-from tiger.placement.steady import moments, steady
+from tiger.placement.steady import moments, sleep_saving_w, steady
 
 SPEC = preset("paper").volumes.spec(0)._replace(starts_per_day=1e9)
 SIZES = np.array([10**6, 10**8])
 
 
-def run_disk(rate_per_s, timeout_s, count=40_000):
+def run_disk(rate_per_s, timeout_s, count=40_000, spec=SPEC):
     rng = np.random.default_rng(0)
     times = rng.exponential(1 / rate_per_s, count).cumsum().tolist()
-    schedule, last_s = disk.spinning(SPEC, 0, timeout_s), 0
+    schedule, last_s = disk.spinning(spec, 0, timeout_s), 0
     joules = response_s = cold = starts = 0
     for now_s, size in zip(times, rng.choice(SIZES, count).tolist(), strict=True):
-        joules += sum(disk.joules(SPEC, schedule, last_s, now_s))
+        joules += sum(disk.joules(spec, schedule, last_s, now_s))
         starts += now_s > schedule.sleep_s
-        schedule = disk.serve(SPEC, schedule, now_s, disk.service_s(SPEC, size, False), timeout_s)
+        schedule = disk.serve(spec, schedule, now_s, disk.service_s(spec, size, False), timeout_s)
         response_s += schedule.free_s - now_s
         cold += now_s < schedule.ready_s
         last_s = now_s
@@ -43,6 +43,15 @@ def test_a_volume_that_would_overspend_its_starts_never_sleeps():
     state = steady(np.array(SPEC._replace(starts_per_day=27)), 60, traffic)
     assert state.watts == pytest.approx(10.2, abs=1e-3)
     assert state.cold_per_s == 0
+
+
+@pytest.mark.parametrize("reads_per_day", [10, 60, 200])
+def test_the_timer_saves_for_as_much_of_the_day_as_the_starts_last(reads_per_day):
+    site, rate_per_s = preset("paper", placement__cold_read_j=0), reads_per_day / 86_400
+    spec, timeout_s = SPEC._replace(starts_per_day=27), site.spec.power.idle_timeout_s
+    traffic = moments(SIZES, np.full(2, rate_per_s / 2)).sum(axis=1)
+    saved_w = run_disk(rate_per_s, 1e9, 5000)[0] - run_disk(rate_per_s, timeout_s, 5000, spec)[0]
+    assert sleep_saving_w(site, np.array(spec), traffic) == pytest.approx(saved_w, rel=0.06)
 
 
 @pytest.mark.parametrize("enclosure_off", [False, True])

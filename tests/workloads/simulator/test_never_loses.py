@@ -60,7 +60,7 @@ def compared(seed):
     return [simulate(site, trace, policy, options) for policy in ("random", "min-energy")]
 
 
-@pytest.mark.parametrize("seed", [*range(12), 1070, 1077])
+@pytest.mark.parametrize("seed", [*range(12), 1070, 1077, 2027, 2066, 2169])
 def test_it_is_no_dearer_and_little_slower_or_else_says_which_limit_broke(seed):
     even, ours = compared(seed)
     slowdown = ours.mean_response_s / even.mean_response_s

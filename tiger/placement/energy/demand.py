@@ -15,6 +15,9 @@ from tiger.units import DAY_S, YEAR_S
 
 # Measured rates are noisy and go stale, so plans use only these shares of what the limits allow.
 _MEASURED_BUDGET, _MEASURED_SLOWDOWN = 0.5, 0.8
+# Where cold reads have no limit, a volume that overspends its starts only spins until the next day.
+# That still costs up to a third more than its reads would cost spread thinner.
+_PRICED_BUDGET = 0.75
 # This many reads of a file may be chance or a backup, and say nothing about that file.
 CHANCE_READS = 2.0
 # Real traffic that reads this many files once also reads one twice. A scan does not.
@@ -76,12 +79,13 @@ class Demand:
 
     @property
     def budget_share(self) -> float:
-        """How much of each volume's start budget to plan on.
+        """How much of each volume's start budget to plan on."""
+        return (_PRICED_BUDGET if self.priced else _MEASURED_BUDGET) if self.measured else 1.0
 
-        With no limit on cold reads, a wrong guess costs only the rest of a day awake.
-        """
-        cautious = self.measured and self.service.max_cold_read_share is not None
-        return _MEASURED_BUDGET if cautious else 1.0
+    @property
+    def priced(self) -> bool:
+        """Whether cold reads have no limit, so that a volume is held only while that repays."""
+        return self.service.max_cold_read_share is None
 
     def traffic(self, preferred: Ints, count: int) -> Floats:
         """The moments of each volume. A replan asks about the same few layouts again and again."""

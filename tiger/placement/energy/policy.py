@@ -7,6 +7,7 @@ import numpy as np
 
 from tiger.arrays import Bools, Floats, Ints
 from tiger.errors import FullError
+from tiger.placement.baselines import random
 from tiger.placement.energy.aging import as_arrived, hold_youngest, rates_by_age
 from tiger.placement.energy.batch import completed, place_batch
 from tiger.placement.energy.candidates import Candidates
@@ -21,6 +22,7 @@ from tiger.placement.layout import Layout, held, pinned
 from tiger.placement.paper import sortpart
 from tiger.placement.problem import NOWHERE, Plan, Problem
 from tiger.placement.score import node_watts, score_volumes
+from tiger.placement.steady import sleep_saving_w
 from tiger.thermal.cooling import cool
 from tiger.units import format_bytes
 
@@ -84,7 +86,10 @@ def _fresh(problem: Problem, demand: Demand) -> _Draft:
     candidates = _candidates(problem, demand)
     if not len(candidates.volumes):
         return _Draft(place_batch(problem).volumes)
-    tiers = split(candidates, demand, problem.files.size_bytes)
+    lanes = problem.site.spec.lanes if problem.coded else None
+    tiers = split(candidates, demand, problem.files.size_bytes, lanes.data if lanes else 1)
+    if not tiers.beats_even:
+        return _Draft(random(problem).volumes, ("an even spread costs least",))
     return _Draft(with_spares(problem, preferred_copies(problem, candidates, demand, tiers)))
 
 
@@ -170,7 +175,11 @@ def _afresh(problem: Problem, demand: Demand, popular: Bools, present: Ints) -> 
 def _cost(problem: Problem, demand: Demand, draft: _Draft) -> tuple[float, float]:
     """How far a layout misses the limits; then its watts, with moves spread over the payback."""
     site = problem.site
-    _, state = hold(problem, demand, draft.placed[:, 0])
+    keep, state = hold(problem, demand, draft.placed[:, 0])
+    if demand.priced:
+        traffic = demand.traffic(draft.placed[:, 0], len(keep))
+        saved_w = keep * sleep_saving_w(site, site.volumes.specs, traffic)
+        state = replace(state, watts=state.watts - saved_w)
     climate = cool(site, node_watts(site, state))
     moved = np.flatnonzero(new_copies(problem, draft.placed)) // problem.copies
     moved_bytes = problem.files.size_bytes[moved].sum()

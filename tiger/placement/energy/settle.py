@@ -70,7 +70,8 @@ def hold(problem: Problem, demand: Demand, preferred: Ints) -> tuple[Bools, Stea
     specs, timeout_s = site.volumes.specs, site.spec.power.idle_timeout_s
     traffic = demand.traffic(preferred, len(specs))
     timed, spinning = (steady(specs, timeout_s, traffic, held) for held in (False, True))
-    worn = timed.starts_per_day > demand.budget_share * site.volumes["starts_per_day"]
+    budget_share = 1 if demand.priced else demand.budget_share
+    worn = timed.starts_per_day > budget_share * site.volumes["starts_per_day"]
     priced_w = timed.watts + timed.cold_per_s * site.spec.placement.cold_read_j
     keep = (traffic[0] > 0) & (worn | (priced_w >= spinning.watts))
     rest = np.flatnonzero(~keep & (traffic[0] > 0))

@@ -6,10 +6,10 @@ import numpy as np
 
 from tiger.arrays import Bools, Floats, Ints
 from tiger.disk import VolumeSpec
-from tiger.placement.energy.candidates import Candidates, awake_w, shelf_w
+from tiger.placement.energy.candidates import Candidates, shelf_w
 from tiger.placement.energy.demand import Demand
 from tiger.placement.load import foremost, running
-from tiger.placement.steady import busy, steady, volumes_per_load
+from tiger.placement.steady import busy, sleep_saving_w, steady, volumes_per_load
 from tiger.units import DAY_S
 
 # Each split costs little. With half as many, the best that is found draws up to 1% more.
@@ -24,15 +24,20 @@ class Tiers:
     """The share of one sleeping volume's reads, or load, that each file would use up."""
     awake_count: int
     """About how many volumes the other files need."""
+    beats_even: bool
+    """False where reads would cost less spread over every volume, each on its idle timer."""
 
 
-def split(candidates: Candidates, demand: Demand, size_bytes: Ints) -> Tiers:
-    """Try each split of the files, coldest first, on ideal volumes. Keep the cheapest that fits."""
+def split(candidates: Candidates, demand: Demand, size_bytes: Ints, lanes: int = 1) -> Tiers:
+    """Try each split of the files, coldest first, on ideal volumes. Keep the cheapest that fits.
+
+    Under parity, files lie on no fewer volumes than there are data `lanes`.
+    """
     spec, rate = candidates.mean_spec, demand.rate_per_s
-    load, space = (
-        busy(spec, demand.moments),
-        size_bytes / candidates.free_bytes[candidates.volumes].mean(),
-    )
+    room_bytes = candidates.free_bytes[candidates.volumes].mean()
+    if lanes > 1:
+        room_bytes = min(room_bytes, size_bytes.sum(dtype=float) / lanes + 1)
+    load, space = busy(spec, demand.moments), size_bytes / room_bytes
     most_per_s = _sleeper_rate_per_s(candidates, demand)
     # Reads that arrive during a long one cost no start either.
     busy_share = most_per_s * demand.read_bytes / candidates.site.volumes["transfer_bytes_s"].max()
@@ -52,10 +57,36 @@ def split(candidates: Candidates, demand: Demand, size_bytes: Ints) -> Tiers:
         candidates, demand, running(demand.moments.take(order, axis=1))[:, ends], sleepers,
         space @ (rate > 0) - cold_space,
     )  # fmt: skip
+    if lanes > 1:
+        # Coding fills the volumes that it uses, so it would undo a thinner spread.
+        watts[sleepers > np.ceil(cold_space)] = np.inf
     best = int(watts.argmin())
     cold = rate == 0
     cold[order[: ends[best]]] = True
-    return Tiers(cold, sleeper_share, int(min(awake[best], len(candidates.volumes))))
+    awake_count = int(min(awake[best], len(candidates.volumes)))
+    return Tiers(cold, sleeper_share, awake_count, watts[best] <= _even_w(candidates, demand))
+
+
+def _even_w(candidates: Candidates, demand: Demand) -> float:
+    """Infinite where an even spread would break a limit, or would never sleep."""
+    site, spec, count = candidates.site, candidates.mean_spec, len(candidates.volumes)
+    traffic = demand.moments.sum(axis=1)
+    state = steady(spec, site.spec.power.idle_timeout_s, traffic / count)
+    sleeps = demand.priced and sleep_saving_w(site, spec, traffic / count) > 0
+    if not (sleeps and demand.measured) or count * state.queued > demand.queued_max:
+        return np.inf
+    return float(_tier_w(candidates, demand, spec, traffic, np.array(count)))
+
+
+def _tier_w(
+    candidates: Candidates, demand: Demand, spec: Floats, traffic: Floats, count: Floats
+) -> Floats:
+    """What so many volumes cost, over what they cost unused, if they share these reads."""
+    site, one = candidates.site, VolumeSpec(*spec)
+    each_w = one.idle_w - one.sleep_w + shelf_w(site)[candidates.volumes].mean()
+    if demand.priced:
+        each_w = each_w - sleep_saving_w(site, spec, traffic / np.maximum(count, 1))
+    return np.asarray(count * each_w + busy(spec, traffic) * (one.active_w - one.idle_w))
 
 
 def _cost_w(
@@ -66,18 +97,23 @@ def _cost_w(
     popular_space: Floats,
 ) -> tuple[Floats, Floats]:
     """For each split, its watts and the number of volumes awake."""
-    site, volumes, spec = candidates.site, candidates.volumes, VolumeSpec(*candidates.mean_spec)
+    site, volumes, spec = candidates.site, candidates.volumes, candidates.mean_spec
     each = cold_traffic / np.maximum(sleepers, 1)
     sleeper = steady(candidates.sleeper_spec, site.spec.power.idle_timeout_s, each)
-    load = busy(candidates.mean_spec, demand.moments.sum(axis=1)[:, None] - cold_traffic).clip(0)
+    traffic = (demand.moments.sum(axis=1)[:, None] - cold_traffic).clip(0)
+    load = busy(spec, traffic)
     for_load = load * volumes_per_load(demand.queued_max - sleepers * sleeper.queued, load)
     for_load = np.maximum(for_load, load / candidates.headroom[volumes].mean())
     awake = np.ceil(np.maximum(for_load, popular_space) - 1e-9)
-    watts = awake * awake_w(site)[volumes].mean() + load * (spec.active_w - spec.idle_w)
-    # Measured rates say little about cold files, and a wrong guess costs wakes and moves.
-    added_w = (sleeper.watts - VolumeSpec(*candidates.sleeper_spec).sleep_w) / demand.budget_share
-    added_w += sleeper.cold_per_s * site.spec.placement.cold_read_j
-    watts += sleepers * (added_w + shelf_w(site)[volumes].mean())
+    watts = _tier_w(candidates, demand, spec, traffic, awake)
+    if demand.priced:
+        watts += _tier_w(candidates, demand, candidates.sleeper_spec, cold_traffic, sleepers)
+    else:
+        # Measured rates say little about cold files, and a wrong guess costs wakes and moves.
+        added_w = sleeper.watts - VolumeSpec(*candidates.sleeper_spec).sleep_w
+        added_w /= demand.budget_share
+        added_w += sleeper.cold_per_s * site.spec.placement.cold_read_j
+        watts += sleepers * (added_w + shelf_w(site)[volumes].mean())
     return np.where(awake + sleepers <= len(volumes), watts, np.inf), awake
 
 
