@@ -141,9 +141,11 @@ class Feedback:
         if self._updated_s - self._reviewed_s < _REVIEW_S:
             return
         self._reviewed_s, (reads, *_, files) = self._updated_s, self._volumes
-        held = planned()
         share = self.tally.cold_reads / max(self._cold_reads_allowed(), _COLD_READS_MIN)
-        pressure = np.clip((share - _BEGIN_SHARE) / (_FULL_SHARE - _BEGIN_SHARE), 0, 1)
+        if share <= _BEGIN_SHARE:
+            self.held = np.zeros_like(self.held)
+            return
+        held, pressure = planned(), min((share - _BEGIN_SHARE) / (_FULL_SHARE - _BEGIN_SHARE), 1)
         # Those that are held already count double, so that near equals do not take turns.
         likely = (reads + files / max(files.max(), 1)) * (1 + self.held) * ~held
         order = (-likely).argsort(kind="stable")

@@ -36,7 +36,7 @@ class Candidates:
             free, head = (np.quantile(x[like], 0.1, method="lower") for x in (free_bytes, headroom))
             usable &= ~like | ((free_bytes >= free) & (headroom >= head))
             free_bytes[like], headroom[like] = free, head
-        load = busy(site.volumes.specs, demand.moments.sum(axis=1))
+        load = busy(site.volumes.specs, demand.total)
         size_bytes = layout.problem.files.size_bytes.sum(dtype=float)
         for_load = load * volumes_per_load(demand.queued_max, load)
         needed = np.maximum(for_load, size_bytes / np.maximum(free_bytes, 1))

@@ -1,6 +1,7 @@
 """The reads that a plan must serve, and what the site's limits allow for them."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from math import ceil, log
 
 import numpy as np
@@ -72,6 +73,11 @@ class Demand:
             cold_max_per_s=cold_share * float(rate_per_s.sum()),
             measured=measured,
         )
+
+    @cached_property
+    def total(self) -> Floats:
+        """The moments of all the reads."""
+        return np.asarray(self.moments.sum(axis=1))
 
     @property
     def rate_per_s(self) -> Floats:

@@ -70,7 +70,7 @@ def split(candidates: Candidates, demand: Demand, size_bytes: Ints, lanes: int =
 def _even_w(candidates: Candidates, demand: Demand) -> float:
     """Infinite where an even spread would break a limit, or would never sleep."""
     site, spec, count = candidates.site, candidates.mean_spec, len(candidates.volumes)
-    traffic = demand.moments.sum(axis=1)
+    traffic = demand.total
     state = steady(spec, site.spec.power.idle_timeout_s, traffic / count)
     sleeps = demand.priced and sleep_saving_w(site, spec, traffic / count) > 0
     if not (sleeps and demand.measured) or count * state.queued > demand.queued_max:
@@ -100,7 +100,7 @@ def _cost_w(
     site, volumes, spec = candidates.site, candidates.volumes, candidates.mean_spec
     each = cold_traffic / np.maximum(sleepers, 1)
     sleeper = steady(candidates.sleeper_spec, site.spec.power.idle_timeout_s, each)
-    traffic = (demand.moments.sum(axis=1)[:, None] - cold_traffic).clip(0)
+    traffic = (demand.total[:, None] - cold_traffic).clip(0)
     load = busy(spec, traffic)
     for_load = load * volumes_per_load(demand.queued_max - sleepers * sleeper.queued, load)
     for_load = np.maximum(for_load, load / candidates.headroom[volumes].mean())
