@@ -31,13 +31,24 @@ class Safety(NamedTuple):
     """How many more copies it needs."""
     surplus: list[int]
     """The places of copies that may go now, since enough others are staying and online."""
+    extra_serves: bool = False
+    """Whether its extra copy is sound and online. That copy counts in none of the figures."""
+
+    @property
+    def has_source(self) -> bool:
+        return self.readable > 0 or self.extra_serves
 
     @property
     def needs_work(self) -> bool:
         return bool(self.missing or self.surplus)
 
 
-def assess(copies: Sequence[CopyOf], outlooks: Mapping[int, Outlook], wanted: int) -> Safety:
+def assess(
+    copies: Sequence[CopyOf],
+    outlooks: Mapping[int, Outlook],
+    wanted: int,
+    extra: CopyOf | None = None,
+) -> Safety:
     """Copies are in read order, and the first are the ones kept."""
     sound, readable = [], set()
     staying: dict[int, int] = {}
@@ -55,8 +66,15 @@ def assess(copies: Sequence[CopyOf], outlooks: Mapping[int, Outlook], wanted: in
         kept = [place for place in staying.values() if outlooks[place].online][:wanted]
         if len(kept) == wanted:
             surplus = [place for place, _, _ in copies if place not in kept]
-    missing = max(wanted - len(staying), 0)
-    return Safety(len(readable), sound, list(staying.values()), missing, surplus)
+    missing, serves = max(wanted - len(staying), 0), False
+    if extra:
+        place, _, damaged = extra
+        outlook = outlooks.get(place)
+        serves = outlook is not None and outlook.online and not damaged
+        # It is not repaired, but it stays while it may have the last of the bytes.
+        if outlook is None or (sound and (damaged or outlook.lost or outlook.draining)):
+            surplus.append(place)
+    return Safety(len(readable), sound, list(staying.values()), missing, surplus, serves)
 
 
 class LaneGaps:

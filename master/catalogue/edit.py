@@ -130,14 +130,21 @@ class Edit:
         self.usage.count(file, -1)
         for blob in map(self.blobs.__getitem__, sorted(set(file.blobs).difference(keep_blobs))):
             if blob.coding or blob.id in self._being_coded:
+                blob = self.drop_extra(blob)
                 self.blobs[blob.id] = blob._replace(name="", coding=blob.coding or Coding((), 0))
                 self.relabel(blob)
             else:
                 self.remove_blob(blob.id)
 
     def remove_blob(self, blob: int) -> None:
-        for place, generation, _ in self.blobs.pop(blob).replicas:
+        for place, generation, _ in self.blobs.pop(blob).stored:
             self.drop(place, blob, generation)
+
+    def drop_extra(self, blob: Blob) -> Blob:
+        if extra := blob.extra:
+            self.drop(extra.place, blob.id, extra.generation)
+            self.blobs[blob.id] = blob = blob._replace(extra=None)
+        return blob
 
     def leave_parity(self, blob: int, parity_lanes: int) -> None:
         """Have a coded blob rely on copies again. It stays a member until its stripes go."""
@@ -160,7 +167,7 @@ class Edit:
         self.errands.append(Errand(node_of(place), self.next_id(), place, blob, generation))
 
     def relabel(self, blob: Blob) -> None:
-        for place in blob.places:
+        for place in blob.stored_places:
             self.drop(place, blob.id, RELABEL)
 
     def relabel_file(self, file: File) -> None:
@@ -258,9 +265,11 @@ def _changed(old: dict[Key, Item], new: dict[Key, Item]) -> tuple[list[Item], li
 
 
 def _totals(files: int, blobs: list[Blob], stripes: int) -> Totals:
-    raw_bytes = coded_bytes = dead_bytes = parity_bytes = 0
-    for _, name, _, size_bytes, _, _, replicas, coding in blobs:
+    raw_bytes = coded_bytes = dead_bytes = parity_bytes = extra_bytes = 0
+    for _, name, _, size_bytes, _, _, replicas, coding, extra in blobs:
         raw_bytes += size_bytes * len(replicas)
+        if extra:
+            extra_bytes += size_bytes
         if coding is None:
             continue
         if coding.role == "parity":
@@ -269,7 +278,8 @@ def _totals(files: int, blobs: list[Blob], stripes: int) -> Totals:
             dead_bytes += size_bytes
         elif coding.copies == 1:
             coded_bytes += size_bytes
-    return Totals(files, len(blobs), stripes, raw_bytes, coded_bytes, dead_bytes, parity_bytes)
+    sizes = raw_bytes + extra_bytes, coded_bytes, dead_bytes, parity_bytes, extra_bytes
+    return Totals(files, len(blobs), stripes, *sizes)
 
 
 def _change_row(number: int, change: Change) -> Row:

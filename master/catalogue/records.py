@@ -192,23 +192,31 @@ class Blob(NamedTuple):
     replicas: list[Replica]
     """In read order."""
     coding: Coding | None = None
+    extra: Replica | None = None
+    """A copy on flash that only serves reads. It is stored last, with its place complemented."""
 
     @classmethod
     def from_row(cls, row: Sequence[Any]) -> "Blob":
         blob, name, offset, size, model, moved_s, packed, coded, _ = unsealed(row)
         name, replicas = name.decode(), _replicas(packed)
-        return new(cls, (blob, name, offset, size, model, moved_s, replicas, _coding(coded)))
+        extra = None
+        if replicas and replicas[-1][0] < 0:
+            extra = _complemented(replicas.pop())
+        fields = blob, name, offset, size, model, moved_s, replicas, _coding(coded), extra
+        return new(cls, fields)
 
     def row(self) -> Row:
-        blob, name, offset, size, model, moved_s, replicas, coding = self
+        blob, name, offset, size, model, moved_s, replicas, coding, extra = self
+        if extra:
+            replicas = [*replicas, _complemented(extra)]
         packed, coded, home = encode(replicas), encode(coding), self.home if coding else LOOSE
         return sealed(blob, name.encode(), offset, size, model, moved_s + 0.0, packed, coded, home)
 
     @property
     def home(self) -> int:
         """The place of a coded blob's one sound copy. It needs nothing while that place is well."""
-        replicas, coding = self[6:]
-        if coding and coding.copies == len(replicas) == 1 and not replicas[0].damaged:
+        replicas, coding, extra = self[6:]
+        if coding and coding.copies == len(replicas) == 1 and not (replicas[0].damaged or extra):
             return replicas[0].place
         return LOOSE
 
@@ -217,13 +225,18 @@ class Blob(NamedTuple):
         return list(map(_PLACE, self.replicas))
 
     @property
+    def stored(self) -> list[Replica]:
+        """Every copy that a volume has, the extra one first."""
+        return [self.extra, *self.replicas] if self.extra else self.replicas
+
+    @property
+    def stored_places(self) -> list[int]:
+        return [replica.place for replica in self.stored]
+
+    @property
     def is_coded(self) -> bool:
         """Whether it relies on parity, and not on copies."""
         return self.coding is not None and self.coding.copies == 1
-
-    @property
-    def is_dead(self) -> bool:
-        return not self.name and self.coding is not None and self.coding.role != "parity"
 
     def label(self, files: Mapping[str, File]) -> Label | None:
         """None if its file is not among these."""
@@ -231,6 +244,10 @@ class Blob(NamedTuple):
             file = files.get(self.name)
             return file.label(self.offset_bytes) if file and self.id in file.blobs else None
         return {"member": DEAD, "parity": PARITY, "undecided": UNDECIDED}[self.coding.role]
+
+
+def _complemented(replica: Replica) -> Replica:
+    return replica._replace(place=~replica.place)
 
 
 class StripeRow(NamedTuple):
@@ -260,6 +277,7 @@ class Totals(NamedTuple):
     """Of the parts of files that rely on parity."""
     dead_bytes: int = 0
     parity_bytes: int = 0
+    extra_bytes: int = 0
 
 
 class Errand(NamedTuple):

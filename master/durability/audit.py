@@ -200,20 +200,21 @@ class Audit:
         members, plain, hurt = self._members, [], set[int]()
         findings.counts["blobs"] += len(blobs)
         for blob in filter(self._is_amiss, blobs):
-            findings.counts["damaged_copies"] += sum(one.damaged for one in blob.replicas)
-            findings.draining.update(members.draining_places.intersection(blob.places))
+            findings.counts["damaged_copies"] += sum(one.damaged for one in blob.stored)
+            findings.draining.update(members.draining_places.intersection(blob.stored_places))
             if blob.coding and blob.coding.stripes:
                 hurt.update(blob.coding.stripes)
             else:
                 plain.append(blob)
-                readable = members.safety(blob).readable
-                findings.add(blob, readable > 0, readable >= members.copies_wanted(blob))
+                safety, copies = members.safety(blob), members.copies_wanted(blob)
+                findings.add(blob, safety.has_source, safety.readable >= copies)
         self._repair.consider(plain)
         return hurt
 
     def _is_amiss(self, blob: Blob) -> bool:
         safety, copies = self._members.safety(blob), self._members.copies_wanted(blob)
-        return not safety.readable == len(safety.staying) == len(blob.replicas) == copies
+        exact = safety.readable == len(safety.staying) == len(blob.replicas) == copies
+        return not exact or bool(safety.surplus)
 
     def _count_members(self, stripe: int, hurt: set[int], findings: Findings) -> None:
         members = self._members
@@ -236,7 +237,7 @@ class Audit:
         findings.unchecked |= silent if places is None else silent & places
         bad = []
         for blob in blobs:
-            for place, generation, damaged in blob.replicas:
+            for place, generation, damaged in blob.stored:
                 if place in held:
                     _, quarantined = held[place].pop(blob.id, (0, True))
                     if quarantined and not damaged:

@@ -139,14 +139,14 @@ class StripeReader:
 
     def protection(self, blob: Blob) -> tuple[bool, bool]:
         """Whether it can be read now, and whether it has all of its redundancy."""
-        copies = self._members.safety(blob).readable
-        enough = not blob.is_coded and copies >= self._members.site.topology.copies
+        safety = self._members.safety(blob)
+        enough = not blob.is_coded and safety.readable >= self._members.site.topology.copies
         if not (stripes := self.of(blob)):
-            return copies > 0, enough
+            return safety.has_source, enough
         spare, whole = self.spare(blob, online=True), True
         for lanes in stripes:
             whole &= spare >= lanes.width.parity and lanes.is_apart
-        return copies > 0 or spare >= 0, whole or enough
+        return safety.has_source or spare >= 0, whole or enough
 
     def closed_domains(self, blob: Blob) -> set[int]:
         return {domain for lanes in self.of(blob) for domain in lanes.closed_domains(blob.id)}

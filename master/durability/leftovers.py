@@ -48,7 +48,7 @@ class Leftovers:
             unscanned = set(self._catalogue.settings.get("unscanned", ()))
             for copy in copies:
                 blob = edit.blobs.get(copy.blob)
-                if copy.blob in in_use or (blob and copy.place in blob.places):
+                if copy.blob in in_use or (blob and copy.place in blob.stored_places):
                     continue
                 if copy.generation <= owed.get(copy[:2], 0):  # perhaps once a reader has finished
                     counts["collected_copies"] += 1

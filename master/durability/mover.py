@@ -37,6 +37,7 @@ class Transfer(NamedTuple):
     source: int | None
     """The place whose copy the new one replaces, if any."""
     target: int
+    is_extra: bool = False
 
 
 class _Order(NamedTuple):
@@ -44,6 +45,7 @@ class _Order(NamedTuple):
     copy: Copy
     origins: list[Source]
     rebuildable: bool
+    is_extra: bool
 
 
 class Mover:
@@ -60,7 +62,7 @@ class Mover:
         self._capacity, self._clock, self._record = capacity, clock, record
         self.busy: set[int] = set()
         self.bound: dict[int, int] = {}
-        """The target of each blob that is being copied."""
+        """The target of each blob that is being copied, unless for an extra copy."""
         self.copies: Counter[Cause] = Counter()
         self.copied_bytes: Counter[Cause] = Counter()
         self.failures = 0
@@ -72,6 +74,14 @@ class Mover:
             by_url[self._members.url(order.copy.place)].append(order)
         sends = [self._send(url, orders, cause, reason) for url, orders in by_url.items()]
         return [copy for made in await asyncio.gather(*sends) for copy in made]
+
+    async def drop_extras(self, blobs: Sequence[int]) -> None:
+        """One that may have the last of a blob's bytes stays."""
+        async with self._catalogue.editing() as edit:
+            edit.load_blobs(blobs)
+            for blob in list(edit.blobs.values()):
+                if self._members.safety(blob).sound:
+                    edit.drop_extra(blob)
 
     def patience_s(self, copies: Sequence[Copy]) -> float:
         """A large copy is silent for hours, so the transport's pings show that its node lives."""
@@ -86,7 +96,7 @@ class Mover:
         with catalogue.reading() as view:
             blobs, files = view.sound_blobs(transfer.blob for transfer in transfers)
             stripes = StripeReader(view, members, self.bound)
-            for blob_id, source, target in transfers:
+            for blob_id, source, target, is_extra in transfers:
                 blob, volume = blobs.get(blob_id), members.volume_at.get(target)
                 if blob is None or volume is None or blob_id in self.busy:
                     continue
@@ -95,12 +105,19 @@ class Mover:
                 label, origins = blob.label(files), members.sources(blob)
                 fits = writable[volume] and room_bytes[volume] >= blob.model_bytes
                 readable = origins or blob.coding
-                if label and fits and readable and self._is_safe(blob, source, target, stripes):
+                if not (label and fits and readable):
+                    continue
+                if (
+                    _may_gain(blob, target)
+                    if is_extra
+                    else self._is_safe(blob, source, target, stripes)
+                ):
                     copy = Copy(target, blob_id, catalogue.next_id(), *blob[3:5], label)
-                    orders.append(_Order(source, copy, origins, blob.coding is not None))
+                    orders.append(_Order(source, copy, origins, blob.coding is not None, is_extra))
                     room_bytes[volume] -= blob.model_bytes
                     self.busy.add(blob_id)
-                    self.bound[blob_id] = target
+                    if not is_extra:
+                        self.bound[blob_id] = target
         self._capacity.reserve(_claims(orders))
         return orders
 
@@ -139,13 +156,15 @@ class Mover:
         finally:
             for order in orders:
                 self.busy.remove(order.copy.blob)
-                del self.bound[order.copy.blob]
+                self.bound.pop(order.copy.blob, None)
             self._capacity.release(_claims(orders))
         self.copies[cause] += len(made)
         self.copied_bytes[cause] += sum(order.copy.model_bytes for order in made)
-        for source, copy, _, _ in made:
+        for source, copy, _, _, is_extra in made:
             verb, why = "moved" if cause == "move" else "repaired", reason
-            if cause == "repair" and source in self._members.draining_places:
+            if is_extra:
+                why = f"{reason}: an extra copy, since it is busy"
+            elif cause == "repair" and source in self._members.draining_places:
                 verb, why = "drained", "its volume is being drained"
             self._record(verb, copy.label.name or f"({copy.label.etag})", [copy.place], why, source)
         return [order.copy for order in made]
@@ -177,23 +196,35 @@ class Mover:
         """Commit a copy if it was made and its blob still lives. Otherwise disown it."""
         target, blob_id, generation, *_ = order.copy
         blob = edit.blobs.get(blob_id)
-        if blob is None or fault or target not in self._members.volume_at:
+        unwanted = blob and order.is_extra and not _may_gain(blob, target)
+        if blob is None or fault or unwanted or target not in self._members.volume_at:
             # A drop would also take an older copy in the same place, which may yet be needed.
-            if blob is None or target not in blob.places:
+            if blob is None or target not in blob.stored_places:
                 edit.drop(target, blob_id, generation)
             return False
-        replaced = target if target in blob.places else order.source
         new = Replica(target, generation)
-        replicas = [new if old.place == replaced else old for old in blob.replicas]
-        for old in blob.replicas:
-            if old.place == replaced != target:
-                edit.drop(old.place, blob_id, old.generation)
+        blob = blob._replace(extra=new) if order.is_extra else _with(edit, blob, new, order.source)
         moved_s = self._clock.model_s() if cause == "move" else blob.moved_s
-        replicas += [] if new in replicas else [new]
-        edit.blobs[blob_id] = blob = blob._replace(replicas=replicas, moved_s=moved_s)
+        edit.blobs[blob_id] = blob = blob._replace(moved_s=moved_s)
         if blob.label(edit.files) != order.copy.label:
             edit.relabel(blob)
         return True
+
+
+def _may_gain(blob: Blob, target: int) -> bool:
+    return bool(blob.name) and blob.extra is None and target not in blob.places
+
+
+def _with(edit: Edit, blob: Blob, new: Replica, source: int | None) -> Blob:
+    """The new copy has overwritten any that its volume had, be that the extra one."""
+    replaced = new.place if new.place in blob.places else source
+    replicas = [new if old.place == replaced else old for old in blob.replicas]
+    for old in blob.replicas:
+        if old.place == replaced != new.place:
+            edit.drop(old.place, blob.id, old.generation)
+    replicas += [] if new in replicas else [new]
+    extra = None if blob.extra and blob.extra.place == new.place else blob.extra
+    return blob._replace(replicas=replicas, extra=extra)
 
 
 def _claims(orders: list[_Order]) -> Claims:

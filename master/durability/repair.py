@@ -105,13 +105,14 @@ class Repair:
             edit.load_blobs(copy.blob for copy in copies)
             for place, blob_id, generation in copies:
                 if blob := edit.blobs.get(blob_id):
-                    replicas = [
+                    stored = [
                         r._replace(damaged=True)
                         if r.place == place and r.generation <= generation
                         else r
-                        for r in blob.replicas
+                        for r in blob.stored
                     ]
-                    edit.blobs[blob_id] = blob._replace(replicas=replicas)
+                    extra = stored.pop(0) if blob.extra else None
+                    edit.blobs[blob_id] = blob._replace(replicas=stored, extra=extra)
         self.consider(edit.blobs.values())
 
     async def work(self) -> None:
@@ -135,8 +136,9 @@ class Repair:
         helped: set[int] = set()
         try:
             await self._trim([blob for blob in blobs if self._members.safety(blob).surplus])
-            transfers, cramped = self._lane_transfers([blob for blob in blobs if blob.is_coded])
-            transfers += self._transfers([blob for blob in blobs if not blob.is_coded])
+            short = [blob for blob in blobs if self._members.safety(blob).missing]
+            transfers, cramped = self._lane_transfers([blob for blob in short if blob.is_coded])
+            transfers += self._transfers([blob for blob in short if not blob.is_coded])
             reason = "a copy was lost or damaged"
             helped = {copy.blob for copy in await self._mover.carry(transfers, "repair", reason)}
             await self.leave_parity(cramped)
@@ -199,6 +201,8 @@ class Repair:
             edit.load_blobs(blob.id for blob in blobs if blob.id not in self._mover.busy)
             for blob in list(edit.blobs.values()):
                 surplus = self._members.safety(blob).surplus
+                if blob.extra and blob.extra.place in surplus:
+                    blob = edit.drop_extra(blob)
                 for place, generation, _ in blob.replicas:
                     if place in surplus:
                         edit.drop(place, blob.id, generation)
@@ -251,14 +255,14 @@ class Repair:
         return int(np.lexsort((room_bytes, merit, fits))[-1]) if fits.any() else None
 
     def _transfers(self, blobs: list[Blob]) -> Iterator[Transfer]:
-        """One new copy for each blob that is short of them."""
+        """One new copy for each."""
         members, by_count = self._members, defaultdict(list)
         largest_bytes = self._capacity.largest_room_bytes(members.writable).tolist()
         for blob in blobs:
             safety = members.safety(blob)
             taken = {members.outlooks[place].domain for place in safety.staying}
             rooms = (room for domain, room in enumerate(largest_bytes) if domain not in taken)
-            if safety.missing and any(room_bytes >= blob.model_bytes for room_bytes in rooms):
+            if any(room_bytes >= blob.model_bytes for room_bytes in rooms):
                 by_count[len(safety.staying)].append((blob, safety))
         for count, group in by_count.items():
             yield from self._place(group, count)

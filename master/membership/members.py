@@ -132,13 +132,14 @@ class Members:
 
     def safety(self, blob: Blob) -> Safety:
         """Blobs that lie alike share one answer, which must not be changed."""
-        key = [self.copies_wanted(blob)]
-        for place, _, damaged in blob.replicas:
+        key = [wanted := self.copies_wanted(blob), len(blob.replicas)]
+        for place, _, damaged in blob.stored:
             key.append(~place if damaged else place)
         if (safety := self._safeties.get(shape := tuple(key))) is None:
             if len(self._safeties) >= _SAFETIES_MAX:
                 self._safeties.clear()
-            safety = self._safeties[shape] = assess(blob.replicas, self.outlooks, key[0])
+            safety = assess(blob.replicas, self.outlooks, wanted, blob.extra)
+            self._safeties[shape] = safety
         return safety
 
     def copies_wanted(self, blob: Blob) -> int:
@@ -156,7 +157,7 @@ class Members:
         """Its online copies, the readiest first. A damaged one may have the only good block."""
         ranked = sorted(
             (self.standing[place] + UNREADABLE * damaged, place)
-            for place, _, damaged in blob.replicas
+            for place, _, damaged in blob.stored
             if place in self.standing
         )
         return [Source(self.url(place), place) for _, place in ranked]

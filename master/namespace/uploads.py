@@ -289,8 +289,8 @@ class Uploads:
                     replicas.append(new(Replica, (place, blob, False)))
             if len(replicas) < min_copies:
                 raise UnavailableError(f"{name!r} has fewer than {min_copies} synced copies")
-            fields = blob, name, at_bytes, size_bytes, model_bytes, NEVER_MOVED_S, replicas, None
-            blobs[blob] = new(Blob, fields)
+            fields = blob, name, at_bytes, size_bytes, model_bytes, NEVER_MOVED_S, replicas
+            blobs[blob] = new(Blob, (*fields, None, None))
             at_bytes += size_bytes
         return blobs
 

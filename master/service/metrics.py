@@ -20,6 +20,7 @@ _CLUSTER = {
     "waiting_bytes": ("waiting_bytes", "Bytes of files that keep their copies until coded."),
     "parity_bytes": ("parity_bytes", "Bytes of parity."),
     "dead_bytes": ("dead_bytes", "Bytes of deleted files that stripes still hold."),
+    "extra_bytes": ("extra_bytes", "Bytes in extra copies of busy files, on flash."),
     "files_unreadable": ("risk.unreadable_files", "Files that cannot be read now."),
     "files_short_of_redundancy": ("risk.short_files", "Other files that lack copies or parity."),
     "free_bytes": ("free_bytes", "Room left on online volumes."),

@@ -67,6 +67,7 @@ class Status:
             "waiting_bytes": (stored_bytes - totals.coded_bytes) * bool(site.spec.lanes),
             "dead_bytes": totals.dead_bytes,
             "parity_bytes": totals.parity_bytes,
+            "extra_bytes": totals.extra_bytes,
             "free_bytes": int(self._capacity.open_bytes[self._members.online].sum()),
             "copies": site.spec.copies,
             "it_w": float(climate.it_w),

@@ -85,7 +85,9 @@ class Steering:
     async def observe(self, routed: Routed, writes: int) -> None:
         """One tick: report to the controller, and pass its wishes to the nodes."""
         controller, now_s = self.controller, self._clock.model_s()
-        latest = {file_key(n): (blob.places, routed.places[n]) for n, blob in routed.blobs.items()}
+        latest = {
+            file_key(n): (blob.stored_places, routed.places[n]) for n, blob in routed.blobs.items()
+        }
         known, self._read_lately = self._read_lately | latest, latest
         # The last tick's too, since their rates may have been forgotten before their reads came.
         self._rates.coded([*self._looked_up, *routed.blobs.values()], now_s)

@@ -39,7 +39,7 @@ def _worth_waking(view: View, members: Members, name: str) -> Iterator[int]:
     ids = [blob for file in files if "/" not in file.name[len(folder) :] for blob in file.blobs]
     blobs = view.blobs(ids := ids[: reads.FILES_AHEAD + 1])
     for blob in filter(None, map(blobs.get, ids)):
-        if not (places := [place for place in blob.places if place in members.standing]):
+        if not (places := [place for place in blob.stored_places if place in members.standing]):
             continue
         left = members.reports[places[0]].starts_left
         asleep = all(members.standing[place] == reads.ASLEEP for place in places)

@@ -12,6 +12,7 @@ from master.durability.repair import Repair
 from master.steering.planning import BlobDecision
 from tiger.arrays import Ints
 from tiger.clock import SteadyClock
+from tiger.placement.problem import NOWHERE
 from tiger.site.model import Site
 
 _LANES = 4
@@ -58,6 +59,7 @@ class MigrationRun:
     async def run(self) -> None:
         """Moves that must wait for space or for their blob are tried again, while any succeed."""
         try:
+            await self._drop_extras()
             await self._reorder()
             fruitless = 0
             while not (self.stopped or self._done.all() or fruitless == 2):
@@ -69,6 +71,11 @@ class MigrationRun:
                     await asyncio.sleep(store.drop_delay_s + 3 * store.heartbeat_s)
         finally:
             self.finished = True
+
+    async def _drop_extras(self) -> None:
+        blobs = self._decision.dropped_extras.tolist()
+        for start in range(0, len(blobs), 4 * _BATCH_BLOBS):
+            await self._mover.drop_extras(blobs[start : start + 4 * _BATCH_BLOBS])
 
     async def _reorder(self) -> None:
         blobs, orders = self._decision.reordered, self._decision.read_order
@@ -110,7 +117,12 @@ class MigrationRun:
                 return
             places, moves = self._places, self._moves[rows]
             columns = moves.file.tolist(), moves.source.tolist(), moves.target.tolist()
-            changes = [Transfer(b, places[s], places[t]) for b, s, t in zip(*columns, strict=True)]
+            changes = [
+                Transfer(b, None, places[t], True)
+                if s == NOWHERE
+                else Transfer(b, places[s], places[t])
+                for b, s, t in zip(*columns, strict=True)
+            ]
             reason = f"{self._decision.policy}, {self._decision.trigger} trigger"
             made = await self._mover.carry(changes, "move", reason)
             self._repair.reconsider(copy.blob for copy in made)  # a survey may have passed

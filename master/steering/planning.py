@@ -17,6 +17,7 @@ from master.steering.rates import Rates
 from monitor.control.decision import Decision, Request, decide
 from monitor.control.estimator import with_ranges
 from tiger.arrays import Floats, Ints
+from tiger.placement.extras import extra_bytes
 from tiger.placement.parity.groups import takes_lanes
 from tiger.placement.problem import NOWHERE, Conditions, Files, Problem
 from tiger.policies import load_policy
@@ -37,7 +38,7 @@ class BlobDecision:
     """A decision in terms of blobs, which is all that the master needs back."""
 
     decision: Decision
-    """Its `moves.file` and `reordered` hold blob ids."""
+    """Its `moves.file`, `reordered` and `dropped_extras` hold blob ids."""
     move_keys: Ints
     """The `file_key` of each move, for counting files."""
     move_rows: Ints
@@ -54,6 +55,7 @@ class Units:
     """Where each unit begins in `blobs`, and then the end of the last."""
     keys: Ints
     volumes: Ints
+    extra: Ints
     moved_s: Floats
     folder: Ints
     modified_s: Floats
@@ -76,6 +78,8 @@ def replan(
     age_s = (wall_s - units.modified_s).clip(0) * speed
     files = _files(problem.site, units, rates)
     files = replace(files, folder=units.folder, age_s=age_s, stands_for=units.stands_for)
+    if units.extra.max(initial=NOWHERE) != NOWHERE:
+        files = replace(files, extra=units.extra)
     conditions = _without(files, problem.conditions)
     decision = decide(
         replace(request, problem=replace(problem, files=files, conditions=conditions)), load_policy
@@ -88,28 +92,31 @@ def replan(
     by_blob = replace(
         decision, moves=moves, reordered=units.blobs[reordered], read_order=decision.read_order[row]
     )
+    dropped = units.blobs[units.expand(decision.dropped_extras)[1]]
+    by_blob = replace(by_blob, dropped_extras=dropped)
     return BlobDecision(by_blob, units.keys[decision.moves.file[move]], move)
 
 
 def _load(address: str, problem: Problem, used: Ints) -> Units:
     volume_at = {place: at for at, place in enumerate(problem.site.volumes.place.tolist())}
     copies, padding = problem.copies, [NOWHERE] * problem.copies
-    numbers, reals = [np.zeros((0, 4 + copies), np.int64)], [np.zeros((0, 3))]
+    numbers, reals = [np.zeros((0, 5 + copies), np.int64)], [np.zeros((0, 3))]
     with engine.snapshot(address) as connection:
         for page, stands_for in _chosen(connection, problem, used):
             table, times = [], []
-            for (blob, name, _, _, model_bytes, moved_s, replicas, _), modified_s in page:
+            for (blob, name, _, _, model_bytes, moved_s, replicas, _, extra), modified_s in page:
                 if not (held := [volume_at[r[0]] for r in replicas if r[0] in volume_at]):
                     continue  # it waits to be rebuilt
                 # No rate or date is known under a negative key, so an old version is cold.
                 old, key = name.startswith(OLD), file_key(name)
                 keys = file_key(name.rpartition("/")[0]), ~key if old else key
-                table.append((blob, model_bytes, *keys, *(held + padding)[:copies]))
+                extra_at = volume_at.get(extra.place, NOWHERE) if extra else NOWHERE
+                table.append((blob, model_bytes, *keys, extra_at, *(held + padding)[:copies]))
                 times.append((moved_s, 0 if old else modified_s, stands_for))
-            numbers.append(np.array(table, np.int64).reshape(-1, 4 + copies))
+            numbers.append(np.array(table, np.int64).reshape(-1, 5 + copies))
             reals.append(np.array(times, float).reshape(-1, 3))
     blobs = np.concatenate(numbers)
-    identity = np.column_stack([blobs[:, 3], np.sort(blobs[:, 4:], axis=1)])
+    identity = np.column_stack([blobs[:, 3:5], np.sort(blobs[:, 5:], axis=1)])
     order = np.lexsort((blobs[:, 0], *identity.T[::-1]))
     blobs, identity = blobs[order], identity[order]
     first = np.flatnonzero(np.diff(identity, axis=0, prepend=-2).any(axis=1))
@@ -119,7 +126,8 @@ def _load(address: str, problem: Problem, used: Ints) -> Units:
         blob_bytes=blobs[:, 1],
         starts=np.append(first, len(blobs)),
         keys=blobs[first, 3],
-        volumes=blobs[first, 4:].astype(np.int32),
+        volumes=blobs[first, 5:].astype(np.int32),
+        extra=blobs[first, 4].astype(np.int32),
         moved_s=moved_s,
         folder=np.unique(blobs[first, 2], return_inverse=True)[1],
         modified_s=np.nan_to_num(modified_s),  # unchecked: a wrong date could only misplace a file
@@ -196,6 +204,7 @@ def _without(files: Files, conditions: Conditions) -> Conditions:
     assert files.volumes is not None
     count, size_bytes = len(conditions.writable), files.size_bytes.repeat(files.volumes.shape[1])
     own_bytes = np.bincount(files.volumes.ravel() + 1, size_bytes, count + 1)[1:]
+    other_bytes = conditions.stored_bytes - own_bytes - extra_bytes(files, files.extra, count)
     # An offline volume reports no room, but a plan must still be able to leave its copies there.
-    stored_bytes = np.maximum(conditions.stored_bytes - own_bytes, 0) * conditions.readable
+    stored_bytes = np.maximum(other_bytes, 0) * conditions.readable
     return replace(conditions, stored_bytes=stored_bytes, utilization=np.zeros(count))

@@ -33,6 +33,9 @@ class Routing:
         draw, routed, name = self._rng.random(), self._routed, blobs[0].name
         self._reads += 1
         orders = [self._read_order(blob, draw) for blob in blobs]
+        for blob, order in zip(blobs, orders, strict=True):
+            if blob.extra and self._members.safety(blob).extra_serves:
+                self._add_extra(order, blob.extra.place)
         if not orders[0]:
             return orders, False
         routed.blobs[name] = blobs[0]
@@ -65,11 +68,22 @@ class Routing:
             ranks[self._choose(online, ranks, draw)] = READY - 1
         return [online[at].place for at in sorted(range(len(online)), key=ranks.__getitem__)]
 
+    def _add_extra(self, order: list[int], extra: int) -> None:
+        standing, reports, is_first = self._members.standing, self._members.reports, True
+        for other in order[:1]:
+            standings = standing[extra], standing[other]
+            backlogs_s = reports[extra].backlog_s, reports[other].backlog_s
+            spin_up_s = self._members.site.spin_up_s
+            is_first = reads.takes_extra(standings, backlogs_s, spin_up_s, self._may_wake)
+        order.insert(0 if is_first else 1, extra)
+
+    @property
+    def _may_wake(self) -> bool:
+        cold_share_max = self._members.site.spec.service.cold_share_max
+        return reads.may_go_cold(self._reads, self._cold_reads, cold_share_max)
+
     def _choose(self, online: list[Replica], ranks: list[int], draw: float) -> int:
         members, site = self._members, self._members.site
         backlogs_s = [members.reports[replica.place].backlog_s for replica in online]
-        may_wake = reads.may_go_cold(
-            self._reads, self._cold_reads, site.spec.service.cold_share_max
-        )
         rule = self._controller.read_rule
-        return reads.choose_copy(ranks, backlogs_s, site.spin_up_s, rule, may_wake, draw)
+        return reads.choose_copy(ranks, backlogs_s, site.spin_up_s, rule, self._may_wake, draw)

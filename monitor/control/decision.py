@@ -6,9 +6,10 @@ import numpy as np
 
 from monitor.control.triggers import BY_OPERATOR, Trigger
 from tiger.arrays import Bools, Floats, Ints
+from tiger.placement.extras import extra_changes, with_extras_first
 from tiger.placement.guard import changed_rows
 from tiger.placement.layout import domains
-from tiger.placement.problem import NOWHERE, Plan, PolicyLoader, Problem
+from tiger.placement.problem import NOWHERE, Files, Plan, PolicyLoader, Problem
 from tiger.units import format_bytes
 
 _RATE_CAP_SHARE = 0.99
@@ -33,8 +34,9 @@ class Request:
 class Moves:
     """One entry a copy, the most urgent first. `file` is a row of the request's `Files`.
 
-    The target takes the source's place in the file's read order. Any subset of the moves keeps
-    copies apart. A driver skips a move whose file has changed, or whose target has no room.
+    The target takes the source's place in the file's read order, and with `NOWHERE` for a source
+    it gets an extra copy. Any subset of the moves keeps copies apart. A driver skips a move whose
+    file has changed, or whose target has no room.
     """
 
     file: Ints
@@ -65,6 +67,8 @@ class Decision:
     """Rows of the request's `Files` whose read order changes at once, before any move."""
     read_order: Ints
     """For each of those, its present volumes in their new order."""
+    dropped_extras: Ints
+    """Rows whose extra copy goes at once."""
     steer_reads: bool
     wake_folders: bool
     hold_if_repaid: bool
@@ -75,7 +79,8 @@ class Decision:
     """What the plan expects of each volume."""
     preferred_files: Floats
     share: float
-    """The share of files that the plan would move, before the byte budget and minimum stay."""
+    """The share of files that the plan would move, before the byte budget and minimum stay.
+    If new extra copies take a greater share of the reads, it is that."""
     load: float
     """The I/O load, as a number of busy volumes."""
     load_change: float | None
@@ -102,8 +107,16 @@ def decide(request: Request, load_policy: PolicyLoader) -> Decision:
         changed[row], order[row, copy], target[row, copy], files.size_bytes[changed[row]]
     )
     share = (int(np.count_nonzero(np.diff(row))) + bool(len(row))) / max(len(files), 1)
-    chosen, refusals = _affordable(problem, wanted, preferred=copy == 0)
+    dropped, gaining = extra_changes(files, plan)
+    wanted = _with_extras(wanted, files, plan, gaining)
+    preferred = np.append(copy == 0, np.ones(len(gaining), bool))
+    chosen, refusals = _affordable(problem, wanted, preferred)
     moves = wanted[chosen]
+    taken_per_s = (
+        files.reads_per_s[moves.file[moves.source == NOWHERE]].sum() if len(gaining) else 0
+    )
+    if taken_per_s:
+        share = max(share, float(taken_per_s / files.reads_per_s.sum()))
     order = _gaps_last(order)[:, : files.volumes.shape[1]]
     reordered = (order != files.volumes[changed]).any(axis=1)
     utilization = read_utilization(problem, plan)
@@ -115,9 +128,10 @@ def decide(request: Request, load_policy: PolicyLoader) -> Decision:
         trigger=request.trigger,
         accepted=request.trigger is not Trigger.SHARE or share > settings.trigger_share,
         moves=moves,
-        last_move=_last_move(problem, moves, copy[chosen] == 0),
+        last_move=_last_move(problem, moves, preferred[chosen]),
         reordered=changed[reordered],
         read_order=order[reordered],
+        dropped_extras=dropped,
         steer_reads=plan.steer_reads,
         wake_folders=plan.wake_folders,
         hold_if_repaid=plan.hold_if_repaid,
@@ -132,6 +146,13 @@ def decide(request: Request, load_policy: PolicyLoader) -> Decision:
         reasons=(*plan.reasons, *refusals),
         fallback=plan.fallback,
     )
+
+
+def _with_extras(moves: Moves, files: Files, plan: Plan, gaining: Ints) -> Moves:
+    if plan.extra is None:
+        return moves
+    more = gaining, np.full(len(gaining), NOWHERE), plan.extra[gaining], files.size_bytes[gaining]
+    return Moves(*map(np.append, vars(moves).values(), more))
 
 
 def _within_domains(problem: Problem, plan: Plan) -> Plan:
@@ -230,19 +251,22 @@ def _affordable(problem: Problem, wanted: Moves, preferred: Bools) -> tuple[Ints
 
 def _last_move(problem: Problem, moves: Moves, preferred: Bools) -> Ints:
     last = np.full(len(problem.site.volumes), -1)
-    np.maximum.at(last, moves.source[preferred], np.flatnonzero(preferred))
+    assert problem.files.volumes is not None
+    source = np.where(moves.source == NOWHERE, problem.files.volumes[moves.file, 0], moves.source)
+    np.maximum.at(last, source[preferred], np.flatnonzero(preferred))
     return np.where(problem.conditions.awake, last, -1)
 
 
 def preferred_files(problem: Problem, plan: Plan) -> Floats:
-    return np.bincount(plan.volumes[:, 0], minlength=len(problem.site.volumes)).astype(float)
+    first = with_extras_first(plan.volumes, plan.extra)[:, 0]
+    return np.bincount(first, minlength=len(problem.site.volumes)).astype(float)
 
 
 def read_utilization(problem: Problem, plan: Plan) -> Floats:
     """Each volume's load from reads, which is what `Relief` watches."""
     files, volumes = problem.files, problem.site.volumes
     reads_per_s = files.read_rate_per_s
-    serving = plan.volumes[:, : 1 if plan.steer_reads else None].T
+    serving = with_extras_first(plan.volumes, plan.extra)[:, : 1 if plan.steer_reads else None].T
     requests, size_bytes = (
         sum(np.bincount(column + 1, weights, len(volumes) + 1)[1:] for column in serving)
         for weights in (reads_per_s, reads_per_s * files.size_bytes)

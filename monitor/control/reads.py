@@ -50,6 +50,13 @@ def choose_copy(
     return 0
 
 
+def takes_extra(
+    standings: tuple[int, int], backlogs_s: tuple[float, float], spin_up_s: float, may_wake: bool
+) -> bool:
+    """Whether a read takes a file's extra copy, or the copy that it would have taken without."""
+    return choose_copy(standings, backlogs_s, spin_up_s, FIRST, may_wake, 0.0) == 0
+
+
 def may_go_cold(reads: float, cold_reads: float, cold_share_max: float) -> bool:
     """Whether one more cold read leaves some of the site's allowance for those with no choice."""
     return cold_share_max == 1 or cold_reads + 1 <= _CHOSEN_COLD_SHARE * cold_share_max * reads

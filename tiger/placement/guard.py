@@ -8,6 +8,7 @@ import numpy as np
 
 from tiger.arrays import Bools, Ints
 from tiger.errors import FullError, InputError
+from tiger.placement.extras import beside_extras, find_extra_fault
 from tiger.placement.layout import domains
 from tiger.placement.load import ALL, copy_load, totals
 from tiger.placement.problem import Plan, Policy, Problem
@@ -41,7 +42,7 @@ def guarded(policy: Policy, name: str) -> Policy:
 
 def find_fault(problem: Problem, plan: Plan) -> str | None:
     """What is wrong with a plan. A limit that was already broken stands only against new copies."""
-    if fault := _malformed(problem, plan):
+    if fault := _malformed(problem, plan) or find_extra_fault(problem, plan):
         return fault
     site, placed = problem.site, plan.volumes
     domain = [domains(site).take(column) for column in placed.T] if problem.copies > 1 else []
@@ -50,7 +51,7 @@ def find_fault(problem: Problem, plan: Plan) -> str | None:
             return f"file {shared.argmax()} has two copies in one {site.topology.domain_level}"
     if not (new := new_copies(problem, placed)).any():
         return None
-    load, stored_bytes = totals(problem, placed, plan.steer_reads)
+    load, stored_bytes = totals(beside_extras(problem, plan.extra), placed, plan.steer_reads)
     limits = {
         "takes no writes": ~problem.conditions.writable,
         "would be over its capacity": stored_bytes > site.volumes.capacity_bytes,

@@ -35,6 +35,8 @@ class Files:
     stands_for: Floats | None = None
     """Where a live cluster gives only a sample of its cold, coded files: how many each stands for.
     The others stay where they are, and their bytes are in `Conditions.stored_bytes`."""
+    extra: Ints | None = None
+    """The volume of each file's extra copy, or `NOWHERE`. None stands for none at all."""
 
     def __len__(self) -> int:
         return len(self.size_bytes)
@@ -145,6 +147,9 @@ class Plan:
     """For a batch: whether room is short, so that the next replan should not wait."""
     uncoded_bytes_max: int | None = None
     """With parity: only files up to this size keep their copies on flash. None changes nothing."""
+    extra: Ints | None = None
+    """For a replan: a flash volume for each file, or `NOWHERE`. It gets a copy that serves the
+    file's reads and counts for nothing else. Any extra copy that is not named here goes."""
 
 
 def policy_seed(seed: int) -> int:

@@ -50,10 +50,11 @@ def _advance(state: Simulation, moves: Ints) -> None:
         size_bytes = state.catalogue.size_bytes[file]
         if size_bytes > room_bytes or state.catalogue.written_s[file] >= run.planned_s:
             continue
-        if state.catalogue.coded[file] and state.catalogue.copies[file, 0] != source:
+        giver = _giver(state, file, source)
+        if state.catalogue.coded[file] and state.catalogue.copies[file, 0] != giver:
             continue
         soonest_s = min(
-            soonest_s, max(volumes[source].moving_until_s, volumes[target].moving_until_s)
+            soonest_s, max(volumes[giver].moving_until_s, volumes[target].moving_until_s)
         )
         if soonest_s <= now_s:
             _move(state, file, source, target, now_s)
@@ -75,20 +76,50 @@ def _move(state: Simulation, file: int, source: int, target: int, now_s: float) 
     """The catalogue changes at once, since a read of the new copy would queue behind its write."""
     catalogue, disks = state.catalogue, state.disks
     copies, size_bytes = catalogue.copies[file], catalogue.size_bytes[file]
-    origin = source
+    giver = origin = _giver(state, file, source)
     for at in copies:
+        if at == target:  # with parity, a plan knows only a file's first copy
+            return
         if at != NOWHERE and standing(disks, at, now_s) < standing(disks, origin, now_s):
             origin = at
+    if catalogue.extra[file] != NOWHERE:
+        origin = catalogue.extra[file]
     for at, write in ((origin, False), (target, True)):
         work_s = disk.service_s(spec_of(disks, at), size_bytes, write)
         done_s = submit(state, at, now_s, work_s, 0.0).free_s
-        disks.volumes[target if write else source].moving_until_s = done_s
-    for copy in range(len(copies)):
-        copies[copy] = target if copies[copy] == source else copies[copy]
+        disks.volumes[target if write else giver].moving_until_s = done_s
+    _replace(state, file, source, target)
     catalogue.moved_s[file] = now_s
-    disks.volumes[source].stored_bytes -= size_bytes
-    disks.volumes[target].stored_bytes += size_bytes
     state.run[0].moved_bytes += size_bytes
+
+
+@inner
+def _giver(state: Simulation, file: int, source: int) -> int:
+    """An extra copy has no source, and is taken from the file's first."""
+    return int(state.catalogue.copies[file, 0]) if source == NOWHERE else source
+
+
+@inner
+def _replace(state: Simulation, file: int, source: int, target: int) -> None:
+    catalogue, volumes = state.catalogue, state.disks.volumes
+    if source == NOWHERE or catalogue.extra[file] == target:
+        drop_extra(state, file)
+    volumes[target].stored_bytes += catalogue.size_bytes[file]
+    if source == NOWHERE:
+        catalogue.extra[file] = target
+        return
+    volumes[source].stored_bytes -= catalogue.size_bytes[file]
+    for copy in range(catalogue.copies.shape[1]):
+        if catalogue.copies[file, copy] == source:
+            catalogue.copies[file, copy] = target
+
+
+@inner
+def drop_extra(state: Simulation, file: int) -> None:
+    catalogue = state.catalogue
+    if catalogue.extra[file] != NOWHERE:
+        state.disks.volumes[catalogue.extra[file]].stored_bytes -= catalogue.size_bytes[file]
+        catalogue.extra[file] = NOWHERE
 
 
 @inner

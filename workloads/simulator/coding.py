@@ -22,7 +22,7 @@ from tiger.placement.parity.stripes import (
 from tiger.placement.problem import NOWHERE, Conditions, Files
 from tiger.site.model import Site
 from tiger.wire.stripes import MEMBERS_MAX
-from workloads.simulator.state import Simulation, StoredFiles
+from workloads.simulator.state import Simulation, StoredFiles, drop_extras
 from workloads.simulator.volumes import add_coding
 
 _INTERVALS_MIN = 60
@@ -160,6 +160,7 @@ class Coding:
         except FullError:
             return False
         catalogue.copies[files], catalogue.coded[files] = placed, False
+        drop_extras(state, files[(placed == catalogue.extra[files, None]).any(axis=1)])
         # Until its stripes go, which is now overdue, each is also a dead member and counts twice.
         catalogue.dead_volume[files], catalogue.dead_s[files] = held[:, 0], -np.inf
         self._find_dead()
@@ -182,6 +183,7 @@ class Coding:
         np.add.at(stored_bytes, home, catalogue.size_bytes[files])
         catalogue.copies[files], catalogue.coded[files] = NOWHERE, True
         catalogue.copies[files, 0] = home
+        drop_extras(state, files[home == catalogue.extra[files]])
         row, members = new.members.blob, new.members
         members = members._replace(
             blob=blobs[row], offset_bytes=members.offset_bytes + offset_bytes[row]

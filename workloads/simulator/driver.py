@@ -14,6 +14,7 @@ from monitor.control.triggers import Trigger
 from tiger.arrays import Bools, Floats, Ints
 from tiger.disk import Schedule
 from tiger.errors import FullError
+from tiger.placement.extras import beside_extras, extra_bytes, with_extras_first
 from tiger.placement.parity.coding import lay_down
 from tiger.placement.parity.groups import reserve_bytes
 from tiger.placement.problem import NOWHERE, Conditions, Files, PolicyLoader, policy_seed
@@ -24,7 +25,7 @@ from workloads.simulator.coding import Coding
 from workloads.simulator.options import Options
 from workloads.simulator.requests import serve
 from workloads.simulator.result import Replan
-from workloads.simulator.state import new_catalogue, new_state
+from workloads.simulator.state import drop_extras, new_catalogue, new_state
 from workloads.traces.trace import READ, WRITE, Requests, Trace
 
 _FREE_S, _SLEEP_S, _DAY, _STARTS = map(
@@ -78,13 +79,13 @@ class Driver:
                 reads=0, cold_reads=0
             )
         conditions = replace(self._healthy, now_s=self.now_s)
-        unplaced = replace(self._files(files), volumes=None, moved_s=None)
+        unplaced = replace(self._files(files), volumes=None, moved_s=None, extra=None)
         problem = controller.preview(Trigger.MANUAL, unplaced, conditions).problem
         if exact:
             problem = replace(problem, conditions=replace(problem.conditions, watched_s=inf))
         plan = controller.plan(problem if exact else with_capped_rates(problem))
         if problem.coded:
-            plan, stripes = lay_down(problem, plan)
+            plan, stripes = lay_down(beside_extras(problem, plan.extra), plan)
             self._coding = Coding(
                 self.site, self.catalogue, self._trace.folder, files, stripes, self.now_s
             )
@@ -93,6 +94,7 @@ class Driver:
         controller.assume(plan, self.planned_utilization, self.now_s)
         controller.feedback.planned(preferred_files(problem, plan))
         self.catalogue.copies[files, : problem.copies], self.controller = plan.volumes, controller
+        self.catalogue.extra[files] = NOWHERE if plan.extra is None else plan.extra
         self.replans = [Replan(self.now_s, "layout", 0, 0, plan.reasons)]
 
     def power_on(self, end_s: float, asleep: Bools) -> None:
@@ -157,6 +159,7 @@ class Driver:
         self.monitor.record(requests.file, self.now_s, reads, writes, busy_s)
         if not self.fixed:
             copies = self.catalogue.copies.take(requests.file, axis=0)
+            copies = with_extras_first(copies, self._extra(requests.file))
             self.controller.observe(self.now_s, copies, reads + writes, busy_s * reads)
 
     def _count_reads(self, requests: Requests, busy_s: Floats, served: Ints) -> None:
@@ -205,6 +208,7 @@ class Driver:
             files = replace(files, volumes=preferred[:, None])
             own_bytes = np.bincount(preferred, files.size_bytes, len(nothing))
             other_bytes = self.state.disks.volumes["stored_bytes"] - own_bytes
+            other_bytes = other_bytes - extra_bytes(files, files.extra, len(nothing))
         conditions = self._conditions(other_bytes, nothing)
         conditions = replace(conditions, energy_j=energy_j)
         try:
@@ -218,6 +222,7 @@ class Driver:
         self._load.expect(decision.utilization, afresh=True)
         moves, run = decision.moves, self.state.run[0]
         self.catalogue.copies[stored[decision.reordered]] = decision.read_order
+        drop_extras(self.state, stored[decision.dropped_extras])
         self._moves = np.column_stack([stored[moves.file], moves.source, moves.target])
         run["planned_s"] = run["due_s"] = self.now_s
         run["move"], run["move_s"] = 0, self.now_s if len(moves) else inf
@@ -251,10 +256,14 @@ class Driver:
             catalogue.moved_s[files],
             None if folder is None else folder[files],
             (self.now_s - catalogue.written_s[files]).clip(0),
+            extra=self._extra(files),
         )
         if not self._ranged:
             return whole
         return with_ranges(self.site, whole, self.monitor.service_s(files), whole.size_bytes)
+
+    def _extra(self, files: Ints) -> Ints | None:
+        return None if self.site.volumes.spins.all() else self.catalogue.extra[files]
 
     def _conditions(self, stored_bytes: Floats, utilization: Floats) -> Conditions:
         schedules, healthy = self.state.disks.schedules, self._healthy

@@ -6,7 +6,7 @@ from monitor.control import reads
 from tiger import disk
 from tiger.arrays import Floats, Ints
 from tiger.placement.problem import NOWHERE
-from workloads.simulator.background import catch_up
+from workloads.simulator.background import catch_up, drop_extra
 from workloads.simulator.compiled import inner, kernel, outlined, prefetch
 from workloads.simulator.result import BIN_SHIFT, FIRST_BIN, SIZE_EDGES_BYTES
 from workloads.simulator.state import Simulation
@@ -67,6 +67,8 @@ def _read(state: Simulation, now_s: float, file: int, size_bytes: int, draw: flo
         at = copies[piece]
         if run.pieces == 1 and len(copies) > 1 and copies[-1] != NOWHERE:
             at = _choose(state, now_s, copies, draw)
+        if run.has_flash and state.catalogue.extra[file] != NOWHERE:
+            at = _extra_or(state, now_s, state.catalogue.extra[file], at)
         spec, volume = spec_of(state.disks, at), state.disks.volumes[at]
         work_s = disk.service_s(spec, size_bytes * run.piece_share, False)
         volume.busy_s, run.served = volume.busy_s + work_s, at
@@ -102,6 +104,15 @@ def _choose(state: Simulation, now_s: float, copies: Ints, draw: float) -> int:
 
 
 @outlined
+def _extra_or(state: Simulation, now_s: float, extra: int, other: int) -> int:
+    run, disks = state.run[0], state.disks
+    standings = standing(disks, extra, now_s), standing(disks, other, now_s)
+    backlogs_s = backlog_s(disks, extra, now_s), backlog_s(disks, other, now_s)
+    may_wake = reads.may_go_cold(run.reads, run.cold_reads, run.cold_share_max)
+    return extra if reads.takes_extra(standings, backlogs_s, run.spin_up_s, may_wake) else other
+
+
+@outlined
 def _wake_folder(state: Simulation, now_s: float, file: int) -> None:
     catalogue, disks = state.catalogue, state.disks
     spec = spec_of(disks, catalogue.copies[file, 0])
@@ -111,7 +122,7 @@ def _wake_folder(state: Simulation, now_s: float, file: int) -> None:
         if later == NOWHERE:
             return
         at = catalogue.copies[later, 0]
-        asleep = at != NOWHERE
+        asleep = at != NOWHERE and catalogue.extra[later] == NOWHERE
         for other in catalogue.copies[later]:
             asleep &= other == NOWHERE or standing(disks, other, now_s) == reads.ASLEEP
         if asleep:
@@ -153,6 +164,8 @@ def _forget(state: Simulation, now_s: float, file: int) -> None:
     if copies[0] == NOWHERE:
         return
     state.run[0].files -= 1
+    if state.run[0].has_flash:
+        drop_extra(state, file)
     if catalogue.coded[file]:
         catalogue.coded[file] = False
         catalogue.dead_volume[file], catalogue.dead_s[file] = copies[0], now_s

@@ -41,6 +41,8 @@ class Disks(NamedTuple):
 class StoredFiles(NamedTuple):
     copies: Ints
     """Files x copies in read order; `NOWHERE` for a file that does not exist."""
+    extra: Ints
+    """The volume of each file's extra copy, or `NOWHERE`."""
     size_bytes: Ints
     written_s: Floats
     moved_s: Floats
@@ -89,6 +91,7 @@ def new_catalogue(site: Site, trace: Trace) -> StoredFiles:
         following[order[:-1]] = np.where(np.diff(folder[order]), NOWHERE, order[1:])
     return StoredFiles(
         copies=np.full((count, site.spec.copies), NOWHERE, np.int32),
+        extra=np.full(count, NOWHERE, np.int32),
         size_bytes=trace.size_bytes.copy(),
         written_s=written_s,
         moved_s=np.full(count, -inf),
@@ -113,7 +116,7 @@ def new_state(
         "first_byte_s read_s done_s enclosure_on_s piece_share",
         "read_rule enclosure_off reads cold_reads missing_reads writes deletes moved_bytes "
         "files move scrub span pieces whole_files wake_folders cold "
-        "unheld_reads unheld_cold_reads coded_bytes served asked_bytes",
+        "unheld_reads unheld_cold_reads coded_bytes served asked_bytes has_flash",
     )
     spec = site.spec
     run["start_s"], run["due_s"], run["move_s"], run["span"] = start_s, start_s, inf, 1
@@ -129,10 +132,17 @@ def new_state(
     run["move_bytes_s"], run["spin_up_s"] = spec.migration.bandwidth_bytes_s, site.spin_up_s
     run["cold_share_max"], run["piece_share"] = spec.service.cold_share_max, 1 / pieces
     run["files"] = np.count_nonzero(catalogue.copies[:, 0] != NOWHERE)
+    run["has_flash"] = not site.volumes.spins.all()
     run["scrub_step_s"] = scrub_step_s(site)
     disks, meters = _new_disks(site, catalogue, pieces, start_s), _new_meters(site, start_s, end_s)
     standings, backlogs_s = np.zeros(spec.copies, np.int64), np.zeros(spec.copies)
     return Simulation(disks, catalogue, meters, run, standings, backlogs_s)
+
+
+def drop_extras(state: Simulation, files: Ints) -> None:
+    catalogue, stored_bytes = state.catalogue, state.disks.volumes["stored_bytes"]
+    np.subtract.at(stored_bytes, catalogue.extra[files], catalogue.size_bytes[files])
+    catalogue.extra[files] = NOWHERE
 
 
 def _new_disks(site: Site, catalogue: StoredFiles, pieces: int, start_s: float) -> Disks:
@@ -151,7 +161,7 @@ def _new_disks(site: Site, catalogue: StoredFiles, pieces: int, start_s: float) 
     volumes["scrubbed_s"] = start_s - leads * site.spec.store.scrub_period_s
     volumes["used_s"] = start_s
     size_bytes = -(-catalogue.size_bytes // pieces)
-    for column in catalogue.copies.T:
+    for column in (*catalogue.copies.T, catalogue.extra):
         stored_bytes = np.bincount(column + 1, size_bytes, count + 1)[1:]
         volumes["stored_bytes"] += stored_bytes.astype(np.int64)
     enclosures = _records(len(site.enclosures), "settled_s off_s on_w off_w", "first end slots")

@@ -59,6 +59,8 @@ class Evidence:
     """By blob, the parity of stripes that are not known yet."""
     dead: set[int] = field(default_factory=set)
     """Members whose files are known to be gone."""
+    extras: set[int] = field(default_factory=set)
+    """The generations of the copies that the old catalogue lists as extra."""
     _dropped: dict[tuple[int, int], int] = field(default_factory=dict)
 
     def add_catalogue(self, view: View) -> None:
@@ -72,9 +74,12 @@ class Evidence:
             for file in files:
                 self.old_files[file.name] = file
                 for blob in file.parts(blobs):
-                    unseen = [r for r in blob.replicas if r.place not in self.scanned]
+                    unseen = [r for r in blob.stored if r.place not in self.scanned]
+                    if blob.extra:
+                        self.extras.add(blob.extra.generation)
                     labels = {file.version: file.label(blob.offset_bytes)}
-                    self.known[blob.id] = Known(blob._replace(replicas=unseen, coding=None), labels)
+                    plain = blob._replace(replicas=unseen, coding=None, extra=None)
+                    self.known[blob.id] = Known(plain, labels)
             start = files[-1].name.encode() + b"\0"
         self.stripes = view.stripes(view.stripe_ids())
         for row in self.stripes.values():

@@ -23,6 +23,7 @@ from master.catalogue.store import TERM_BITS, add_term, term_after
 from master.catalogue.topology import store_topology
 from master.catalogue.view import View
 from master.durability.recovery.candidates import Candidate, best_first, readable
+from master.durability.recovery.extras import with_extras
 from master.durability.recovery.gathering import Gathering
 from master.durability.recovery.histories import Whole, add_files, recovered_buckets
 from master.durability.recovery.merge import Evidence
@@ -160,6 +161,9 @@ class Recovery:
         found = list(evidence.files(edit.changes))
         self._write_buckets(edit, found)
         edit.stripes = evidence.usable_stripes()
+        edit.blobs |= with_extras(
+            edit.blobs.values(), edit.stripes, evidence.extras, self._topology
+        )
         undecided = evidence.known.keys() - evidence.dead if self._absent else set()
         edit.blobs |= with_codings(edit.stripes, edit.blobs, evidence.all_replicas(), undecided)
         evidence.leftovers -= edit.blobs.keys()

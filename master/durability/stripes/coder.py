@@ -178,7 +178,7 @@ class Coder:
                     if place != kept[blob.id].place:
                         edit.drop(place, blob.id, generation)
                 coding = Coding((*blob.coding.stripes, stripe.id)) if blob.coding else alone
-                edit.blobs[blob.id] = Blob._make((*blob[:-2], [kept[blob.id]], coding))
+                edit.blobs[blob.id] = Blob._make((*blob[:6], [kept[blob.id]], coding, blob.extra))
             for place, blob_id, generation, size_bytes, model_bytes, _ in parity:
                 held = [Replica(place, generation)], Coding((stripe.id,), role="parity")
                 sizes = size_bytes, model_bytes

@@ -151,8 +151,8 @@ class Rounds:
         # A full cluster codes a little at a time, and each round frees room for the next.
         with self._catalogue.reading() as view:
             undone = {item.id for item in reviewed.stale}.intersection(view.stripe_ids())
-        lanes_bytes = min(room_bytes, self._least_room_bytes) * (site.spec.lanes or (1,))[0]
-        cramped = waiting and lanes_bytes <= due_bytes
+        room_bytes, lanes = min(room_bytes, self._least_room_bytes), site.spec.lanes
+        cramped = waiting and lanes and room_bytes * lanes.data <= due_bytes
         short = bool(undone or self.warning or cramped)
         more = short and (fruitful or freeing)
         if more or self._failed or reviewed.unsettled or (self._padded and fruitful):

@@ -100,6 +100,8 @@ def lay_down(problem: Problem, plan: Plan) -> tuple[Plan, Stripes]:
     home = stripes.homes(len(files))
     if plan.keep_awake is not None:
         plan = replace(plan, keep_awake=still_held(held, planned, home))
+    if plan.extra is not None:
+        plan = replace(plan, extra=np.where(plan.extra == home, NOWHERE, plan.extra))
     return replace(plan, volumes=home[:, None]), stripes
 
 
