@@ -43,3 +43,11 @@ def protection_fault(blob, before, blobs, stripes, spec):
     # A recovery may bring back a stripe whose lanes have since met, but nothing else makes one.
     sound = [one for one in own if one.parity[0] not in before or not stripe_fault(one, before)]
     return next(filter(None, (stripe_fault(one, blobs) for one in sound)), None)
+
+
+def extra_fault(blob, topology):
+    """The other checks never count an extra copy, so no blob's safety can rest on one."""
+    place = blob.extra.place
+    if not blob.name or place in blob.places or topology.volume(place).hardware.disk.spins:
+        return f"{blob} may not have that extra copy"
+    return None

@@ -1,12 +1,14 @@
 """What every simulated run has: users who share a history, an operator, and the final check."""
 
 import asyncio
+from contextlib import suppress
 
 from tests.faults import keeper
 from tests.faults.history import History
 from tests.faults.machines import Process
 from tests.faults.operator import Operator
 from tests.faults.user import User
+from tiger import TigerError
 from tiger.topology.places import node_of
 from tiger.wire.blocks import block_count
 from tiger.wire.messages import Source
@@ -28,9 +30,11 @@ class Scenario:
         self.names = [*NAMES[:3], *keeper.NAMES] if self.promises else NAMES
         self.users = [self._user(f"client{number}") for number in range(3)]
         self.archive = ARCHIVE if world.site.spec.lanes else []
+        self.has_flash = not world.site.volumes.spins.all()
+        self.lasting = ARCHIVE if self.has_flash else self.archive
 
     async def fill(self):
-        puts = [self.users[0].put(name, self.rng.randint(900, 1000)) for name in self.archive]
+        puts = [self.users[0].put(name, self.rng.randint(900, 1000)) for name in self.lasting]
         await asyncio.gather(*map(self.users[0].put, self.names), *puts)
         if self.promises:
             await self.users[0].make_buckets()
@@ -40,8 +44,10 @@ class Scenario:
         world = self.world
         working = [
             world.processes["client0"].start(self.users[0].work(self.names, 1.5)),
-            world.processes["client1"].start(self.users[1].work([*self.names, *self.archive], 1.5)),
+            world.processes["client1"].start(self.users[1].work([*self.names, *self.lasting], 1.5)),
         ]
+        if self.has_flash:
+            working += map(world.processes["client1"].start, [self._read_often(), self._replan()])
         working += map(asyncio.create_task, jobs)
         stopped, _ = await asyncio.wait(working, timeout=most_s, return_when="FIRST_COMPLETED")
         world.kill("client0", "client1")
@@ -49,6 +55,22 @@ class Scenario:
             task.cancel()
         for task in stopped:
             task.result()
+
+    async def _read_often(self):
+        """The busy files change, so that some turn quiet."""
+        reader = self.users[1]
+        while True:
+            busy = self.rng.sample(ARCHIVE, 6)
+            reads = [reader.work([name], 5, {reader.read: 1}) for name in busy]
+            with suppress(TimeoutError):
+                await asyncio.wait_for(asyncio.gather(*reads), 5)
+
+    async def _replan(self):
+        """Each choice of a policy brings on a plan."""
+        while True:
+            await asyncio.sleep(self.rng.uniform(0.5, 2))
+            with suppress(TigerError):
+                await self.users[1].client.call("policy", name="min-energy")
 
     def excuse_damage(self):
         for user in self.users[:2]:
@@ -81,7 +103,7 @@ class Scenario:
             await self.users[2].stop_rules()
         if self.archive:
             await self._finish_coding()
-        shown = {*self.names, *self.archive}
+        shown = {*self.names, *self.lasting}
         user, names = self.users[2], list(self.history.changes)
         contents = dict(zip(names, await asyncio.gather(*map(user.read, names)), strict=True))
         live = {name for name, content in contents.items() if content is not None}
@@ -92,9 +114,11 @@ class Scenario:
         usage = self.world.master.catalogue.settings["usage"][""]
         used_bytes = sum(len(contents[name]) for name in live) + sum(old.values())
         assert usage[:2] == [len(live & shown), used_bytes]
-        await asyncio.gather(*(self._verify(blob, at) for blob in blobs for at in blob.places))
+        await asyncio.gather(
+            *(self._verify(blob, at) for blob in blobs for at in blob.stored_places)
+        )
         assert self.world.master.catalogue.totals.raw_bytes == sum(
-            blob.size_bytes * len(blob.replicas) for blob in blobs
+            blob.size_bytes * len(blob.stored) for blob in blobs
         )
         if self.world.stripes:
             contents |= zip(old, await user.client.get_many(old), strict=True)
@@ -111,6 +135,9 @@ class Scenario:
     async def _read_by_parity(self, contents):
         """As many nodes as a stripe can lose are gone, which proves that the parity is right."""
         world = self.world
+        if extras := [blob.id for blob in world.blobs.values() if blob.extra]:
+            await world.processes["master"].start(world.master.mover.drop_extras(extras))
+            await world.settle()
         names = {blob.name for blob in world.blobs.values() if blob.is_coded} - {""}
         holders = {node_of(at) for b in world.blobs.values() if b.coding for at in b.places}
         count = min(world.site.spec.lanes.parity, len(holders))

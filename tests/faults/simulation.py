@@ -13,7 +13,7 @@ from collections import Counter
 from tests.faults.operator import POLICIES
 from tests.faults.steady import Catastrophe, Maintenance
 from tests.faults.storm import Storm
-from tests.faults.world import World
+from tests.faults.world import FLASH, World
 
 SCENARIOS = [Storm] * 7 + [Maintenance] * 2 + [Catastrophe]
 
@@ -22,7 +22,9 @@ WIDTHS = {"2+1": 4, "3+1": 4, "2+2": 5, "3+2": 5}
 """Each with its number of nodes."""
 
 
-def simulate(seed, scenario=None, parity=False):
+def simulate(seed, scenario=None, parity=False, flash=None):
+    """Unless a scenario is chosen, every third seed has flash and busy files."""
+    flash = not scenario and seed % 3 == 2 if flash is None else flash
     rng, scenario = random.Random(seed), scenario or SCENARIOS[seed % len(SCENARIOS)]
     settings = {
         "service__copies": rng.choice([2, 3]),
@@ -37,6 +39,10 @@ def simulate(seed, scenario=None, parity=False):
         settings |= {"store__reclaim_s": rng.choice([0, 86_400])}
         if width.endswith("+2"):  # so that files outlast two losses before they are coded, too
             settings |= {"service__copies": 3, "service__min_copies": 3}
+    if flash:  # the first files get there by another policy, or flash would have all of them
+        settings |= FLASH | {"placement__policy": rng.choice(POLICIES[:-1])}
+        settings |= {"nodes__0__disk": FLASH["nodes__0__disk"][:: rng.choice([1, -1])]}
+        settings |= {"migration__half_life_s": 1, "placement__payback_s": rng.choice([5, 1e6])}
     return World(seed, **settings).run(lambda world: scenario(world).run())
 
 

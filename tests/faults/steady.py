@@ -84,6 +84,6 @@ class Catastrophe(Scenario):
             await self.restore_node(after_s=self.rng.uniform(0, 12))
         self.world.lose_catalogue()
         self.world.note("lost catalogues")
-        fewer_disks = self.world.site_with(nodes__0__disks_per_enclosure=1)
+        fewer_disks = self.world.site_with(nodes__0__disks_per_enclosure=1, nodes__0__disk=None)
         await self.operator.recover(self.rng.choice([None, fewer_disks]))
         await asyncio.sleep(3)

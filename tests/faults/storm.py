@@ -122,7 +122,12 @@ class Storm(Scenario):
     def _a_copy(self):
         """One on a node that is running, if there is any."""
         world = self.world
-        copies = [(place, b.id) for b in world.blobs.values() if b.size_bytes for place in b.places]
+        blobs = [blob for blob in world.blobs.values() if blob.size_bytes]
+        copies = [(place, blob.id) for blob in blobs for place in blob.stored_places]
+        if (
+            extras := [(b.extra.place, b.id) for b in blobs if b.extra]
+        ) and self.rng.random() < 0.5:
+            copies = extras
         running = [one for one in copies if world.processes[f"node{node_of(one[0])}"].service]
         return self.rng.choice(running) if running else None
 

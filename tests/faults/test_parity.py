@@ -306,7 +306,7 @@ async def test_a_file_that_is_deleted_while_it_is_coded_stays_as_a_dead_member(w
     when(world, "arrival", "code", delete)
     await client.put_many(ARCHIVE)
     await migrated(world, client)
-    assert world.blobs[gone[0].id].is_dead and not world.master.coder.failures
+    assert not world.blobs[gone[0].id].name and not world.master.coder.failures
     world.kill("node0", "node1")
     assert await contents(client) == {n: data for n, data in ARCHIVE.items() if n != gone[0].name}
 

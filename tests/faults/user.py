@@ -26,8 +26,8 @@ class User:
         weights |= {self.delete: 2, self.read: 4, self.create: 1, self.give_up: 1}
         return weights | {self.download: 0.5}
 
-    async def work(self, names, rate_per_s):
-        weights = self.weights
+    async def work(self, names, rate_per_s, weights=None):
+        weights = weights or self.weights
         while True:
             (action,) = self.rng.choices(list(weights), list(weights.values()))
             try:

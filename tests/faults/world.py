@@ -26,7 +26,7 @@ from master.service.server import Master
 from monitor.sensors.poller import InletPoller
 from tests.datanode.memory import Disk
 from tests.datanode.rig import IDENTITY, ROOT, volume_path
-from tests.faults.lanes import has_left, protection_fault, stripe_fault
+from tests.faults.lanes import extra_fault, has_left, protection_fault, stripe_fault
 from tests.faults.machines import Alarms, Loop, Network, Port, Process
 from tiger import AsyncClient, TigerError, UnavailableError
 from tiger.clock import Clock
@@ -54,6 +54,17 @@ SETTINGS = {
     "store.leftover_grace_s": 2,
     "store.audit_period_s": 6,
 }
+FLASH = {
+    "disks__ssd__capacity_bytes": "1GB",
+    "disks__ssd__access_s": 0,
+    "disks__ssd__transfer_bytes_s": 1e9,
+    "disks__ssd__active_w": 4,
+    "disks__ssd__idle_w": 1,
+    "disks__ssd__spins": False,
+    "nodes__0__disk": ("nearline", "nearline", "ssd"),
+    "nodes__0__disks_per_enclosure": 3,
+}
+"""Settings that give each node a third volume, of flash."""
 MEMORY = Path("/dev/shm")
 
 
@@ -233,7 +244,8 @@ class World:
             return "repair is unfinished, or a volume is offline"
         for blob in self.blobs.values():
             racks = {node_of(place) for place, _, damaged in blob.replicas if not damaged}
-            drained = members.draining_places.intersection(blob.places)
+            drained = members.draining_places.intersection(blob.stored_places)
+            drained = drained or (blob.extra and blob.extra.damaged)
             wanted = blob.coding.copies if blob.coding else copies
             if not len(racks) == len(blob.replicas) == wanted or drained or has_left(blob):
                 return f"the copies of {blob} are wrong"
@@ -260,7 +272,7 @@ class World:
         return self._listed() - self.stored()
 
     def copies_on(self, node):
-        return {copy for copy in self._listed() if node_of(copy[0]) == node}
+        return {(at, b.id) for b in self.blobs.values() for at in b.places if node_of(at) == node}
 
     def listed_files(self):
         with closing(sqlite3.connect(self.catalogue)) as database:
@@ -272,7 +284,7 @@ class World:
             return database.execute("SELECT max(id) FROM nodes").fetchone()[0] >= len(self.disks)
 
     def _listed(self):
-        return {(place, blob.id) for blob in self.blobs.values() for place in blob.places}
+        return {(place, blob.id) for blob in self.blobs.values() for place in blob.stored_places}
 
     def volume(self, place):
         return self.nodes[node_of(place)].places[place].volume
@@ -417,13 +429,28 @@ class World:
         made, gone = self.stripes.keys() - stripes.keys(), stripes.keys() - self.stripes.keys()
         self.counts["stripes coded"] += len(made)
         self.counts["stripes rewritten" if made else "stripes removed"] += len(gone)
+        for blob in self.blobs.values():
+            if blob.extra and (old := blobs.get(blob.id)) and not old.extra:
+                self.counts[f"extra copies of {'coded' if blob.is_coded else 'copied'} blobs"] += 1
         for old in blobs.values():
+            if old.extra and not (new := self.blobs.get(old.id, old._replace(name=""))).name:
+                self.counts["extra copies deleted"] += 1
+            elif old.extra and not new.extra:
+                self.counts[f"extra copies {self._end_of(old.extra, new)}"] += 1
             if self.blobs.get(old.id, old).coding != old.coding:
                 self.recoded.add(old.id)
             if old.is_coded and (new := self.blobs.get(old.id)) and new.replicas != old.replicas:
                 had = [r for r in old.replicas if r.place in self.master.members.standing]
                 lacked = all(replica.damaged for replica in had)
                 self.counts["blobs rebuilt"] += lacked and not new.replicas[0].damaged
+
+    def _end_of(self, extra, blob):
+        if extra.place in blob.places:
+            return "overwritten by a move or repair"
+        outlook = self.master.members.outlooks.get(extra.place)
+        if extra.damaged or not outlook or outlook.lost:
+            return "lost or damaged"
+        return "drained" if outlook.draining else "dropped by a plan"
 
     def _judge_commit(self):
         """No change leaves a blob with less protection, and each listed copy is on its volume."""
@@ -442,7 +469,9 @@ class World:
                 fault := protection_fault(blob, before, self.blobs, self.stripes, self.site.spec)
             ):
                 self.alarms.bugs.append(AssertionError(fault))
-            for place, generation, _ in blob.replicas:
+            if blob.extra and (fault := extra_fault(blob, self.master.members.site.topology)):
+                self.alarms.bugs.append(AssertionError(fault))
+            for place, generation, _ in blob.stored:
                 if place not in self.nodes[node_of(place)].places:  # it is being opened
                     continue
                 held = self.volume(place).index.table.get(blob.id)
