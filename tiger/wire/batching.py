@@ -1,4 +1,4 @@
-"""Turns concurrent single requests into batches, without making any of them wait for a timer."""
+"""Turns concurrent single requests into batches. One that comes alone waits for no timer."""
 
 import asyncio
 from collections import deque
@@ -9,10 +9,14 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _SLOW_S = 0.02
+_GATHER_S = 0.002
 
 
 class Batcher(Generic[Item, Result]):
     """Whatever arrives while `lanes` batches are running goes into the next one.
+
+    Beside a running batch, a free lane waits briefly for its share of the recent callers. Otherwise
+    they split into more batches than lanes, and one of those always stands idle.
 
     `run` gives one result for each item; a result that is an exception fails that item alone.
     Up to `slow_lanes` more may run beside those, each having taken too long to hold others up.
@@ -30,6 +34,8 @@ class Batcher(Generic[Item, Result]):
         self._running: set[asyncio.Task[None]] = set()
         self._slow: set[object] = set()
         self._slow_lanes, self._starting = slow_lanes, False
+        self._running_items = self._share = 0
+        self._gathering: asyncio.TimerHandle | None = None
 
     def __call__(
         self, item: Item, result: asyncio.Future[Result] | None = None
@@ -41,11 +47,19 @@ class Batcher(Generic[Item, Result]):
         return result
 
     def _start(self) -> None:
-        if self._starting or not self._waiting:
+        lanes = self._lanes + min(len(self._slow), self._slow_lanes)
+        if self._starting or not self._waiting or len(self._running) >= lanes:
             return
-        if len(self._running) < self._lanes + min(len(self._slow), self._slow_lanes):
-            self._starting = True
-            self._running.add(asyncio.create_task(self._run_batch()))
+        if len(self._running) == len(self._slow) or len(self._waiting) >= self._share:
+            self._begin()
+        elif not self._gathering:
+            self._gathering = asyncio.get_running_loop().call_later(_GATHER_S, self._begin)
+
+    def _begin(self) -> None:
+        if self._gathering:
+            self._gathering.cancel()
+        self._starting, self._gathering = True, None
+        self._running.add(asyncio.create_task(self._run_batch()))
 
     def _overtake(self, task: object) -> None:
         self._slow.add(task)
@@ -54,6 +68,7 @@ class Batcher(Generic[Item, Result]):
     async def _run_batch(self) -> None:
         batch = [self._waiting.popleft() for _ in range(min(len(self._waiting), self._items_max))]
         self._starting = False
+        self._running_items += len(batch)
         self._start()
         task, loop = asyncio.current_task(), asyncio.get_running_loop()
         timer = loop.call_later(_SLOW_S, self._overtake, task) if self._slow_lanes else None
@@ -65,6 +80,10 @@ class Batcher(Generic[Item, Result]):
         finally:
             if timer:
                 timer.cancel()
+            self._share = min(
+                (self._running_items + len(self._waiting)) // self._lanes, self._items_max
+            )
+            self._running_items -= len(batch)
             self._running.discard(task)
             self._slow.discard(task)
         for (_, future), result in zip(batch, results, strict=True):

@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 import pytest
 from prometheus_client import CollectorRegistry
 
+from tests.datanode.virtual import VirtualLoop
 from tiger.errors import DeniedError, FullError, UnavailableError
 from tiger.wire import channels, connections
 from tiger.wire.auth import Gate, Role
@@ -173,6 +174,30 @@ async def test_a_slow_batch_is_overtaken():
     assert await batcher("warm") == "warm"
     woken.set()
     assert await cold == "cold"
+
+
+@pytest.mark.parametrize("callers", [2, 6, 12])
+def test_callers_in_a_loop_settle_into_one_batch_a_lane(callers):
+    sizes = []
+
+    async def run(items):
+        sizes.append(len(items))
+        await asyncio.sleep(0.01)
+        return items
+
+    async def call(batcher, number):
+        await asyncio.sleep(number / 1000)
+        for _ in range(20):
+            await batcher(number)
+            await asyncio.sleep(0.0005)
+
+    async def story():
+        batcher = Batcher(run, 100, lanes=2)
+        await asyncio.gather(*(call(batcher, number) for number in range(callers)))
+
+    with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+        runner.run(story())
+    assert sum(sizes[8:16]) == 4 * callers
 
 
 def test_the_collector_gets_its_setting_back_after_batches_that_overlap():
