@@ -34,5 +34,4 @@ def gateway(
     """
     listener = Listener(host, port, advertise, tls_cert, tls_key, no_tls)
     log = AccessLog(access_log, parse_bytes(access_log_size)) if access_log else None
-    # uvloop makes each request cheaper. Other servers need `sendfile`, which it lacks.
     run_until_stopped(serve(folder, listener, log), uvloop.run)

@@ -5,6 +5,7 @@ from typing import Annotated
 from urllib.parse import urlsplit
 
 import typer
+import uvloop
 
 from master.service.process import MasterProcess, catalogue_address
 from tiger.cli import serving
@@ -49,4 +50,4 @@ def master(
     listener = Listener(host, master_port(folder, port), advertise, tls_cert, tls_key, no_tls)
     loaded = load_site(site, overrides(settings), whole=False)
     process = MasterProcess(loaded, site_folder(site), folder, listener)
-    run_until_stopped(process.run(catalogue_address(folder, catalogue), create))
+    run_until_stopped(process.run(catalogue_address(folder, catalogue), create), uvloop.run)

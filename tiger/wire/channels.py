@@ -30,26 +30,24 @@ class Channels:
 
     async def exchange(self, url: str, request: bytes, timeout_s: float) -> bytes:
         """Raises `aiohttp.ClientError`, `OSError` or `EOFError` when no whole reply comes."""
-        channel = await self._take(url, timeout_s)
+        channel = await self.take(url, timeout_s)
         try:
             await channel.send_bytes(request)
-            pieces: list[bytes] = []
-            while not pieces or len(pieces[-1]) == PIECE_BYTES:
-                kind, piece, _ = await channel.receive(timeout_s)
-                if kind != WSMsgType.BINARY:
-                    raise EOFError("the connection was closed")
-                pieces.append(piece)
+            reply = await receive(channel, timeout_s)
         except BaseException:
             await channel.close()
             raise
+        self.give_back(url, channel)
+        return reply
+
+    def give_back(self, url: str, channel: ClientWebSocketResponse) -> None:
         self._free[url].append((channel, asyncio.get_running_loop().time() + _IDLE_S))
-        return b"".join(pieces)
 
     async def close(self) -> None:
         free, self._free = self._free, defaultdict(list)
         await asyncio.gather(*(channel.close() for some in free.values() for channel, _ in some))
 
-    async def _take(self, url: str, timeout_s: float) -> ClientWebSocketResponse:
+    async def take(self, url: str, timeout_s: float) -> ClientWebSocketResponse:
         free, now_s = self._free[url], asyncio.get_running_loop().time()
         while free and free[0][1] < now_s:
             await free.pop(0)[0].close()
@@ -60,3 +58,13 @@ class Channels:
             await channel.close()
         async with asyncio.timeout(timeout_s):
             return await self._session.ws_connect(url + PATH, timeout=_NO_GOODBYE)
+
+
+async def receive(channel: ClientWebSocketResponse, timeout_s: float) -> bytes:
+    pieces: list[bytes] = []
+    while not pieces or len(pieces[-1]) == PIECE_BYTES:
+        kind, piece, _ = await channel.receive(timeout_s)
+        if kind != WSMsgType.BINARY:
+            raise EOFError("the connection was closed")
+        pieces.append(piece)
+    return b"".join(pieces)

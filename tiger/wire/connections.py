@@ -8,11 +8,12 @@ import ssl
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from contextvars import ContextVar
-from ipaddress import ip_address
 from math import inf
 from typing import Any
 
 from aiohttp import web
+
+from tiger.wire.hosts import is_loopback
 
 log = logging.getLogger(__name__)
 
@@ -185,7 +186,7 @@ def listen(bound: socket.socket) -> None:
         "TCP_USER_TIMEOUT": int(STALL_S * 1000),
         "TCP_NOTSENT_LOWAT": _UNSENT_BYTES_MAX,
     }
-    if ip_address(bound.getsockname()[0]).is_loopback:
+    if is_loopback(bound.getsockname()[0]):
         # Nothing congests here, and pacing, as BBR does, doubles the cost of each byte.
         options["TCP_CONGESTION"] = b"reno"
     for name, value in options.items():

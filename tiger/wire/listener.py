@@ -1,7 +1,6 @@
 """Where a server listens, and how its process starts and stops."""
 
 import asyncio
-import ipaddress
 import json
 import logging
 import os
@@ -21,6 +20,7 @@ from aiohttp.http import HttpProcessingError
 from tiger.errors import InputError, TigerError
 from tiger.wire.blocks import FRAME_BYTES
 from tiger.wire.connections import STALL_S, Acceptor, Handler, listen
+from tiger.wire.hosts import is_loopback
 from tiger.wire.memory import settle_server
 
 SUPERVISED = "TIGER_SUPERVISED"
@@ -69,12 +69,6 @@ class Listener:
         host = self.advertise or (socket.getfqdn() if self.host in ("0.0.0.0", "::") else self.host)
         host = f"[{host}]" if ":" in host else host
         return f"{'https' if self.tls_cert else 'http'}://{host}:{port}"
-
-
-def is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
 
 
 @asynccontextmanager
@@ -132,7 +126,10 @@ def stop_signals() -> list[signal.Signals]:
 def run_until_stopped(
     server: Coroutine[Any, Any, None], run: Callable[[Any], None] = asyncio.run
 ) -> None:
-    """Run a server until it ends. A signal cancels it, so its `finally` blocks tidy up."""
+    """Run a server until it ends. A signal cancels it, so its `finally` blocks tidy up.
+
+    `uvloop.run` makes each request cheaper, but lacks the `sendfile` that a datanode needs.
+    """
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     # aiohttp quotes the offending line of a malformed request, which may hold a secret.
     logging.getLogger("aiohttp.server").addFilter(

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from copy import copy
 from typing import Any, Protocol, Self, runtime_checkable
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import aiohttp
 
@@ -16,7 +16,9 @@ from tiger.wire import channels
 from tiger.wire.auth import Credential
 from tiger.wire.blocks import FRAME_BYTES
 from tiger.wire.codec import is_error, pack, unpack
+from tiger.wire.hosts import is_loopback
 from tiger.wire.limits import REQUESTS_ACTIVE_MAX
+from tiger.wire.loans import Borrowed, OutOfReachError
 from tiger.wire.methods import METHODS, unpack_reply
 
 CONTENT_TYPE = "application/msgpack"
@@ -24,6 +26,7 @@ MESSAGE_LENGTH = "Tiger-Message-Length"
 """The header that says where the message ends, when bytes follow it."""
 TIMEOUT_S = 60.0
 _CONNECT_S = 5.0
+_LENT = "download"
 _UNQUEUED = {name for name, method in METHODS.items() if not method.queued}
 
 Message = Mapping[str, Any]
@@ -62,7 +65,7 @@ class Transport(Protocol):
 
 
 class HttpTransport:
-    """A short call goes over one of `channels`. Any other is `POST /v1/METHOD`."""
+    """Short calls and `loans` go over `channels`. Any other is `POST /v1/METHOD`."""
 
     def __init__(
         self,
@@ -80,6 +83,8 @@ class HttpTransport:
             middlewares=[_refuse_redirects],
         )
         self._channels = channels.Channels(self._session)
+        self._out_of_reach: set[str] = set()
+        """The servers on loopback whose files this process cannot open."""
         self._turns: dict[str, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(calls_per_server)
         )
@@ -121,6 +126,15 @@ class HttpTransport:
     async def download(
         self, url: str, method: str, message: Message, *, timeout_s: float = TIMEOUT_S
     ) -> AsyncIterator[Stream]:
+        if (
+            method == _LENT
+            and url not in self._out_of_reach
+            and is_loopback(urlsplit(url).hostname)
+        ):
+            async with self._borrow(url, pack(message), timeout_s) as borrowed:
+                if borrowed:
+                    yield borrowed
+                    return
         async with self._post(url, method, pack(message), None, timeout_s) as response:
             yield response.content
 
@@ -130,6 +144,31 @@ class HttpTransport:
 
     def _turn(self, url: str, method: str) -> AbstractAsyncContextManager[None]:
         return nullcontext() if method in _UNQUEUED else self._turns[url]
+
+    @asynccontextmanager
+    async def _borrow(
+        self, url: str, packed: bytes, timeout_s: float
+    ) -> AsyncIterator[Borrowed | None]:
+        try:
+            async with self._turn(url, _LENT):
+                channel = await self._channels.take(url, timeout_s)
+                borrowed = Borrowed(channel, timeout_s)
+                try:
+                    await channel.send_bytes(pack((_LENT, *self._credential, packed)))
+                    try:
+                        is_lent = await borrowed.take_next()
+                    except OutOfReachError:
+                        self._out_of_reach.add(url)
+                        is_lent = False
+                    yield borrowed if is_lent else None
+                finally:
+                    borrowed.close()
+                    if borrowed.is_over:
+                        self._channels.give_back(url, channel)
+                    else:
+                        await channel.close()
+        except (aiohttp.ClientError, OSError, EOFError) as error:
+            raise _explained(url, error) from None
 
     @asynccontextmanager
     async def _post(

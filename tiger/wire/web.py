@@ -11,13 +11,13 @@ from aiohttp import WSMsgType, web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Histogram, generate_latest
 
 from tiger import errors
-from tiger.wire import channels, connections
+from tiger.wire import channels, connections, loans
 from tiger.wire.auth import Credential
 from tiger.wire.codec import decoder, pack, unpack
 from tiger.wire.connections import Idle
 from tiger.wire.limits import MESSAGE_BYTES_MAX
 from tiger.wire.service import Download, FileRange, Service
-from tiger.wire.transport import CONTENT_TYPE, MESSAGE_LENGTH, TIMEOUT_S, Stream
+from tiger.wire.transport import CONTENT_TYPE, MESSAGE_LENGTH, TIMEOUT_S
 
 LATENCY_BUCKETS_S = (0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 60)
 
@@ -104,7 +104,7 @@ class _Endpoint:
             while asked := await self._next_request(request, channel, reply):
                 await asyncio.sleep(0)  # the end of its connection may be right behind it
                 _require_connected(request)
-                reply = _in_pieces(await self._answer(asked, request.content))
+                reply = await self._answer(request, channel, asked)
         return channel
 
     async def close_channels(self, _: web.Application) -> None:
@@ -128,25 +128,46 @@ class _Endpoint:
             self._idle.discard(transport)
         return asked if kind == WSMsgType.BINARY else None
 
-    async def _answer(self, asked: bytes, no_body: Stream) -> bytes:
+    async def _answer(
+        self, request: web.Request, channel: web.WebSocketResponse, asked: bytes
+    ) -> deque[memoryview]:
         try:
             method, access_key, secret_key, message = unpack(asked, _REQUEST)
             credential = Credential(access_key, secret_key)
             with self._service.admit(credential, method), self._latency(method).time():
-                reply = await self._service.handle(method, message, no_body)
+                reply = await self._service.handle(method, message, request.content)
                 if isinstance(reply, Download):
-                    await reply.pieces.aclose()
-                    raise errors.InputError(f"{method} must be posted")
-                return pack(reply)
+                    return await self._lend(request, channel, reply)
+                return _in_pieces(reply)
         except errors.TigerError as error:
-            return pack(error)
+            return _in_pieces(error)
         except (EOFError, TimeoutError):
-            return pack(errors.UnavailableError("the request was cut short"))
+            return _in_pieces(errors.UnavailableError("the request was cut short"))
+
+    async def _lend(
+        self, request: web.Request, channel: web.WebSocketResponse, download: Download
+    ) -> deque[memoryview]:
+        """A failure ends the channel, since its client may already take it to be free."""
+        left_bytes = download.size_bytes
+        try:
+            async with aclosing(download.pieces) as pieces:
+                async for piece in pieces:
+                    if not isinstance(piece, FileRange):
+                        break
+                    left_bytes -= piece.size_bytes
+                    loan = _in_pieces(loans.lend(*piece, is_last=not left_bytes))
+                    if await self._next_request(request, channel, loan) != loans.TAKEN:
+                        raise EOFError
+                    if not left_bytes:
+                        return deque()
+        except (errors.TigerError, OSError, EOFError):
+            raise ConnectionResetError from None
+        return _in_pieces(None)
 
 
-def _in_pieces(reply: bytes) -> deque[memoryview]:
-    whole, step = memoryview(reply), channels.PIECE_BYTES
-    return deque(whole[start : start + step] for start in range(0, len(reply) + 1, step))
+def _in_pieces(reply: object) -> deque[memoryview]:
+    whole, step = memoryview(pack(reply)), channels.PIECE_BYTES
+    return deque(whole[start : start + step] for start in range(0, len(whole) + 1, step))
 
 
 def _credential(request: web.Request) -> Credential:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.master.engines.rig import Daemons, until
 from tests.support import free_port
-from tiger.wire.listener import is_loopback
+from tiger.wire.hosts import is_loopback
 
 CONFIG = """
 ClusterName=test
