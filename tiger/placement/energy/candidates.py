@@ -12,6 +12,8 @@ from tiger.placement.layout import Layout
 from tiger.placement.steady import busy, volumes_per_load
 from tiger.site.model import Site
 
+_NEARLY = 0.9
+
 
 @dataclass(frozen=True, eq=False)
 class Candidates:
@@ -33,7 +35,7 @@ class Candidates:
         free_bytes, headroom = layout.free_bytes.copy(), layout.load_max - layout.load
         usable = conditions.writable & conditions.readable & (free_bytes > 0) & (headroom > 0)
         for like in (usable & (kind == one) for one in np.unique(kind[usable])):
-            free, head = (np.quantile(x[like], 0.1, method="lower") for x in (free_bytes, headroom))
+            free, head = _usual(free_bytes[like]), _usual(headroom[like])
             usable &= ~like | ((free_bytes >= free) & (headroom >= head))
             free_bytes[like], headroom[like] = free, head
         load = busy(site.volumes.specs, demand.total)
@@ -120,6 +122,11 @@ class Candidates:
         on = ~site.may_switch_off
         on[among[room.choose(site, fixed_w, options, wanted)]] = True
         return on
+
+
+def _usual(room: Floats | Ints) -> float:
+    """A volume that is left out must be emptied, so one that falls just short is not."""
+    return float(room[room >= _NEARLY * np.quantile(room, 0.1, method="lower")].min())
 
 
 def shelf_w(site: Site) -> Floats:
