@@ -18,10 +18,10 @@ def test_importing_the_package_loads_no_heavy_library():
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 
-def test_a_simulation_whose_kernels_are_compiled_imports_no_scipy():
+def test_a_simulation_whose_kernels_are_compiled_imports_no_compiler():
     run = "import sys, workloads as w; w.simulate('small', w.Zipf(50, duration_s='1h').trace())"
     subprocess.run([sys.executable, "-c", run], check=True)
-    check = f"{run}; sys.exit('scipy.linalg' in sys.modules)"
+    check = f"{run}; sys.exit(bool({{'numba', 'scipy'}} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 

@@ -1,7 +1,5 @@
 """`tiger simulate`."""
 
-from concurrent.futures import ThreadPoolExecutor
-from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
@@ -32,6 +30,8 @@ from workloads.commands.tracing import (
 )
 from workloads.report import print_summary, write_report, write_results, write_series
 from workloads.simulator.options import Options, Sleep
+from workloads.simulator.run import EVEN
+from workloads.simulator.run import simulate as run
 
 
 def simulate(
@@ -91,12 +91,7 @@ def simulate(
     chosen = {"seed": seed, "warmup_s": warmup, "start_from": start_from, "sleep": sleep}
     chosen |= {"sleep_share": sleep_share, "replan": replan, "interval_s": interval}
     options = checked(Options, chosen | {"yardstick": yardstick})
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(import_module, "workloads.simulator.run")
-        requests = read_with_progress(trace, files, column)
-    from workloads.simulator.run import EVEN
-    from workloads.simulator.run import simulate as run
-
+    requests = read_with_progress(trace, files, column)
     finished = {}
     # The yardstick runs beside the first of the others, and then takes no time of its own.
     for name in sorted(names, key=lambda name: name == EVEN):

@@ -12,6 +12,7 @@ from threading import Event
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from tiger.arrays import Floats
 from tiger.errors import FullError, InputError
@@ -49,13 +50,22 @@ def simulate(
 ) -> Result:
     """Replay a trace under a policy: a name or a function, and by default the site's own."""
     site = site if isinstance(site, Site) else load_site(site)
-    given = trace = trace if isinstance(trace, Trace) else read_trace(trace)
+    trace = trace if isinstance(trace, Trace) else read_trace(trace)
+    # Sums come out differently on several threads, and the other cores have runs of their own.
+    with threadpool_limits(1):
+        return _measured(
+            site, trace, policy or site.spec.placement.policy, options or Options(), progress
+        )
+
+
+def _measured(
+    site: Site, trace: Trace, policy: str | Policy, options: Options, progress: Progress
+) -> Result:
     if not len(site.volumes):
         raise InputError("the site has no disks to place files on")
     if trace.span_s > _SPAN_MAX_YEARS * YEAR_S:
         raise InputError(f"the trace spans over {_SPAN_MAX_YEARS} years; is its time in seconds?")
-    options, policy = options or Options(), policy or site.spec.placement.policy
-    case = site.spec, site.topology, options.model_copy(update=_EVEN_OPTIONS)
+    given, case = trace, (site.spec, site.topology, options.model_copy(update=_EVEN_OPTIONS))
     site = _with_sleep(site, options)
     if options.start_from and STRIPED in (policy, options.start_from):
         raise InputError(f"{STRIPED} is another kind of store, so no layout converts to or from it")

@@ -114,13 +114,12 @@ def carry_out(run: SweepRun) -> Outcome:
 
     if run.version != _VERSION:
         raise TigerError(f"a worker has TIGER {_VERSION}, but the sweep began on {run.version}")
-    # Sums come out differently on several threads, and the other cores have runs of their own.
-    with threadpool_limits(1):
+    with threadpool_limits(1):  # as in `simulate`
         trace = _trace(run.workload, run.known_rates)
-        try:
-            result = simulate(run.site, trace, run.policy, run.options)
-        except FullError as error:
-            return str(error)
+    try:
+        result = simulate(run.site, trace, run.policy, run.options)
+    except FullError as error:
+        return str(error)
     return measure(run.site, result)
 
 
