@@ -43,7 +43,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 PATIENCE_S = 15.0
-_BATCHES_AT_ONCE = 4
+_BATCHES_AT_ONCE = 3
 
 
 class Page(NamedTuple):

@@ -41,6 +41,7 @@ _SHUN_S = 10.0
 _ABANDON_S = 3.0
 _RENEWALS_A_LEASE = 5
 _LOCAL_READS_MAX = 64
+_SEALED_AT_ONCE = 64
 
 Send = tuple[Copy, bytes, Ticket]
 
@@ -89,6 +90,8 @@ class Writer:
         self._put_small = Batcher(self.put_small, BATCH_MAX, lanes=2, slow_lanes=64)
         self._read_small = Batcher(read_small, _LOCAL_READS_MAX, lanes=2, slow_lanes=4)
         self.leases = Renewal(link.masters, "renew", 1.0)
+        self._sealing = asyncio.Lock()
+        """Batches are hashed in turn and with pauses, so that each is sent during the next."""
         self._shunned: dict[int, tuple[float, bool]] = {}
         """For a place that lately failed a write: until when, and whether its whole node did."""
 
@@ -126,9 +129,32 @@ class Writer:
     async def _try_small(self, uploads: list[Upload]) -> tuple[list[Entry | TigerError], int]:
         """Also gives the stamp of the first."""
         terms, grants = await self._allocate(uploads)
+        async with self._sealing:
+            outcomes, by_url = await self._seal(uploads, grants, terms)
+        faults: dict[int, dict[int, TigerError]] = defaultdict(dict)
+        granted = {one.parts[0][0]: at for at, one in enumerate(grants) if isinstance(one, Grant)}
+        with self.leases.holding(list(granted)):
+            await asyncio.gather(*(self._send(url, some, faults) for url, some in by_url.items()))
+        for at in map(granted.__getitem__, faults):
+            if isinstance(written := outcomes[at], Written):
+                try:
+                    needed, own = terms.min_copies, faults[written.blob]
+                    written.synced = [self._synced(uploads[at], written.synced[0], own, needed)]
+                except TigerError as error:
+                    outcomes[at] = error
+        results, settled = await self._commit(uploads, outcomes)
+        await self._abandon(sorted(granted.keys() - settled))
+        return results, terms.begun
+
+    async def _seal(
+        self, uploads: list[Upload], grants: list[Grant | TigerError], terms: Grants
+    ) -> tuple[list[Written | TigerError], dict[str, list[Send]]]:
+        """What to commit if all is synced, and what to send to each server."""
         sends: dict[int, list[Send]] = defaultdict(list)
         outcomes: list[Written | TigerError] = []
         for begun, (upload, grant) in enumerate(zip(uploads, grants, strict=True), terms.begun):
+            if not (len(outcomes) + 1) % _SEALED_AT_ONCE:
+                await asyncio.sleep(0)
             if isinstance(grant, TigerError):
                 outcomes.append(grant)
                 continue
@@ -147,20 +173,7 @@ class Writer:
         by_url: dict[str, list[Send]] = defaultdict(list)
         for place, some in sends.items():
             by_url[self._link.urls[node_of(place)]] += some
-        faults: dict[int, dict[int, TigerError]] = defaultdict(dict)
-        granted = {one.parts[0][0]: at for at, one in enumerate(grants) if isinstance(one, Grant)}
-        with self.leases.holding(list(granted)):
-            await asyncio.gather(*(self._send(url, some, faults) for url, some in by_url.items()))
-        for at in map(granted.__getitem__, faults):
-            if isinstance(written := outcomes[at], Written):
-                try:
-                    needed, own = terms.min_copies, faults[written.blob]
-                    written.synced = [self._synced(uploads[at], written.synced[0], own, needed)]
-                except TigerError as error:
-                    outcomes[at] = error
-        results, settled = await self._commit(uploads, outcomes)
-        await self._abandon(sorted(granted.keys() - settled))
-        return results, terms.begun
+        return outcomes, by_url
 
     async def _send(
         self, url: str, sends: list[Send], faults: dict[int, dict[int, TigerError]]
