@@ -20,11 +20,15 @@ class RowTable:
         """The lowest blob that each page but the first may hold."""
         self._pages = [(array("q"), bytearray())]
         self._count = 0
+        self._highest = -1
+        """No blob above it has been held. Most that are written are, and so need no search."""
 
     def __len__(self) -> int:
         return self._count
 
     def get(self, blob: int) -> IndexRow | None:
+        if blob > self._highest:
+            return None
         blobs, packed = self._pages[bisect_right(self._bounds, blob)]
         at = bisect_left(blobs, blob)
         if at < len(blobs) and blobs[at] == blob:
@@ -34,16 +38,20 @@ class RowTable:
     def put(self, row: IndexRow) -> IndexRow | None:
         """Returns the row that it replaces."""
         blob, packed_row = row.blob, ROW.pack(*row)
-        page = bisect_right(self._bounds, blob)
-        blobs, packed = self._pages[page]
-        at = bisect_left(blobs, blob)
-        start = at * ROW.size
-        if at < len(blobs) and blobs[at] == blob:
-            old = IndexRow._make(ROW.unpack_from(packed, start))
-            packed[start : start + ROW.size] = packed_row
-            return old
-        blobs.insert(at, blob)
-        packed[start:start] = packed_row
+        if blob > self._highest:
+            self._highest, page = blob, len(self._bounds)
+            blobs, packed = self._pages[page]
+            blobs.append(blob)
+            packed += packed_row
+        else:
+            blobs, packed = self._pages[page := bisect_right(self._bounds, blob)]
+            start = (at := bisect_left(blobs, blob)) * ROW.size
+            if at < len(blobs) and blobs[at] == blob:
+                old = IndexRow._make(ROW.unpack_from(packed, start))
+                packed[start : start + ROW.size] = packed_row
+                return old
+            blobs.insert(at, blob)
+            packed[start:start] = packed_row
         self._count += 1
         if len(blobs) > _PAGE_ROWS:
             self._split(page)
@@ -84,7 +92,7 @@ class RowTable:
         else:
             self._pages.clear()
         self._pages.append((blobs, bytearray(packed)))
-        self._count += len(blobs)
+        self._count, self._highest = self._count + len(blobs), blobs[-1]
 
     def _split(self, page: int) -> None:
         blobs, packed = self._pages[page]

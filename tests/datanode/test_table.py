@@ -26,4 +26,4 @@ def test_a_table_behaves_as_a_sorted_dict(seed, monkeypatch):
         assert list(actual.after(blob - 3)) == sorted(
             h for h in expected.values() if h[0] > blob - 3
         )
-        assert len(actual) == len(expected)
+        assert (len(actual), actual.get(blob + 1)) == (len(expected), expected.get(blob + 1))
