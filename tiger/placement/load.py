@@ -87,7 +87,7 @@ def falling(values: Floats | Ints) -> Ints:
 
 def foremost(values: Floats, weights: Floats, total: float) -> Ints:
     """The start of `falling`, without weightless items, at least until the weights pass `total`."""
-    band = values.view(np.int64) >> _BAND_SHIFT
+    band = np.abs(values).view(np.int64) >> _BAND_SHIFT  # a zero may have a sign
     above = np.bincount(band, weights)[::-1].cumsum()
     last = len(above) - 1 - above.searchsorted(total * (1 + 1e-9), "right")
     near = np.flatnonzero((band >= last) & (weights > 0))

@@ -27,7 +27,7 @@ def compile_kernel(
     body = register_jitable(**_INLINE)(kernel)
     signature = types.void(types.CPointer(typeof(arguments)))  # type: ignore[no-untyped-call]
     bare: Any = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    entry = njit(signature, **bare, **_OPTIONS)(lambda packed: body(*packed[0]))
+    entry: Any = njit(signature, **bare, **_OPTIONS)(lambda packed: body(*packed[0]))
     (result,) = entry.overloads.values()
     *_, (code, _) = result.library.serialize_using_object_code()
     return result.fndesc.mangled_name.encode(), code
