@@ -10,6 +10,8 @@ from tiger.placement.steady import Steady, moments, steady, traffic_on
 from tiger.site.model import Site
 from tiger.thermal.cooling import cool
 
+_ROUNDING_W = 1e-9
+
 
 @dataclass(frozen=True, eq=False)
 class Score:
@@ -69,9 +71,10 @@ def plan_steady(problem: Problem, plan: Plan) -> Steady:
 
 
 def enclosures_off(site: Site, volumes: Steady) -> Bools:
-    """Where the site allows it, an enclosure is off if nothing in it is ever read."""
-    read = np.bincount(site.volumes.enclosure, volumes.reads_per_s, len(site.enclosures)) > 0
-    return ~read & site.may_switch_off
+    """Where the site allows it, an enclosure is off if nothing in it is read or kept spinning."""
+    used = (volumes.reads_per_s > 0) | (volumes.watts > site.volumes["sleep_w"] + _ROUNDING_W)
+    on = np.bincount(site.volumes.enclosure, used, len(site.enclosures)) > 0
+    return ~on & site.may_switch_off
 
 
 def node_watts(site: Site, volumes: Steady) -> Floats:

@@ -5,6 +5,7 @@ import pytest
 
 from tests.tiger.placement.builders import like_files, preset, problem_of, score
 from tiger import disk
+from tiger.placement.load import falling, foremost
 from tiger.placement.problem import Files, Plan
 from tiger.placement.steady import moments, sleep_saving_w, steady
 
@@ -74,3 +75,26 @@ def test_a_score_names_the_limits_that_fail():
     placed = np.column_stack([np.arange(24), (np.arange(24) + 8) % 24])
     got = score(problem_of(site, files), Plan(placed))
     assert set(got.broken_limits) == {"service.max_cold_read_share", "room.redline_c"}
+
+
+def test_a_volume_that_is_held_awake_keeps_its_enclosure_on_even_if_it_is_never_read():
+    site = preset("small", service__copies=1, power__enclosure_off=True)
+    problem, placed = problem_of(site, like_files(1, 10**6, 0)), np.zeros((1, 1), int)
+    held = np.arange(len(site.volumes)) == 0
+    asleep, awake = (score(problem, Plan(placed, True, keep)) for keep in (None, held))
+    spec, neighbours = site.volumes.spec(0), np.count_nonzero(site.volumes.enclosure == 0) - 1
+    disk_w = spec.idle_w + neighbours * spec.sleep_w
+    assert (asleep.disk_w, awake.disk_w) == (0, pytest.approx(disk_w))
+    shelf_w = site.enclosures.on_w[0] - site.enclosures.off_w[0]
+    assert awake.it_w - asleep.it_w == pytest.approx(disk_w + shelf_w)
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 0.5, 1, 2])
+def test_the_foremost_items_begin_as_a_whole_sort_does(share):
+    rng = np.random.default_rng(0)
+    values = np.append(rng.lognormal(0, 5, 2_000).round(1), [-0.0, np.inf])
+    weights = rng.random(len(values)) * (rng.random(len(values)) > 0.3)
+    order, found = falling(abs(values)), foremost(values, weights, share * weights.sum())
+    order = order[weights[order] > 0]
+    assert np.array_equal(found, order[: len(found)])
+    assert len(found) == len(order) or weights[found].sum() > share * weights.sum()
