@@ -35,12 +35,12 @@ FAULTS = {}
 """By name: the scenario that should catch it, with its settings, and what plants it."""
 
 
-def fault(scenario=Storm, disaster=None, parity=False, first_seed=0):
+def fault(scenario=Storm, disaster=None, parity=False, flash=False, first_seed=0):
     """For a rare fault, `first_seed` shortens the search."""
 
     def register(plant):
         chosen = type("Chosen", (scenario,), {"disaster": disaster})
-        FAULTS[plant.__name__] = chosen, parity, first_seed, plant
+        FAULTS[plant.__name__] = chosen, parity, flash, first_seed, plant
 
     return register
 
@@ -229,3 +229,24 @@ def recovery_reads_no_parity(patch):
 def a_stripe_goes_before_its_members_have_copies(patch):
     patch(Members, "can_do_without_parity", lambda _, blob: not (blob.name and blob.is_coded))
     patch(Rounds, "_until_repaired", nothing)
+
+
+@fault(flash=True)
+def an_extra_copy_stands_in_for_another(patch):
+    def settle(right, self, edit, order, *rest):
+        if (made := right(self, edit, order, *rest)) and order.is_extra:
+            blob = edit.blobs[order.copy.blob]
+            edit.drop(blob.replicas[0].place, blob.id, blob.replicas[0].generation)
+            edit.blobs[blob.id] = blob._replace(replicas=blob.replicas[1:])
+        return made
+
+    around(patch, Mover, "_settle", settle)
+
+
+@fault(parity=True, flash=True)
+def a_dead_member_keeps_its_extra_copy(patch):
+    def remove_file(right, edit, *arguments, **options):
+        edit.drop_extra = lambda blob: blob
+        right(edit, *arguments, **options)
+
+    around(patch, Edit, "remove_file", remove_file)

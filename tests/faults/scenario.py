@@ -38,6 +38,8 @@ class Scenario:
         await asyncio.gather(*map(self.users[0].put, self.names), *puts)
         if self.promises:
             await self.users[0].make_buckets()
+        if self.has_flash:
+            await self._earn_extras()
 
     async def work(self, most_s, *jobs):
         """Two users work beside the jobs, until one job ends or the time is up."""
@@ -56,14 +58,24 @@ class Scenario:
         for task in stopped:
             task.result()
 
+    async def _earn_extras(self):
+        """So that the first fault already meets some."""
+        await asyncio.sleep(5)  # until the files' rates are no longer guesses
+        volumes, client = self.world.site.volumes, self.users[0].client
+        flash = set(volumes.place[~volumes.spins].tolist())
+        served = {b.name for b in self.world.blobs.values() if flash.intersection(b.places)}
+        self._busy = sorted(ARCHIVE, key=served.__contains__)[:6]
+        await client.get_many(self._busy * 20)
+        await client.run("migrate", policy="min-energy", dry_run=False)
+
     async def _read_often(self):
         """The busy files change, so that some turn quiet."""
         reader = self.users[1]
         while True:
-            busy = self.rng.sample(ARCHIVE, 6)
-            reads = [reader.work([name], 5, {reader.read: 1}) for name in busy]
+            reads = [reader.work([name], 3, {reader.read: 1}) for name in self._busy]
             with suppress(TimeoutError):
                 await asyncio.wait_for(asyncio.gather(*reads), 5)
+            self._busy = [*self._busy[2:], *self.rng.sample(ARCHIVE, 2)]
 
     async def _replan(self):
         """Each choice of a policy brings on a plan."""

@@ -22,9 +22,9 @@ WIDTHS = {"2+1": 4, "3+1": 4, "2+2": 5, "3+2": 5}
 """Each with its number of nodes."""
 
 
-def simulate(seed, scenario=None, parity=False, flash=None):
+def simulate(seed, scenario=None, parity=False, flash=False):
     """Unless a scenario is chosen, every third seed has flash and busy files."""
-    flash = not scenario and seed % 3 == 2 if flash is None else flash
+    flash = flash or (not scenario and seed % 3 == 2)
     rng, scenario = random.Random(seed), scenario or SCENARIOS[seed % len(SCENARIOS)]
     settings = {
         "service__copies": rng.choice([2, 3]),

@@ -23,6 +23,12 @@ def test_what_may_go_never_leaves_too_few_and_what_is_missing_is_exact():
         kept = [at for at, _, _ in copies if at not in safety.surplus]
         serving = {one.domain for one in good.values() if one.online and not one.draining}
         assert bool(safety.surplus) == (len(serving) >= wanted < len(copies))
+        if spare := sorted(set(range(8)) - {at for at, _, _ in copies}):
+            extra = rng.choice(spare), 1, rng.random() < 0.2
+            both = assess(copies, outlooks, wanted, extra)
+            surplus = [at for at in both.surplus if at != extra[0]]
+            assert both._replace(surplus=surplus, extra_serves=False) == safety
+            assert extra[0] not in both.surplus or safety.sound or extra[0] not in outlooks
         if safety.surplus:
             assert all(good[at].online and not good[at].draining for at in kept)
             assert len({good[at].domain for at in kept}) == len(kept) == wanted

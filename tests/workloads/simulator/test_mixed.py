@@ -6,11 +6,12 @@ import pytest
 from tests.tiger.placement.builders import drawn_site
 from tests.workloads.simulator.rooms import IN_TURN, MB, poisson_reads, shelf
 from tiger import load_site
-from tiger.disk import IDLE
+from tiger.disk import ASLEEP, IDLE
 from tiger.policies import BUILT_IN
+from tiger.units import DAY_S
 from workloads.simulator.options import Options
 from workloads.simulator.run import simulate
-from workloads.traces.trace import READ, WRITE, Trace
+from workloads.traces.trace import DELETE, READ, WRITE, Trace
 
 FLASH = {"capacity_bytes": "1GB", "access_s": 0, "transfer_bytes_s": 10 * MB, "spins": False}
 
@@ -100,3 +101,39 @@ def test_small_files_do_not_keep_flash_full_where_no_disk_shares_its_domain():
     result = simulate(with_flash(**keys), trace, options=Options(interval_s=600))
     assert result.cold_reads == 0
     assert result.responses[-1].mean_response_s == pytest.approx(10)
+
+
+def one_flash(**keys):
+    """Six disks and 1 GB of flash, each a domain of its own."""
+    keys |= {"nodes__0__count": 1, "nodes__0__disks_per_enclosure": 7}
+    return with_flash(nodes__0__disk=["ssd"] + ["nearline"] * 6, **keys)
+
+
+def busy_day(*later):
+    """Of 40 files, six are read every 10 minutes for two days."""
+    rows = [(100 * turn, READ, turn % 6, 50 * MB) for turn in range(2 * 864)]
+    columns = zip(*rows, *later, strict=True)
+    return Trace.from_arrays(*columns, file_size_bytes=[50 * MB] * 40)
+
+
+BOTH = pytest.mark.parametrize("keys", [{}, {"service__parity": "4+2"}], ids=["copies", "parity"])
+TURN = Options(interval_s=600)
+
+
+@BOTH
+def test_busy_files_gain_extra_copies_which_let_every_disk_sleep(keys):
+    site = one_flash(**keys)
+    result = simulate(site, busy_day(), options=TURN)
+    fixed = simulate(site, busy_day(), options=Options(replan=False))
+    assert result.moved_bytes == result.raw_bytes - fixed.raw_bytes == 6 * 50 * MB
+    assert result.series.disks[-100:, ASLEEP].min() == pytest.approx(6)
+    assert fixed.series.disks[-100:, ASLEEP].max() < 6
+
+
+@BOTH
+def test_extra_copies_go_when_their_files_turn_quiet_or_are_deleted(keys):
+    site, deletes = one_flash(**keys), [(180_000, DELETE, file, 0) for file in range(6)]
+    for trace in (busy_day((7 * DAY_S, READ, 39, 1)), busy_day(*deletes)):
+        result = simulate(site, trace, options=TURN)
+        assert result.moved_bytes == 6 * 50 * MB
+        assert result.raw_bytes == simulate(site, trace, options=Options(replan=False)).raw_bytes
