@@ -18,10 +18,9 @@ from tiger.wire.limits import BATCH_MAX
 from tiger.wire.messages import Copy, Source, describe
 from tiger.wire.reading import report_damage
 from tiger.wire.stripes import Extent
-from tiger.wire.transport import TIMEOUT_S, Transport
+from tiger.wire.transport import SLOWEST_BYTES_S, TIMEOUT_S, Transport
 
 _BUSY_PAUSE_S = 0.5
-_SLOWEST_BYTES_S = 1e6
 
 Wanted = list[tuple[Source, Block]]
 
@@ -61,7 +60,7 @@ class Peers:
         if source.place in self.places:
             await self.clients.verify(**message)
         else:
-            timeout_s = 2 * TIMEOUT_S + max(copy[3:5]) / _SLOWEST_BYTES_S
+            timeout_s = 2 * TIMEOUT_S + max(copy[3:5]) / SLOWEST_BYTES_S
             await self.transport.call(source.url, "verify", message, timeout_s=timeout_s)
 
     async def suspect(self, source: Source, blob: int) -> None:

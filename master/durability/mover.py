@@ -21,15 +21,13 @@ from tiger.clock import SteadyClock
 from tiger.errors import TigerError
 from tiger.topology.places import node_of
 from tiger.wire.messages import Copy, Source, describe
-from tiger.wire.transport import TIMEOUT_S
+from tiger.wire.transport import SLOWEST_BYTES_S, TIMEOUT_S
 
 log = logging.getLogger(__name__)
 
 Cause = Literal["move", "repair"]
 Recorder = Callable[[str, str, Sequence[int], str, int | None], None]
 """Takes what was done, to which file, the places, the reason, and the place that a copy left."""
-
-_SLOWEST_BYTES_S = 1e6
 
 
 class Transfer(NamedTuple):
@@ -86,8 +84,8 @@ class Mover:
     def patience_s(self, copies: Sequence[Copy]) -> float:
         """A large copy is silent for hours, so the transport's pings show that its node lives."""
         bytes_per_s = self._members.site.spec.migration.bandwidth_bytes_s
-        model_s = sum(copy.model_bytes for copy in copies) / min(bytes_per_s, _SLOWEST_BYTES_S)
-        real_s = sum(copy.size_bytes for copy in copies) / _SLOWEST_BYTES_S
+        model_s = sum(copy.model_bytes for copy in copies) / min(bytes_per_s, SLOWEST_BYTES_S)
+        real_s = sum(copy.size_bytes for copy in copies) / SLOWEST_BYTES_S
         return 3 * TIMEOUT_S + real_s + model_s / self._clock.speed
 
     def _prepare(self, transfers: Sequence[Transfer], cause: Cause) -> list[_Order]:

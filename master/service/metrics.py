@@ -15,7 +15,7 @@ from tiger.units import KWH_J
 _CLUSTER = {
     "files": ("files", "Files stored."),
     "stored_bytes": ("stored_bytes", "Bytes in files, each counted once."),
-    "raw_bytes": ("raw_bytes", "Bytes on disks: copies, parity and dead members."),
+    "raw_bytes": ("raw_bytes", "Bytes on volumes: all copies, parity and dead members."),
     "coded_bytes": ("coded_bytes", "Bytes of files that rely on parity."),
     "waiting_bytes": ("waiting_bytes", "Bytes of files that keep their copies until coded."),
     "parity_bytes": ("parity_bytes", "Bytes of parity."),

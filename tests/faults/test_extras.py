@@ -19,6 +19,7 @@ BUSY = "f7"
 SITE = FLASH | {"nodes__0__disk": "nearline", "nodes__0__disks_per_enclosure": 2}
 SITE |= {"room__racks_per_row": 5, "nodes__0__count": 5, "service__copies": 2}
 SITE |= {"migration__half_life_s": 5, "placement__payback_s": 60, "store__code_after_s": 0}
+SITE |= {"disks__ssd__capacity_bytes": 100_000}
 
 
 def with_a_busy_file(story):
@@ -93,6 +94,19 @@ async def test_it_goes_with_its_file_or_its_policy(world, client, blob):
     assert extras(world) == ["f9"]
     await replan(world, client, "sortpart")
     assert not extras(world)
+
+
+@with_a_busy_file
+async def test_they_take_half_of_the_flash_and_give_way_to_new_files(world, client, blob):
+    busy, controller = sorted(FILES)[:20], world.master.steering.controller
+    await make_busy(world, client, busy)
+    assert len(extras(world)) == 10
+    for number in range(8):
+        await client.put(f"new{number}", FILES[BUSY])
+        await asyncio.sleep(3)
+    assert controller.triggers.wants_room
+    await make_busy(world, client, busy)
+    assert 5000 * sum(place == blob.extra.place for place, _ in world.stored()) <= 70_000
 
 
 @with_a_busy_file

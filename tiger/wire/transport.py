@@ -24,6 +24,8 @@ from tiger.wire.methods import METHODS, unpack_reply
 CONTENT_TYPE = "application/msgpack"
 MESSAGE_LENGTH = "Tiger-Message-Length"
 """The header that says where the message ends, when bytes follow it."""
+SLOWEST_BYTES_S = 1e6
+"""A transfer is given the time that it would take at this speed."""
 TIMEOUT_S = 60.0
 _CONNECT_S = 5.0
 _LENT = "download"
