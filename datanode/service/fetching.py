@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 from itertools import groupby
 
@@ -19,6 +19,7 @@ from tiger.wire.messages import Copy, Source, describe
 from tiger.wire.reading import report_damage
 from tiger.wire.stripes import Extent
 from tiger.wire.transport import SLOWEST_BYTES_S, TIMEOUT_S, Transport
+from tiger.wire.watching import PING_S, SILENCE_S
 
 _BUSY_PAUSE_S = 0.5
 
@@ -63,6 +64,14 @@ class Peers:
             timeout_s = 2 * TIMEOUT_S + max(copy[3:5]) / SLOWEST_BYTES_S
             await self.transport.call(source.url, "verify", message, timeout_s=timeout_s)
 
+    async def stalled(self, source: Source) -> list[int]:
+        """Those of its datanode's places whose disks have stopped answering."""
+        if source.place in self.places:
+            return await self.clients.stalled()
+        with suppress(TigerError):
+            return list(await self.transport.call(source.url, "stalled", {}, timeout_s=PING_S))
+        return []
+
     async def suspect(self, source: Source, blob: int) -> None:
         if source.place in self.places:
             await self.clients.suspect(source.place, blob)
@@ -73,8 +82,9 @@ class Peers:
 class LaneSupply:
     """Remembers what has failed: a volume, a copy or one block. It waits for disks to wake."""
 
-    def __init__(self, peers: Peers, cause: Cause) -> None:
-        self._peers, self._cause = peers, cause
+    def __init__(self, peers: Peers, cause: Cause, patient: bool = True) -> None:
+        """Unless `patient`, it gives up on a disk that has hung, since another lane may do."""
+        self._peers, self._cause, self._patient = peers, cause, patient
         self._failed: set[tuple[int, ...]] = set()
         """Each is a place, with a blob and then a block's number if no more than that failed."""
         self._busy_since_s: dict[int, float] = {}
@@ -113,11 +123,25 @@ class LaneSupply:
 
     async def _try(self, read: Callable[[], Awaitable[None]], wanted: Wanted) -> None:
         try:
-            await read()
+            await (read() if self._patient else self._unless_hung(read(), wanted))
         except (TigerError, TimeoutError) as error:
             fault = error if isinstance(error, TigerError) else UnavailableError("it is silent")
             for source, block in wanted:
                 self._fail(source, block, fault)
+
+    async def _unless_hung(self, read: Awaitable[None], wanted: Wanted) -> None:
+        """The other volumes of the same read have not failed, and are asked again."""
+        reading = asyncio.ensure_future(read)
+        try:
+            while not (await asyncio.wait([reading], timeout=SILENCE_S))[0]:
+                stalled = await self._peers.stalled(wanted[0][0])
+                if not reading.done() and (hung := [w for w in wanted if w[0].place in stalled]):
+                    for source, block in hung:
+                        self._fail(source, block, UnavailableError("it has stopped answering"))
+                    return
+            await reading
+        finally:
+            reading.cancel()
 
     async def _read(self, wanted: Wanted, got: dict[Block, Bytes]) -> None:
         frames = await self._peers.read(wanted, self._cause)

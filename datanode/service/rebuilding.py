@@ -50,20 +50,20 @@ class Rebuilder:
             raise InputError(f"a reply holds at most {MESSAGE_BYTES_MAX} bytes")
         recipes = await self._recipes([(blob, 0, size_bytes) for blob, size_bytes in blobs])
         wanted = recipes.in_lane_order(Block(blob, size_bytes, 0) for blob, size_bytes in blobs)
-        async with aclosing(self._rebuilt(recipes, wanted, cause)) as frames:
+        async with aclosing(self._rebuilt(recipes, wanted, cause, False)) as frames:
             by_blob = {block[:2]: await anext(frames) for block in wanted}
         return [by_blob[blob] for blob in blobs]
 
     async def frames(self, blob: int, size_bytes: int, wanted: range, cause: Cause) -> Frames:
-        """A block that fails is tried again alone, with fresh windows and every source forgiven."""
+        """A block that fails is tried again alone, patiently, and with fresh windows."""
         index, failed = wanted.start, False
         while index < wanted.stop:
             some = range(index, min(index + (1 if failed else _WINDOW_BLOCKS), wanted.stop))
             start = index * blocks.BLOCK_BYTES
             span_bytes = min(some.stop * blocks.BLOCK_BYTES, size_bytes) - start
             recipes = await self._recipes([(blob, start, span_bytes)])
-            rebuilt = self._rebuilt(recipes, [Block(blob, size_bytes, at) for at in some], cause)
-            async with aclosing(rebuilt) as frames:
+            run = [Block(blob, size_bytes, at) for at in some]
+            async with aclosing(self._rebuilt(recipes, run, cause, failed)) as frames:
                 async for frame in frames:
                     if isinstance(frame, TigerError):
                         if failed:
@@ -78,9 +78,9 @@ class Rebuilder:
         return Recipes.for_rebuilding(windows, {blob for blob, _, _ in ranges})
 
     async def _rebuilt(
-        self, recipes: Recipes, wanted: list[Block], cause: Cause
+        self, recipes: Recipes, wanted: list[Block], cause: Cause, patient: bool
     ) -> AsyncGenerator[bytes | TigerError]:
-        supply, self._running = LaneSupply(self._peers, cause), self._running + 1
+        supply, self._running = LaneSupply(self._peers, cause, patient), self._running + 1
         round_bytes = min(ROUND_BYTES, _SHARED_BYTES // self._running)
         try:
             async with aclosing(computed(recipes, wanted, supply, round_bytes)) as made:

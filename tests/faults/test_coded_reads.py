@@ -39,23 +39,28 @@ async def test_a_frozen_node_delays_a_read_by_under_ten_seconds(world, prefix):
     world.processes[url_of(blob.places[0])].thaw()
 
 
+@pytest.mark.parametrize("others", [0, 1])
 @pytest.mark.parametrize("prefix", ["d", "large"])
 @with_parity(**ROOMY, disks__nearline__spin_up_s=10)
-async def test_a_hung_disk_delays_a_read_by_little_more_than_a_wake(world, prefix):
+async def test_each_hung_disk_delays_a_read_by_little_more_than_a_wake(world, prefix, others):
     client, loop = await filled(world, FILES), asyncio.get_running_loop()
     name, blob = one_of(world, prefix)
-    volume, answers, run = world.volume(blob.places[0]), asyncio.Event(), loop.run_in_executor
+    parity = world.stripes[blob.coding.stripes[0]].parity[:others]
+    volumes = [world.volume(world.blobs[one].places[0]) for one in (blob.id, *parity)]
+    answers, run, held_up = asyncio.Event(), loop.run_in_executor, set()
 
     async def hanging(executor, call, *arguments):
-        if sys._getframe(1).f_locals.get("self") is volume:
+        if (volume := sys._getframe(1).f_locals.get("self")) in volumes:
+            held_up.add(volume.place)
             await answers.wait()
         return await run(executor, call, *arguments)
 
-    volume.open_segments.clear()
+    for volume in volumes:
+        volume.open_segments.clear()
     with mock.patch.object(loop, "run_in_executor", hanging):
         seen, began_s = requests(world), loop.time()
-        assert await client.get(name) == FILES[name] and loop.time() - began_s < 20
-    assert seen["windows"]
+        assert await client.get(name) == FILES[name] and loop.time() - began_s < 20 * len(volumes)
+    assert seen["windows"] and len(held_up) == len(volumes)
     answers.set()
 
 

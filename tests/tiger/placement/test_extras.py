@@ -1,6 +1,5 @@
 """Which files get an extra copy on flash, and when it goes."""
 
-
 import numpy as np
 import pytest
 
