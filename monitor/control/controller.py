@@ -114,6 +114,9 @@ class Controller:
     def code(self, due: Due, conditions: Conditions) -> Stripes:
         """Form stripes. A volume that takes blobs from one that is held awake is held too."""
         conditions = replace(conditions, keep_awake=self._held())
+        if self.feedback.spreading.on and (lanes := self.site.spec.lanes):
+            # Lanes are filled a folder at a time, so each now takes one file in so many.
+            due = replace(due, folder=np.arange(len(due.folder)) % lanes.data)
         stripes = form_stripes(self.site, due, conditions, self._uncoded_bytes_max)
         source, home = due.volumes[stripes.members.blob, 0], stripes.members.volume
         taking = still_held(self.planned_awake, source, home) & ~self.planned_awake
@@ -161,6 +164,7 @@ class Controller:
             move_budget_bytes=budget_bytes,
             sleep_share=self.feedback.sleep_share(doubt_s),
             cold_share=self.feedback.cold_share,
+            spread_folders=self.feedback.spreading.on,
             watched_s=exposure_s(watched_s, self.site.spec.migration.half_life_s),
         )
         coded = self.site.spec.lanes is not None

@@ -9,6 +9,7 @@ import numpy as np
 
 from monitor.control.estimator import decay, exposure_s
 from monitor.control.queues import Queues
+from monitor.control.spreading import Spreading
 from tiger.arrays import Bools, Floats, Ints, spread
 from tiger.placement.problem import NOWHERE
 from tiger.site.model import Site
@@ -69,6 +70,7 @@ class Feedback:
         self.tally = ColdTally()
         self.held: Bools = np.zeros(count, bool)
         """To keep within the limits."""
+        self.spreading = Spreading(now_s)
         self._ours, self._even = Queues(site, now_s), Queues(site, now_s)
         self._response_s = np.zeros(2)
         """Ours, and that of an even spread."""
@@ -86,6 +88,11 @@ class Feedback:
     def planned(self, preferred_files: Floats) -> None:
         self._volumes[4] = preferred_files
 
+    def learn_from(self, warm_up: "Feedback") -> None:
+        """A warm-up shows how reads come, but it is not held against the limits."""
+        self.tally = warm_up.tally._replace(reads=0, cold_reads=0)
+        self.spreading = warm_up.spreading
+
     def refilled(self, volumes: Bools) -> None:
         """These have been given busy files, so their sleep until now says nothing."""
         self._volumes[2, volumes] = self._volumes[2, volumes].clip(0)
@@ -98,11 +105,9 @@ class Feedback:
 
     def figures(self) -> dict[str, float]:
         """What the limits are on. The slowdown is an estimate, and of reads alone."""
-        ours_s, even_s = self._response_s.tolist()
         reads, cold_reads, *_ = self.tally
-        doubt_s = _COLD_READS_MIN * self.site.spin_up_s
         return {
-            "slowdown": (ours_s + doubt_s) / (even_s + doubt_s) if even_s else 1.0,
+            "slowdown": self._slowdown,
             "cold_read_share": cold_reads / reads if cold_reads >= _COLD_READS_MIN else 0.0,
             "max_utilization": float(self._volumes[1].max(initial=0) / max(self._watched_s, DAY_S)),
         }
@@ -141,6 +146,7 @@ class Feedback:
         if self._updated_s - self._reviewed_s < _REVIEW_S:
             return
         self._reviewed_s, (reads, *_, files) = self._updated_s, self._volumes
+        self.spreading.vote(self._updated_s, self.site.spec.service.max_slowdown, self._slowdown)
         share = self.tally.cold_reads / max(self._cold_reads_allowed(), _COLD_READS_MIN)
         if share <= _BEGIN_SHARE:
             self.held = np.zeros_like(self.held)
@@ -158,8 +164,8 @@ class Feedback:
         service, (ours_s, even_s) = self.site.spec.service, self._response_s.tolist()
         ahead = max(DAY_S / max(self._watched_s, 1), 1)
         allowed = inf
-        if service.max_cold_read_share is not None:
-            allowed = service.max_cold_read_share * self.tally.reads * ahead
+        if service.cold_share_max < 1:
+            allowed = service.cold_share_max * self.tally.reads * ahead
         if self.site.spin_up_s:
             spare_s = (service.max_slowdown * even_s - ours_s) + (ahead - 1) * (
                 service.max_slowdown - 1
@@ -184,7 +190,9 @@ class Feedback:
         draws = each.keys.astype(np.int64) % 2**30 * _SCATTERING + copy * (len(scattered) // copies)
         even = self._even.serve(now_s, span_s, scattered[draws % len(scattered)], *each[2:])
         cold_s = even.cold_reads.sum() * site.spin_up_s
-        self._response_s += met.response_s.sum(), even.response_s.sum() + cold_s
+        response_s = met.response_s.sum(), even.response_s.sum() + cold_s
+        self._response_s += response_s
+        self.spreading.count(*response_s)
 
     def _shared(self, reads: Reads, copies: Ints) -> tuple[Reads, Ints]:
         """Deal each row's reads among its copies. Return a row for each share, and its copy."""
@@ -195,6 +203,12 @@ class Feedback:
         row, turn = spread(takers)
         shares = reads._replace(requests=reads.requests / takers, busy_s=reads.busy_s / takers)
         return shares.take(row), (turn + row + self._turn) % copies[row]
+
+    @property
+    def _slowdown(self) -> float:
+        ours_s, even_s = self._response_s.tolist()
+        doubt_s = _COLD_READS_MIN * self.site.spin_up_s
+        return float((ours_s + doubt_s) / (even_s + doubt_s)) if even_s else 1.0
 
     @property
     def _watched_s(self) -> float:

@@ -76,15 +76,17 @@ class Queues:
         # Each waits for the old work, and for the others: as in M/G/1, or as in an overload.
         overlap_s = np.minimum(backlog_s, span_s)
         wait_s = count * (backlog_s - overlap_s + overlap_s * overlap_s / (2 * span_s))
-        overload_s = np.maximum(work_s - span_s, 0) / 2 + np.sqrt(squares) / 4
-        wait_s += others * np.minimum(squares / np.maximum(2 * (span_s - work_s), 1e-9), overload_s)
+        spread_s = span_s if ago_s is None else np.maximum(first_ago_s - last_ago_s, 1e-9)
+        # The fewer the reads, the more time they may have come over than lies between them.
+        spare_s = np.minimum(spread_s * (count + 3) / np.maximum(others, 1), span_s) - work_s
+        overload_s = np.maximum(-spare_s, 0) / 2 + np.sqrt(squares) / 4
+        wait_s += others * np.minimum(squares / np.maximum(2 * spare_s, 1e-9), overload_s)
         left_s = np.maximum(backlog_s + work_s - span_s, work_s / np.maximum(count, 1) - last_ago_s)
         self._free_s[used] = now_s + left_s
         # The reads that follow the first are cold too, until the volume is ready.
         first_s = now_s - first_ago_s
         self._ready_s[used[woke]] = (first_s + specs["spin_up_s"][used])[woke]
         waking_s = self._ready_s[used] - first_s
-        spread_s = span_s if ago_s is None else np.maximum(first_ago_s - last_ago_s, 1e-9)
         cold_reads = (woke | (waking_s > 0)) * (1 + others * np.clip(waking_s / spread_s, 0, 1))
         return Met(
             used, count.astype(float), work_s.astype(float), work_s + wait_s, slept_s, cold_reads

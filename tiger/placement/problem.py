@@ -96,6 +96,8 @@ class Conditions:
     """Of the reads of volumes that were not held awake. It is low where reads come in runs."""
     sleep_share: Floats | None = None
     """Of the time, as the measured reads would let each volume sleep on the idle timer."""
+    spread_folders: bool = False
+    """With parity: whether readers queue so often that a folder should span every lane."""
     arrivals_s: float = 0.0
     """For a batch: the time over which its writes come."""
 

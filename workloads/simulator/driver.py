@@ -74,10 +74,7 @@ class Driver:
         )
         controller.watching_since_s = self._start_s
         if self.replans:
-            # A warm-up shows whether reads come in runs, but it is not held against the limits.
-            controller.feedback.tally = self.controller.feedback.tally._replace(
-                reads=0, cold_reads=0
-            )
+            controller.feedback.learn_from(self.controller.feedback)
         conditions = replace(self._healthy, now_s=self.now_s)
         unplaced = replace(self._files(files), volumes=None, moved_s=None, extra=None)
         problem = controller.preview(Trigger.MANUAL, unplaced, conditions).problem

@@ -56,3 +56,16 @@ def test_queues_that_an_even_spread_would_not_have_break_the_slowdown(volumes, s
     for turn in range(1, 100):
         read(controller, turn * 120, volumes, busy_s=4)
     assert any("max_slowdown" in why for why in controller.broken_limits()) == slow
+
+
+def test_folders_spread_when_queues_recur_and_not_for_one_pile_up():
+    def hours(first, last, volumes, busy_s):
+        for turn in range(first * 6, last * 6):
+            read(controller, 600 * (turn + 1), volumes, busy_s=busy_s)
+        return controller.feedback.spreading.on
+
+    controller, apart = steering(), list(range(24))
+    assert not hours(0, 3, [0] * 24, 40) and not hours(3, 24, apart, 4)
+    assert controller.broken_limits()
+    assert hours(24, 72, [0] * 24, 4)
+    assert not hours(72, 1200, apart, 4)

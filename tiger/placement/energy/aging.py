@@ -59,7 +59,8 @@ def as_arrived(problem: Problem) -> Ints:
             room_bytes -= int(files.size_bytes[left].sum())
             end = max(int(sums.searchsorted(sums[start] + room_bytes, "right")) - 1, start)
             share, start = np.append(left, order[start:end]), end
-            share = share[(turn[share] % lanes.data).argsort(kind="stable")]
+            lane = np.arange(len(share)) if problem.conditions.spread_folders else turn[share]
+            share = share[(lane % lanes.data).argsort(kind="stable")]
             before = running(files.size_bytes[share])
             layout.offer(0, share, group[before[:-1] // (before[-1] // lanes.data + 1)])
             left = layout.missing(0, share)
@@ -69,7 +70,7 @@ def as_arrived(problem: Problem) -> Ints:
 def hold_youngest(problem: Problem, rate_per_s: Floats, preferred: Ints) -> Bools:
     """The most read volumes, until the cold reads expected of the others are within the limit."""
     site = problem.site
-    if site.spec.service.max_cold_read_share is None:
+    if site.spec.service.cold_share_max == 1:
         return np.zeros(len(site.volumes), bool)
     reads_per_s = np.bincount(preferred, rate_per_s, len(site.volumes))
     order = reads_per_s.argsort(kind="stable")

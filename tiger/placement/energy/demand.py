@@ -60,7 +60,7 @@ class Demand:
         sample = _sampled(problem.site, size_bytes, each) if measured else (size_bytes, rate_per_s)
         yardstick = even_sortpart(problem.site, *sample)
         slowdown = 1 + slack * (service.max_slowdown - 1)
-        cold_share = 1 if service.max_cold_read_share is None else share * service.cold_share_max
+        cold_share = 1 if service.cold_share_max == 1 else share * service.cold_share_max
         if cold_share < 1 and problem.conditions.watched_s == 0:
             cold_share = 0  # every rate is a guess, so no file is known to be cold
         return Demand(
@@ -91,7 +91,7 @@ class Demand:
     @property
     def priced(self) -> bool:
         """Whether cold reads have no limit, so that a volume is held only while that repays."""
-        return self.service.max_cold_read_share is None
+        return self.service.cold_share_max == 1
 
     def traffic(self, preferred: Ints, count: int) -> Floats:
         """The moments of each volume. A replan asks about the same few layouts again and again."""

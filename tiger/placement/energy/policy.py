@@ -38,7 +38,7 @@ class _Draft:
 
 def min_energy(problem: Problem) -> Plan:
     plan = _tiered(problem)
-    unlimited = problem.site.spec.service.max_cold_read_share is None
+    unlimited = problem.site.spec.service.cold_share_max == 1
     return replace(plan, hold_if_repaid=True) if unlimited else plan
 
 
@@ -111,7 +111,7 @@ def _replan(problem: Problem, expected: Demand, proven: Demand) -> _Draft:
         mostly_spinning(problem, expected, revision.placed),
         problem.conditions.sleep_share,
     )
-    if sleep_share is not None and problem.site.spec.service.max_cold_read_share is None:
+    if sleep_share is not None and expected.priced:
         # Reads that come in bursts let a volume sleep, whatever their mean rate.
         spinning &= sleep_share < 0.5
     revision.evacuate(spinning)
