@@ -103,13 +103,9 @@ class Mover:
                 label, origins = blob.label(files), members.sources(blob)
                 fits = writable[volume] and room_bytes[volume] >= blob.model_bytes
                 readable = origins or blob.coding
-                if not (label and fits and readable):
+                if not (label and fits and readable) or (is_extra and not _may_gain(blob, target)):
                     continue
-                if (
-                    _may_gain(blob, target)
-                    if is_extra
-                    else self._is_safe(blob, source, target, stripes)
-                ):
+                if is_extra or self._is_safe(blob, source, target, stripes):
                     copy = Copy(target, blob_id, catalogue.next_id(), *blob[3:5], label)
                     orders.append(_Order(source, copy, origins, blob.coding is not None, is_extra))
                     room_bytes[volume] -= blob.model_bytes

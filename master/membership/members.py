@@ -54,7 +54,7 @@ class Members:
         self._crowded: set[int] = set()
         self._away_since_s: dict[int, float] = {}
         self._servers: list[int] | None = None
-        self._safeties: dict[tuple[int, ...], Safety] = {}
+        self._safeties: dict[tuple[int | None, ...], Safety] = {}
         self._fit(site)
 
     def carry_over(self, reindex: Reindex) -> None:
@@ -132,13 +132,14 @@ class Members:
 
     def safety(self, blob: Blob) -> Safety:
         """Blobs that lie alike share one answer, which must not be changed."""
-        key = [wanted := self.copies_wanted(blob), len(blob.replicas)]
-        for place, _, damaged in blob.stored:
+        wanted, extra = self.copies_wanted(blob), blob.extra
+        key = [wanted, extra and (~extra.place if extra.damaged else extra.place)]
+        for place, _, damaged in blob.replicas:
             key.append(~place if damaged else place)
         if (safety := self._safeties.get(shape := tuple(key))) is None:
             if len(self._safeties) >= _SAFETIES_MAX:
                 self._safeties.clear()
-            safety = assess(blob.replicas, self.outlooks, wanted, blob.extra)
+            safety = assess(blob.replicas, self.outlooks, wanted, extra)
             self._safeties[shape] = safety
         return safety
 

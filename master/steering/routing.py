@@ -32,10 +32,7 @@ class Routing:
         """For each part of a file, its online places in order; and whether the read must wait."""
         draw, routed, name = self._rng.random(), self._routed, blobs[0].name
         self._reads += 1
-        orders = [self._read_order(blob, draw) for blob in blobs]
-        for blob, order in zip(blobs, orders, strict=True):
-            if blob.extra and self._members.safety(blob).extra_serves:
-                self._add_extra(order, blob.extra.place)
+        orders = [(self._with_extra if b.extra else self._read_order)(b, draw) for b in blobs]
         if not orders[0]:
             return orders, False
         routed.blobs[name] = blobs[0]
@@ -68,7 +65,11 @@ class Routing:
             ranks[self._choose(online, ranks, draw)] = READY - 1
         return [online[at].place for at in sorted(range(len(online)), key=ranks.__getitem__)]
 
-    def _add_extra(self, order: list[int], extra: int) -> None:
+    def _with_extra(self, blob: Blob, draw: float) -> list[int]:
+        order = self._read_order(blob, draw)
+        if not (blob.extra and self._members.safety(blob).extra_serves):
+            return order
+        extra = blob.extra.place
         standing, reports, is_first = self._members.standing, self._members.reports, True
         for other in order[:1]:
             standings = standing[extra], standing[other]
@@ -76,6 +77,7 @@ class Routing:
             spin_up_s = self._members.site.spin_up_s
             is_first = reads.takes_extra(standings, backlogs_s, spin_up_s, self._may_wake)
         order.insert(0 if is_first else 1, extra)
+        return order
 
     @property
     def _may_wake(self) -> bool:

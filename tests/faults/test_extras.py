@@ -10,7 +10,7 @@ import pytest
 from datanode.store.extract import extract
 from master.durability.mover import Transfer
 from tests.datanode.rig import volume_path
-from tests.faults.staging import blob_of, contents, fsck, recovered, url_of, when
+from tests.faults.staging import blob_of, contents, fsck, move, recovered, url_of, when
 from tests.faults.world import FLASH, World
 from tiger.topology.places import node_of
 
@@ -166,6 +166,21 @@ async def test_its_label_follows_the_file_so_that_extract_can_use_it(world, clie
         assert {at.name: at.read_bytes() for at in Path(target).iterdir()} == {
             "renamed": FILES[BUSY]
         }
+
+
+@with_a_busy_file
+async def test_a_move_to_its_volume_takes_its_place_unless_that_fails(world, client, blob):
+    source, flash = blob.places[0], blob.extra.place
+    when(world, "arrival", "copy", lambda url, _: world.kill(url))
+    assert not await move(world, blob, source, flash)
+    world.revive()
+    await asyncio.sleep(5)
+    await world.settle()
+    assert blob_of(world, BUSY).extra == blob.extra
+    if not blob.is_coded:  # whose lane keeps it from that domain
+        assert await move(world, blob, source, flash)
+        await world.settle()
+        assert not extras(world) and flash in blob_of(world, BUSY).places
 
 
 @with_a_busy_file

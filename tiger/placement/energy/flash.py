@@ -44,10 +44,8 @@ def place_on_flash(problem: Problem) -> Plan:
     for slot in range(problem.copies if enough else 1):
         layout.pour(slot, np.flatnonzero(new & small), flash)
     full = _fill(problem, layout.free_bytes) > _EMPTIED_SHARE
-    full |= (
-        _free_on_disks_bytes(layout)
-        < (site.volumes.capacity_bytes - layout.free_bytes)[flash].sum()
-    )
+    used_bytes = (site.volumes.capacity_bytes - layout.free_bytes)[flash].sum()
+    full |= _free_on_disks_bytes(layout) < used_bytes  # so extra copies may be in the way
     layout.free_bytes -= ((1 - _LARGE_SHARE) * site.volumes.capacity_bytes).astype(np.int64)
     layout.free_bytes.clip(0, out=layout.free_bytes)
     for slot in range(problem.copies * enough):
@@ -65,10 +63,8 @@ def plan_with_flash(problem: Problem, on_disks: Policy) -> Plan:
     is_own = flash[placed[:, 0]] | ((placed[:, 0] == NOWHERE) & (not problem.coded))
     wanted = _worth_flash(problem, is_own)
     kept, busy = wanted[is_own[wanted]], wanted[~is_own[wanted]]
-    layout, extra = (
-        Layout(problem, placed, steer_reads=True),
-        np.full(len(files), NOWHERE, np.int32),
-    )
+    layout = Layout(problem, placed, steer_reads=True)
+    extra = np.full(len(files), NOWHERE, np.int32)
     if files.extra is not None:
         extra[busy] = files.extra[busy]
     leaving = np.zeros(placed.shape, bool)
@@ -97,10 +93,8 @@ def plan_with_flash(problem: Problem, on_disks: Policy) -> Plan:
     notes = [f"flash serves {np.count_nonzero(served):,} files, {copied:,} from an extra copy"]
     if left_bytes := int(files.size_bytes @ leaving.sum(axis=1)):
         notes.append(f"{format_bytes(left_bytes)} go from flash to the disks")
-    reasons = (*plan.reasons, *notes)
-    return replace(
-        plan, volumes=placed, reasons=reasons, uncoded_bytes_max=small_bytes, extra=extra
-    )
+    plan = replace(plan, volumes=placed, extra=extra, uncoded_bytes_max=small_bytes)
+    return replace(plan, reasons=(*plan.reasons, *notes))
 
 
 def _room_for_extras(layout: Layout, kept: Ints) -> Floats:
@@ -180,9 +174,8 @@ def _worth_flash(problem: Problem, is_own: Bools) -> Ints:
     repays = saved_j > files.size_bytes * move_j_per_byte(site) * ~has_extra
     repays &= settled(problem) | is_own | has_extra
     # One that no volume can keep must not stand in the way of the rest.
-    repays &= (
-        files.size_bytes <= _KEPT_SHARE * site.volumes.capacity_bytes[~site.volumes.spins].max()
-    )
+    largest_bytes = site.volumes.capacity_bytes[~site.volumes.spins].max()
+    repays &= files.size_bytes <= _KEPT_SHARE * largest_bytes
     wanted = np.flatnonzero(repays | (is_own & (files.size_bytes <= SMALL_BYTES)))
     reads = own_per_s[wanted] * watched_s + 1
     wanted = wanted[falling(reads / (files.size_bytes[wanted] + 1))]
