@@ -72,7 +72,7 @@ def assess(
         outlook = outlooks.get(place)
         serves = outlook is not None and outlook.online and not damaged
         # It is not repaired, but it stays while it may have the last of the bytes.
-        if outlook is None or (sound and (damaged or outlook.lost or outlook.draining)):
+        if outlook is None or (readable and (damaged or outlook.lost or outlook.draining)):
             surplus.append(place)
     return Safety(len(readable), sound, list(staying.values()), missing, surplus, serves)
 

@@ -78,7 +78,7 @@ class Mover:
         async with self._catalogue.editing() as edit:
             edit.load_blobs(blobs)
             for blob in list(edit.blobs.values()):
-                if self._members.safety(blob).sound:
+                if self._members.safety(blob).readable:
                     edit.drop_extra(blob)
 
     def patience_s(self, copies: Sequence[Copy]) -> float:

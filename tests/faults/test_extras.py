@@ -156,6 +156,16 @@ async def test_it_stays_while_it_has_the_last_of_the_bytes(world, client, blob):
 
 
 @with_a_busy_file
+async def test_it_stays_while_the_other_copies_are_away_and_may_never_return(world, client, blob):
+    members = world.master.members
+    world.kill(*map(url_of, blob.places))
+    await world.until(lambda: members.standing.keys().isdisjoint(blob.places))
+    assert members.safety(blob).sound
+    await world.processes["master"].start(world.master.mover.drop_extras([blob.id]))
+    assert blob_of(world, BUSY).extra == blob.extra
+
+
+@with_a_busy_file
 async def test_its_label_follows_the_file_so_that_extract_can_use_it(world, client, blob):
     await client.compose("renamed", [await client.stat(BUSY)], etag="e")
     await world.settle()

@@ -28,7 +28,7 @@ def test_what_may_go_never_leaves_too_few_and_what_is_missing_is_exact():
             both = assess(copies, outlooks, wanted, extra)
             surplus = [at for at in both.surplus if at != extra[0]]
             assert both._replace(surplus=surplus, extra_serves=False) == safety
-            assert extra[0] not in both.surplus or safety.sound or extra[0] not in outlooks
+            assert extra[0] not in both.surplus or safety.readable or extra[0] not in outlooks
         if safety.surplus:
             assert all(good[at].online and not good[at].draining for at in kept)
             assert len({good[at].domain for at in kept}) == len(kept) == wanted
