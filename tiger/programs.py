@@ -3,11 +3,13 @@
 import asyncio
 import os
 import signal
+import threading
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
-from subprocess import DEVNULL, PIPE
-from typing import TYPE_CHECKING, NamedTuple
+from subprocess import DEVNULL, PIPE, Popen
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 from tiger.errors import UnavailableError
 
@@ -37,9 +39,10 @@ async def run(
     environment: Mapping[str, str] | None = None,
     folder: Path | None = None,
 ) -> Finished:
+    # uvloop's own way copies the process, and gives sockets, which `/dev/stdout` cannot open.
     try:
-        process = await asyncio.create_subprocess_exec(
-            *command,
+        process = Popen(
+            command,
             stdin=DEVNULL,
             stdout=PIPE,
             stderr=PIPE,
@@ -50,12 +53,13 @@ async def run(
     except OSError as error:
         raise UnavailableError(f"cannot run {command[0]}: {error.strerror}") from None
     assert process.stdout and process.stderr
+    status = Future[int]()
+    status.set_running_or_notify_cancel()
+    threading.Thread(target=lambda: status.set_result(process.wait()), daemon=True).start()
     try:
         async with asyncio.timeout(timeout_s):
-            output, errors = await asyncio.gather(
-                read_text(process.stdout), read_text(process.stderr)
-            )
-            return Finished(command[0], await process.wait(), output, errors)
+            output, errors = await asyncio.gather(_read(process.stdout), _read(process.stderr))
+            return Finished(command[0], await asyncio.wrap_future(status), output, errors)
     except BaseException as error:
         # Not awaited: a program stuck on a dead disk may take minutes to die.
         with suppress(ProcessLookupError, PermissionError):
@@ -63,6 +67,23 @@ async def run(
         if isinstance(error, TimeoutError):
             raise UnavailableError(f"{command[0]} gave no answer in {timeout_s:g} s") from None
         raise
+
+
+async def _read(pipe: IO[bytes]) -> str:
+    loop, stream = asyncio.get_running_loop(), asyncio.StreamReader()
+
+    def feed() -> None:
+        if data := os.read(pipe.fileno(), 2**16):
+            stream.feed_data(data)
+        else:
+            stream.feed_eof()
+
+    with pipe:
+        loop.add_reader(pipe.fileno(), feed)
+        try:
+            return await read_text(stream)
+        finally:
+            loop.remove_reader(pipe.fileno())
 
 
 async def read_text(stream: "asyncio.StreamReader | aiohttp.StreamReader") -> str:
