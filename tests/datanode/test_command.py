@@ -15,9 +15,11 @@ from tests.support import program, tiger_error
 from tiger.errors import DeniedError, FullError
 from tiger.tables.site import load_site
 from tiger.wire.auth import Gate, Role
+from tiger.wire.blocks import FRAME_BYTES
 from tiger.wire.connection import Connection
 from tiger.wire.identity import Identity
 from tiger.wire.listener import Listener, listening
+from tiger.wire.loans import Borrowed
 from tiger.wire.messages import CopyId, place_of
 from tiger.wire.transport import HttpTransport
 from tiger.wire.web import application
@@ -67,6 +69,23 @@ async def test_bytes_survive_a_move_and_a_kill(tmp_path, master, backend):
         for blob in blobs:
             assert await node.download(blob, target) == blob.data
         assert await node.read(*blobs[:4], place=target) == [blob.data for blob in blobs[:4]]
+
+
+@pytest.mark.parametrize("is_near", [True, False])
+async def test_a_download_is_lent_to_this_machine_and_posted_to_others(
+    tmp_path, master, monkeypatch, is_near
+):
+    monkeypatch.setattr("tiger.wire.transport.is_loopback", lambda _: is_near)
+    blob = blob_of(1, 9_000_000)
+    async with running(tmp_path, master, "--create") as node:
+        await node.upload(blob)
+        assert await node.download(blob) == blob.data
+        message = {"place": 0, "blob": 1, "first_block": 3, "block_count": 20}
+        async with node.transport.download(node.url, "download", message) as stream:
+            assert isinstance(stream, Borrowed) == is_near
+            frames = await stream.readexactly(20 * FRAME_BYTES)
+            assert await stream.read(1) == b""
+        assert frames == blob.frames[3 * FRAME_BYTES : 23 * FRAME_BYTES]
 
 
 async def test_an_early_answer_reaches_a_client_that_is_still_sending(tmp_path, master):

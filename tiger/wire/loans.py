@@ -2,8 +2,8 @@
 
 The request goes over a channel. For each range that is ready in the page cache the server sends a
 `Loan`, and it goes on once the client has answered. The client reads the server's own open file,
-but only from the cache, so that no disk wakes or hangs for it. Nothing answers the answer to the
-last loan. A reply of nil says that the download must be posted.
+but only from the cache, so that it never waits for a disk. Nothing answers the answer to the last
+loan. A reply of nil says that the download must be posted.
 """
 
 import asyncio

@@ -57,6 +57,19 @@ async def test_random_edits_match_a_dictionary_and_outlast_the_master(address):
         assert catalogue.settings["usage"][""][1] == view.usage("")[1] == sum(model.values())
 
 
+async def test_an_edit_of_more_rows_than_one_statement_takes_keeps_each(address):
+    with opened(address) as catalogue:
+        for count in (49, 50, 123):
+            async with catalogue.editing() as edit:
+                edit.load_files(names := [f"f{number}" for number in range(count)])
+                for size_bytes, name in enumerate(names, 2**40):
+                    add(edit, name, size_bytes)
+            with catalogue.reading() as view:
+                assert (view.files(names), view.blobs(edit.blobs)) == (edit.files, edit.blobs)
+        with catalogue.reading() as view:
+            assert len(view.errands(0, 0)) == 49 + 50
+
+
 async def test_a_failed_edit_changes_nothing(address):
     with opened(address) as catalogue:
         async with catalogue.editing() as edit:
