@@ -15,7 +15,7 @@ _OBJECTS_IMPORTED = 500_000
 _START_S, _OBJECTS_AFTER_START = 5.0, 10_000
 _BUFFER_BYTES = 16 * 2**20
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 _lock = threading.Lock()
 _saved_thresholds: list[tuple[int, int, int]] = []
@@ -56,6 +56,7 @@ def keep_arrays() -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, -1)
+        mallopt(_M_ARENA_MAX, 1)  # or a second thread's arrays would still be given back
 
 
 @contextmanager
