@@ -61,7 +61,7 @@ def read_trace(
     # Our own format may start with a quiet spell; any other start is a clock's reading.
     if format != "tiger" or columns or spool.start_s >= DAY_S:
         spool.origin_s = spool.start_s
-    trace = spool.trace(known.listed_size_bytes, known.names.known.clone)
+    trace = spool.trace(known.listed_size_bytes, known.names.known)
     if trace.span_s > _YEARS_MAX * YEAR_S:
         raise InputError(
             f"{path}: spans more than {_YEARS_MAX} years; check its times and their unit"
