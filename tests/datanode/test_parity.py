@@ -177,7 +177,8 @@ async def test_a_repair_rebuilds_small_blobs_in_batches(keep_sources):
     await rig.far.drop(*(blob.copy for blob in lost))
     rig.calls.clear()
     assert await rig.repair(lost, target, keep_sources) == [None] * 150
-    assert len(rig.called("windows")) == 1 and len(rig.calls) == 4 + keep_sources
+    work = [call for call in rig.calls if call[1] not in ("ping", "stalled")]
+    assert len(rig.called("windows")) == 1 and len(work) == 3 + keep_sources
     assert await rig.near.read(*lost, place=target) == [blob.data for blob in lost]
 
 
