@@ -4,7 +4,7 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -101,7 +101,7 @@ def connect(address: str) -> Engine:
 
 
 def _configure_sqlite(connection: Any, _: object) -> None:
-    connection.text_factory = partial(str, encoding="utf-8", errors="replace")  # fails its checksum
+    connection.text_factory = lambda data: data.decode("utf-8", "replace")  # fails its checksum
     for pragma in (
         "journal_mode = WAL",
         "synchronous = FULL",

@@ -230,8 +230,8 @@ class Blob(NamedTuple):
         return [self.extra, *self.replicas] if self.extra else self.replicas
 
     @property
-    def stored_places(self) -> list[int]:
-        return [replica.place for replica in self.stored]
+    def stored_places(self) -> tuple[int, ...]:
+        return tuple(map(_PLACE, self.stored))
 
     @property
     def is_coded(self) -> bool:

@@ -49,8 +49,8 @@ class Reading:
             found, faults = view.apart(partial(_with_parts, view), names)
         used: set[int] = set()
         files = [
-            self._locate(name, *found[name], used)
-            if name in found and found[name][1]
+            self._locate(name, got[0], got[1], used)
+            if (got := found.get(name)) and got[1]
             else faults.get(name) or no_such_file(name)
             for name in names
         ]
@@ -104,11 +104,11 @@ class Reading:
             return windows(view, self._members, ranges)
 
     def _locate(self, name: str, file: File, blobs: list[Blob], used: set[int]) -> tuple[Any, ...]:
-        orders, cold = self._routing.route(blobs)
-        entry, parts, is_coded = (name, *file[1:6]), [], False
-        for at, blob in enumerate(blobs):
-            parts.append((blob.id, blob.size_bytes, blob.model_bytes, orders[at]))
-            used.update(orders[at])
+        parts, cold = self._routing.route(blobs)
+        entry, is_coded = file[:6] if file.name == name else (name, *file[1:6]), False
+        for part in parts:
+            used.update(part[3])
+        for blob in blobs:
             is_coded |= blob.coding is not None
         if is_coded:
             rebuilders = self._members.some_nodes(_REBUILDERS, blobs[0].id >> _NEIGHBOUR_BITS)

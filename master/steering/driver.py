@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from master.background import Background
-from master.catalogue.records import Blob
 from master.catalogue.store import Catalogue
 from master.membership.authority import Authority
 from master.membership.capacity import Capacity
@@ -19,7 +18,7 @@ from master.steering.folders import wake_folders
 from master.steering.migration import MigrationRun
 from master.steering.planning import BlobDecision, replan
 from master.steering.rates import FileRates
-from master.steering.routing import Routed
+from master.steering.routed import Routed
 from master.worker import Worker
 from monitor.control.controller import Controller
 from monitor.control.decision import Decision, Request
@@ -32,7 +31,7 @@ from tiger.placement.problem import NOWHERE, Files, Plan
 from tiger.policies import policy_names
 from tiger.progress import Progress
 from tiger.site.model import Site
-from tiger.wire.messages import Activity, file_key
+from tiger.wire.messages import Activity
 
 log = logging.getLogger(__name__)
 
@@ -68,9 +67,8 @@ class Steering:
         self._new_migration = new_migration
         self._planning = asyncio.Lock()
         self._activity: list[Activity] = []
-        self._read_lately: dict[int, tuple[list[int], list[int]]] = {}
-        """By key: where a file's copies are, and where its reads were sent."""
-        self._looked_up: list[Blob] = []
+        self._routed = Routed()
+        """Of the last tick, since the datanodes report a read after its lookup."""
         self._held_awake = controller.keep_awake.copy()
         self.migration: MigrationRun | None = None
         self.last_plan: dict[str, Any] | None = None
@@ -85,22 +83,21 @@ class Steering:
     async def observe(self, routed: Routed, writes: int) -> None:
         """One tick: report to the controller, and pass its wishes to the nodes."""
         controller, now_s = self.controller, self._clock.model_s()
-        latest = {
-            file_key(n): (blob.stored_places, routed.places[n]) for n, blob in routed.blobs.items()
-        }
-        known, self._read_lately = self._read_lately | latest, latest
+        before, self._routed = self._routed, routed
         # The last tick's too, since their rates may have been forgotten before their reads came.
-        self._rates.coded([*self._looked_up, *routed.blobs.values()], now_s)
-        activity, self._activity, self._looked_up = self._activity, [], [*routed.blobs.values()]
-        keys = [key for one in activity for key in one.keys]
+        self._rates.coded([*before.coded.values(), *routed.coded.values()], now_s)
+        activity, self._activity = self._activity, []
+        keys = np.array([key for one in activity for key in one.keys], np.int64)
         reads = np.array([reads for one in activity for reads in one.reads], float)
         busy_s = np.array([service_s for one in activity for service_s in one.service_s], float)
-        places = [known.get(key, ([], [])) for key in keys]
-        copies = self._volumes([held for held, _ in places] + [[]])
+        members = self._members
+        (is_new, *new), (_, *old) = (
+            one.find(keys, members.volume_at, members.site.spec.copies) for one in (routed, before)
+        )
+        held, served = np.where(is_new[:, None], new, old)
+        copies = np.vstack([held, np.full(held.shape[1], NOWHERE)])
         controller.observe(now_s, copies, np.append(reads, writes), np.append(busy_s, 0))
-        served = self._volumes([sent for _, sent in places])
-        report = Reads(np.array(keys, int), served, reads, busy_s)
-        controller.count_reads(now_s, self._tally(routed), report)
+        controller.count_reads(now_s, self._tally(routed), Reads(keys, served, reads, busy_s))
         if controller.wake_folders and routed.cold:
             parts = self._catalogue, self._authority, self._members
             self._background.spawn(wake_folders(*parts, [name for name, _ in routed.cold]))
@@ -246,18 +243,9 @@ class Steering:
             self._held_awake = self.controller.keep_awake.copy()
             await self._authority.tell_all("beat")
 
-    def _volumes(self, places: list[list[int]]) -> Ints:
-        copies, volume_at = self._members.site.spec.copies, self._members.volume_at
-        padding = [NOWHERE] * copies
-        kinds: dict[tuple[int, ...], int] = {}  # many files lie alike
-        kind = [kinds.setdefault(tuple(row[:copies]), len(kinds)) for row in places]
-        rows = [[volume_at[place] for place in row if place in volume_at] for row in kinds]
-        return np.array([(row + padding)[:copies] for row in rows], int).reshape(-1, copies)[kind]
-
     def _tally(self, routed: Routed) -> ColdTally:
         held = self._members.site.volumes.place[self.controller.keep_awake]
-        sent = [place for places in routed.places.values() for place in places]
-        cold = [place for _, place in routed.cold]
+        sent, cold = routed.sent, [place for _, place in routed.cold]
         unheld = (int(np.isin(places, held, invert=True).sum()) for places in (sent, cold))
         return ColdTally(len(sent), len(cold), *unheld)
 

@@ -1,25 +1,14 @@
 """Chooses the copy that each read goes to."""
 
 import random
-from collections import defaultdict
-from dataclasses import dataclass, field
 
 from master.catalogue.records import Blob, Replica
 from master.membership.members import Members
+from master.steering.routed import Routed
 from monitor.control import reads
 from monitor.control.controller import Controller
 from monitor.control.reads import READY, UNREADABLE, WAKING
-
-
-@dataclass
-class Routed:
-    """The reads of one tick, by the first blob of each file."""
-
-    blobs: dict[str, Blob] = field(default_factory=dict)
-    places: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
-    """Where each read was sent."""
-    cold: list[tuple[str, int]] = field(default_factory=list)
-    """The name and place of each that had to wait."""
+from tiger.wire.messages import file_key
 
 
 class Routing:
@@ -28,20 +17,27 @@ class Routing:
         self._routed = Routed()
         self._reads = self._cold_reads = 0
 
-    def route(self, blobs: list[Blob]) -> tuple[list[list[int]], bool]:
-        """For each part of a file, its online places in order; and whether the read must wait."""
-        draw, routed, name = self._rng.random(), self._routed, blobs[0].name
+    def route(self, blobs: list[Blob]) -> tuple[list[tuple[int, int, int, list[int]]], bool]:
+        """A file's parts, each with its online places in order; and whether the read must wait."""
+        draw, routed, parts = self._rng.random(), self._routed, []
         self._reads += 1
-        orders = [(self._with_extra if b.extra else self._read_order)(b, draw) for b in blobs]
-        if not orders[0]:
-            return orders, False
-        routed.blobs[name] = blobs[0]
-        routed.places[name].append(place := orders[0][0])
-        standing = self._members.standing[place]
-        if WAKING <= standing < UNREADABLE:
-            routed.cold.append((name, place))
+        for blob in blobs:
+            order = self._with_extra(blob, draw) if blob.extra else self._read_order(blob, draw)
+            parts.append((blob.id, blob.size_bytes, blob.model_bytes, order))
+        if not (order := parts[0][3]):
+            return parts, False
+        first, place = blobs[0], order[0]
+        routed.keys.append(key := file_key(first.name))
+        routed.sent.append(place)
+        routed.layout.append(routed.layouts.setdefault(first.stored_places, len(routed.layouts)))
+        if first.coding:
+            routed.coded[key] = first
+        if (standing := self._members.standing[place]) < WAKING:
+            return parts, False
+        if standing < UNREADABLE:
+            routed.cold.append((first.name, place))
             self._cold_reads += 1
-        return orders, standing >= WAKING
+        return parts, True
 
     def take_routed(self) -> Routed:
         routed, self._routed = self._routed, Routed()
