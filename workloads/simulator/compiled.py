@@ -3,6 +3,7 @@
 Numba has such a cache too, but loading Numba would take a fifth of a short simulation's time.
 """
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from ctypes import CFUNCTYPE, byref, c_int, c_void_p
@@ -32,6 +33,7 @@ INLINED: dict[Callable[..., Any], bool] = {}
 
 _SOURCES = [*(Path(str(m.__file__)) for m in SHARED), *sorted(Path(__file__).parent.glob("*.py"))]
 _DIGEST = xxh3_128_hexdigest(b"".join(path.read_bytes() for path in _SOURCES))
+_SWITCHES = "NUMBA_OPT", "NUMBA_BOUNDSCHECK", "NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES"
 # Numba's calling convention: it gives a status, and takes places for a result and for an error.
 _Entry = CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p)
 _lock = Lock()
@@ -96,19 +98,33 @@ def _machine_code(
 ) -> tuple[bytes, bytes]:
     """The name of the entry point, and an object file."""
     machine = version("numba"), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    digest = xxh3_128_hexdigest(repr((_DIGEST, machine, kinds)).encode())
+    inputs = _DIGEST, _constants(function), machine, [*map(os.getenv, _SWITCHES)], kinds
+    digest = xxh3_128_hexdigest(repr(inputs).encode())
     path = user_cache_path("tiger") / f"{function.__name__}-{digest}"
-    try:
-        name, _, code = path.read_bytes().partition(b"\n")
-    except OSError:
-        from workloads.simulator.compiler import compile_kernel
+    with suppress(OSError, ValueError):
+        checksum, name, code = path.read_bytes().split(b"\n", 2)
+        # LLVM trusts an object file, so a damaged one would crash every run, or change results.
+        if checksum == _checksum(name, code):
+            return name, code
+    from workloads.simulator.compiler import compile_kernel
 
-        name, code = compile_kernel(function, arguments)
-        with suppress(OSError):
-            path.parent.mkdir(0o700, parents=True, exist_ok=True)
-            with replacing(path, 0o600) as file:
-                file.write(name + b"\n" + code)
+    name, code = compile_kernel(function, arguments)
+    with suppress(OSError):
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        with replacing(path, 0o600) as file:
+            file.write(b"\n".join([_checksum(name, code), name, code]))
     return name, code
+
+
+def _constants(function: Callable[..., None]) -> list[tuple[str, float]]:
+    """The numbers that Numba may build into the code. Some are imported from other sources."""
+    spaces = {each.__module__: each.__globals__ for each in (function, *INLINED)}
+    named = (item for space in (*spaces.values(), *map(vars, SHARED)) for item in space.items())
+    return sorted((name, value) for name, value in named if isinstance(value, int | float))
+
+
+def _checksum(name: bytes, code: bytes) -> bytes:
+    return xxh3_128_hexdigest(name + code).encode()
 
 
 def _loaded(name: bytes, code: bytes) -> Callable[..., int]:

@@ -7,6 +7,8 @@ import pytest
 from workloads.simulator import compiler
 from workloads.simulator.compiled import kernel
 
+FEE = 0
+
 
 class Ledger(NamedTuple):
     amounts: np.ndarray
@@ -52,3 +54,33 @@ def test_code_is_compiled_once(monkeypatch):
 def test_a_cache_that_cannot_be_written_only_costs_time(cache):
     cache.write_text("a file in the folder's place")
     assert booked(kernel(book), np.ones((1, 3)), 2.0, 0) == (3, 6)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda kept: b"", lambda kept: kept[:-900], lambda kept: kept[:-900] + bytes(900)]
+)
+def test_damaged_code_is_compiled_again(cache, monkeypatch, damage):
+    booked(kernel(book), np.ones((1, 3)), 2.0, 0)
+    (path,) = (cache / "tiger").iterdir()
+    path.write_bytes(damage(path.read_bytes()))
+    assert booked(kernel(book), np.ones((1, 3)), 2.0, 0) == (3, 6)
+    monkeypatch.delattr(compiler, "compile_kernel")
+    assert booked(kernel(book), np.ones((1, 3)), 2.0, 0) == (3, 6)
+
+
+def test_code_is_compiled_again_when_a_constant_changes(monkeypatch):
+    for fee in (1, 2):
+        monkeypatch.setitem(globals(), "FEE", fee)
+
+        def charge(totals):
+            totals[0] += FEE
+
+        kernel(charge)(totals := np.zeros(1))
+        assert totals[0] == fee
+
+
+def test_code_from_a_run_with_numbas_switches_serves_no_other(cache, monkeypatch):
+    booked(kernel(book), np.ones((1, 3)), 2.0, 0)
+    monkeypatch.setenv("NUMBA_BOUNDSCHECK", "0")
+    booked(kernel(book), np.ones((1, 3)), 2.0, 0)
+    assert len(list((cache / "tiger").iterdir())) == 2
