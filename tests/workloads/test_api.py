@@ -1,11 +1,13 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import tiger
 import workloads
+from tiger.tables.site import load_site
 
 
 def test_every_public_name_imports():
@@ -58,3 +60,11 @@ def test_a_policys_seed_does_not_give_away_the_traces_popularity():
     workloads.simulate("small", zipf.trace(), guess, workloads.Options(seed=3))
     truth = np.random.default_rng([3, 0]).permutation(1000)
     assert guesses and all((truth == one).mean() < 0.05 for one in guesses)
+
+
+def test_rooms_that_differ_only_in_their_matrix_share_no_result():
+    site, zipf = load_site("small"), workloads.Zipf(50, duration_s="1h")
+    worse, trace = replace(site, given_rise_c_per_w=3 * site.rise_c_per_w), zipf.trace()
+    first = workloads.simulate(site, trace, "random")
+    second, alone = (workloads.simulate(worse, each, "random") for each in (trace, zipf.trace()))
+    assert second.cooling_energy_j == alone.cooling_energy_j > first.cooling_energy_j

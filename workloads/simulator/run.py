@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 from threadpoolctl import threadpool_limits
+from xxhash import xxh3_128_digest
 
 from tiger.arrays import Floats
 from tiger.errors import FullError, InputError
@@ -65,7 +66,7 @@ def _measured(
         raise InputError("the site has no disks to place files on")
     if trace.span_s > _SPAN_MAX_YEARS * YEAR_S:
         raise InputError(f"the trace spans over {_SPAN_MAX_YEARS} years; is its time in seconds?")
-    given, case = trace, (site.spec, site.topology, options.model_copy(update=_EVEN_OPTIONS))
+    given, case = trace, (_identity(site), options.model_copy(update=_EVEN_OPTIONS))
     site = _with_sleep(site, options)
     if options.start_from and STRIPED in (policy, options.start_from):
         raise InputError(f"{STRIPED} is another kind of store, so no layout converts to or from it")
@@ -87,7 +88,7 @@ def _measured(
     elif even:
         result = run()
     else:
-        with _beside(partial(_even_run, site, trace, case[2])) as beside:
+        with _beside(partial(_even_run, site, trace, case[1])) as beside:
             result, even = run(), beside.result()
     if even is None:
         return result
@@ -95,6 +96,13 @@ def _measured(
     slowdown = result.mean_response_s / even_s if even_s else 1.0
     broken = site.spec.service.broken_by({"slowdown": slowdown}).values()
     return replace(result, slowdown=slowdown, broken_limits=(*result.broken_limits, *broken))
+
+
+def _identity(site: Site) -> object:
+    """Equal for sites that give the same results."""
+    matrix = site.given_rise_c_per_w
+    digest = None if matrix is None else xxh3_128_digest(np.ascontiguousarray(matrix).data)
+    return site.spec, site.topology, site.given_hosts, digest
 
 
 def _converted(
