@@ -4,6 +4,7 @@ import warnings
 from dataclasses import replace
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from monitor.forecast.model import Model, network_inputs
 from tiger.arrays import Floats
@@ -25,6 +26,12 @@ def train(features: Floats, change_c: Floats, *, network: bool = True, seed: int
     """
     if network:
         require_extra("sklearn", "forecast")
+    # On matrices so narrow, more threads only wait for each other, and they change the sums.
+    with threadpool_limits(1):
+        return _best(features, change_c, network, seed)
+
+
+def _best(features: Floats, change_c: Floats, network: bool, seed: int) -> Model:
     known = np.isfinite(change_c)
     held = known & (known.cumsum(axis=0) > (1 - _VALIDATION_SHARE) * known.sum(axis=0))
     early_c, steps = np.where(held, np.nan, change_c), held.any(axis=1)

@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pytest import approx
+from threadpoolctl import threadpool_limits
 
 from monitor.forecast.features import Neighbours, examples, positions
 from monitor.forecast.logs import read_logs
@@ -210,3 +211,12 @@ def test_a_grafana_export_with_units_reads_as_bare_numbers(tmp_path):
     logs = read_logs([tmp_path / "a.csv"], "CPU", ["Power"])
     assert logs.reading_c[:, 0].tolist() == [39.8, 45, 50] * 8
     assert logs.load[:, 0, 0].tolist() == [781, 1_210, 1_000] * 8
+
+
+def test_a_model_is_the_same_on_any_number_of_cores():
+    features = np.random.default_rng(0).normal(size=(2_000, 2, 25))
+    change_c, weights = features[..., 0] + features[..., 1], []
+    for threads in (1, 2):
+        with threadpool_limits(threads):
+            weights.append(train(features[..., 1:], change_c, network=False).weights)
+    assert_array_equal(*weights)
