@@ -10,6 +10,7 @@ from tiger.placement.extras import extra_changes, with_extras_first
 from tiger.placement.guard import changed_rows
 from tiger.placement.layout import domains
 from tiger.placement.problem import NOWHERE, Files, Plan, PolicyLoader, Problem
+from tiger.placement.steady import busy, moments, traffic_on
 from tiger.units import format_bytes
 
 _RATE_CAP_SHARE = 0.99
@@ -265,11 +266,7 @@ def preferred_files(problem: Problem, plan: Plan) -> Floats:
 def read_utilization(problem: Problem, plan: Plan) -> Floats:
     """Each volume's load from reads, which is what `Relief` watches."""
     files, volumes = problem.files, problem.site.volumes
-    reads_per_s = files.read_rate_per_s
     serving = with_extras_first(plan.volumes, plan.extra)[:, : 1 if plan.steer_reads else None].T
-    requests, size_bytes = (
-        sum(np.bincount(column + 1, weights, len(volumes) + 1)[1:] for column in serving)
-        for weights in (reads_per_s, reads_per_s * files.size_bytes)
-    )
-    busy = requests * volumes["access_s"] + size_bytes / volumes["transfer_bytes_s"]
-    return np.asarray(busy / len(serving))
+    reads = moments(files.size_bytes, files.read_rate_per_s)[:2]  # all that `busy` needs
+    traffic = np.sum([traffic_on(column + 1, reads, len(volumes) + 1) for column in serving], 0)
+    return busy(volumes.specs, traffic[:, 1:]) / len(serving)
