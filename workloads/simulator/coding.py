@@ -73,29 +73,39 @@ class Coding:
         files = np.flatnonzero(~catalogue.coded & (catalogue.copies[:, 0] != NOWHERE))
         age_s = self.ran_s - catalogue.written_s[files]
         files = files[old_enough(self.site, age_s, self._folder[files])]
-        made, rows = list[Stripes](), np.flatnonzero(stale[self.stripes.members.stripe])
-
-        def code(files: Ints, rows: Ints) -> Ints:
-            """As in the cluster: first what needs no move. Return the files that left parity."""
-            freed = files[:0]
-            for some, again, may_move in self._batches(files, rows):
-                batch = self._plan(controller, at(), some, again, may_move)
-                uneven = self._uneven(batch)
-                if len(uneven) and self._dissolve(state, controller, at(), uneven):
-                    freed = np.append(freed, uneven)
-                    batch = self._plan(controller, at(), some, again, may_move)
-                due, home = batch.due, batch.stripes.homes(len(batch.blobs))
-                stale[due.old_stripe[due.rewritten & (home == NOWHERE)]] = False
-                made.append(self._commit(state, batch, home))
-            return freed
-
-        freed = code(files, rows)
-        state.disks.volumes["stored_bytes"] -= self._remove(stale)
+        freed = self._code(state, controller, at, files, stale)
         if len(freed):
-            code(np.append(freed, files[~catalogue.coded[files]]), rows[:0])
+            files = np.append(freed, files[~catalogue.coded[files]])
+            self._code(state, controller, at, files, np.zeros(len(self.stripes), bool))
+
+    def _code(
+        self,
+        state: Simulation,
+        controller: Controller,
+        at: Callable[[], Conditions],
+        files: Ints,
+        stale: Bools,
+    ) -> Ints:
+        """As in the cluster: first what needs no move. Return the files that left parity."""
+        made, freed, old = list[Stripes](), files[:0], self.stripes.members
+        for some, again, may_move in self._batches(files, np.flatnonzero(stale[old.stripe])):
+            batch = self._plan(controller, at(), some, again, may_move)
+            uneven = self._uneven(batch)
+            if len(uneven) and self._dissolve(state, controller, at(), uneven):
+                freed = np.append(freed, uneven)
+                batch = self._plan(controller, at(), some, again, may_move)
+            due, home = batch.due, batch.stripes.homes(len(batch.blobs))
+            stale[due.old_stripe[due.rewritten & (home == NOWHERE)]] = False
+            made.append(self._commit(state, batch, home))
+            # These bytes are now the new stripes', also if a later batch takes their file out.
+            old.size_bytes[again[stale[old.stripe[again]] & (old.blob[again] != _DEAD)]] = 0
+        state.disks.volumes["stored_bytes"] -= self._remove(stale)
         if count := sum(map(len, made)):
             self.stripes = Stripes.joined([self.stripes, *made], self.stripes.parity.shape[1])
             self._dead_since_s = np.append(self._dead_since_s, np.full(count, np.inf))
+        if len(freed):
+            self._find_dead()
+        return freed
 
     def _batches(self, files: Ints, rows: Ints) -> Iterator[tuple[Ints, Ints, bool]]:
         """Each one's files, its rows of stale stripes' members, and whether the files may move."""

@@ -8,6 +8,7 @@ from tiger import load_site
 from tiger.policies import BUILT_IN
 from tiger.units import DAY_S
 from workloads import DELETE, READ, WRITE, Archive, Options, Trace, read_trace, simulate
+from workloads.simulator.coding import Coding
 
 GB = 1000 * MB
 
@@ -115,3 +116,20 @@ def test_ages_may_be_on_the_traces_clock_or_dates(tmp_path, clock_s, stamps):
     trace = read_trace(tmp_path / "t.csv", tmp_path / "f.csv")
     np.testing.assert_equal(trace.modified_s, [-DAY_S, 0, np.nan])
     assert trace.folder[0] == trace.folder[2] != trace.folder[1]
+
+
+@pytest.mark.parametrize("seed", [0, 6])
+def test_each_byte_of_a_coded_file_is_in_one_stripe(seed, monkeypatch):
+    def checked(coding, state, *rest):
+        run(coding, state, *rest)
+        catalogue, overhead_bytes = coding.catalogue, coding.overhead_bytes().sum()
+        live_bytes = catalogue.size_bytes @ (catalogue.copies >= 0).sum(axis=1)
+        assert state.disks.volumes["stored_bytes"].sum() == live_bytes + overhead_bytes
+        members = coding.stripes.members
+        assert members.size_bytes @ (members.blob >= 0) == catalogue.size_bytes @ catalogue.coded
+
+    run, sizes = Coding.run, np.random.default_rng(seed).integers(60 * MB, size=100)
+    monkeypatch.setattr(Coding, "run", checked)
+    rows = [(2000 * turn, WRITE, 3 * turn, sizes[turn]) for turn in range(30)]
+    site = load_site("small", {"service.parity": "4+2", "store.code_after_s": "1h"})
+    assert played(site, rows, sizes).coded_bytes
