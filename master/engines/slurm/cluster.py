@@ -45,11 +45,16 @@ async def read_config() -> dict[str, str]:
 
 
 async def places_by_network(config: dict[str, str]) -> bool:
-    """From 25.05, topology.yaml overrides the plugin. Older releases refuse to show that file."""
-    shown = (await attempt("scontrol", "show", "topoconf")).output
-    if re.search(r"^[\s-]*topology:", shown, re.MULTILINE):
-        return bool(re.search(r"^\s*(tree|block|ring|torus3d):", shown, re.MULTILINE))
-    return config.get("TopologyPlugin", _FLAT[0]) not in _FLAT
+    """From 25.05, topology.yaml overrides the plugin, and may give each partition its own.
+
+    `show topoconf` would list them all, but it crashes a controller that was built without JSON.
+    """
+    if config.get("TopologyPlugin", _FLAT[0]) not in _FLAT:
+        return True
+    for name in {each.get("Topology", "") for each in (await read_partitions()).values()}:
+        if (await attempt("scontrol", "show", "topology", *name.split())).output.strip():
+            return True
+    return False
 
 
 async def read_nodes() -> list[SlurmNode]:

@@ -107,9 +107,10 @@ def check_modelled(details: JobDetails, traits: NodeTraits) -> None:
         eligible.isdecimal() and int(eligible) > time.time() + 60
     ):
         raise NotModelledError("it is held, or begins later")
-    shares = (
-        details.get("OverSubscribe") in ("OK", "YES") and details.get("Exclusive", "NO") == "NO"
-    )
+    # From 26.05 a plain job has OverSubscribe=NO, which until then meant that it was exclusive.
+    shares = details.get("OverSubscribe") in ("OK", "YES")
+    if "Exclusive" in details:
+        shares = details["Exclusive"] == "NO"
     if not (shares or traits.whole_nodes):
         raise NotModelledError("it is exclusive, and jobs.whole_nodes is off")
 

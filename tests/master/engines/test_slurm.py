@@ -1,10 +1,12 @@
 """`tiger slurm` sets the weights and drains of a real Slurm."""
 
 import json
+from contextlib import nullcontext
 
 import pytest
 
 from master.engines.slurm import cluster
+from master.engines.slurm.jobs import NodeTraits, NotModelledError, check_modelled
 from tests.master.engines.rig import set_inlet, until, watching, write_site
 from tests.master.engines.slurm_rig import started
 from tests.support import tiger, tiger_error, tiger_json
@@ -119,22 +121,43 @@ def test_under_a_network_topology_parallel_jobs_stay_on_one_switch(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("plugin", "yaml", "expected"),
+    ("plugin", "partition", "tree", "expected"),
     [
-        ("topology/none", "", False),
-        ("topology/default", "", False),
-        ("topology/block", "", True),
-        (
-            "topology/flat",
-            "- topology: a\n  flat: true\n- topology: b\n  ring:\n    rings:\n",
-            True,
-        ),
-        ("topology/tree", "- topology: a\n  cluster_default: true\n  flat: true\n", False),
+        ("topology/none", "", None, False),
+        ("topology/default", "", None, False),
+        ("topology/block", "", None, True),
+        ("topology/flat", "", "", True),
+        ("topology/flat", "", "b", False),
+        ("topology/flat", "Topology=b", "b", True),
     ],
 )
-async def test_the_topologies_of_later_releases(monkeypatch, plugin, yaml, expected):
+async def test_the_topologies_of_later_releases(monkeypatch, plugin, partition, tree, expected):
+    """`tree` names the topology that has switches. The default one has no name."""
+
     async def show(*command):
-        return Finished("scontrol", 0, yaml, "")
+        assert "topoconf" not in command
+        shown = ""
+        if command[-1] == "partition":
+            shown = f"PartitionName=all State=UP\nPartitionName=fast {partition} State=UP\n"
+        elif " ".join(command[3:]) == tree:
+            shown = "SwitchName=s Level=0 LinkSpeed=0 Nodes=n1\n"
+        return Finished("scontrol", 0, shown, "")
 
     monkeypatch.setattr(cluster, "attempt", show)
     assert await cluster.places_by_network({"TopologyPlugin": plugin}) == expected
+
+
+@pytest.mark.parametrize(
+    ("details", "shares"),
+    [
+        ({"OverSubscribe": "OK"}, True),
+        ({"OverSubscribe": "NO"}, False),
+        ({"OverSubscribe": "NO", "Exclusive": "NO"}, True),
+        ({"OverSubscribe": "NO", "Exclusive": "NODE"}, False),
+        ({"OverSubscribe": "OK", "Exclusive": "USER"}, False),
+    ],
+)
+def test_exclusive_jobs_are_known_in_old_and_new_releases(details, shares):
+    traits = NodeTraits(4, 1, 1000, counts_memory=False, whole_nodes=False, by_network=False)
+    with nullcontext() if shares else pytest.raises(NotModelledError, match="exclusive"):
+        check_modelled(details, traits)
