@@ -165,6 +165,7 @@ class Controller:
             sleep_share=self.feedback.sleep_share(doubt_s),
             cold_share=self.feedback.cold_share,
             spread_folders=self.feedback.spreading.on,
+            peak=self.feedback.bursts.peak,
             watched_s=exposure_s(watched_s, self.site.spec.migration.half_life_s),
         )
         coded = self.site.spec.lanes is not None

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from monitor.control.bursts import Bursts
 from monitor.control.estimator import decay, exposure_s
 from monitor.control.queues import Queues
 from monitor.control.spreading import Spreading
@@ -70,7 +71,7 @@ class Feedback:
         self.tally = ColdTally()
         self.held: Bools = np.zeros(count, bool)
         """To keep within the limits."""
-        self.spreading = Spreading(now_s)
+        self.spreading, self.bursts = Spreading(now_s), Bursts()
         self._ours, self._even = Queues(site, now_s), Queues(site, now_s)
         self._response_s = np.zeros(2)
         """Ours, and that of an even spread."""
@@ -91,7 +92,7 @@ class Feedback:
     def learn_from(self, warm_up: "Feedback") -> None:
         """A warm-up shows how reads come, but it is not held against the limits."""
         self.tally = warm_up.tally._replace(reads=0, cold_reads=0)
-        self.spreading = warm_up.spreading
+        self.spreading, self.bursts = warm_up.spreading, warm_up.bursts
 
     def refilled(self, volumes: Bools) -> None:
         """These have been given busy files, so their sleep until now says nothing."""
@@ -138,6 +139,7 @@ class Feedback:
         self._response_s *= weight
         self._response_s[0] += tally.cold_reads * self.site.spin_up_s
         self._volumes[:4] *= weight
+        self.bursts.count(max(span_s, 1e-3), tally.reads)
         if (read := (reads.volumes[:, 0] != NOWHERE) & (reads.requests > 0)).any():
             self._serve(max(span_s, 1e-3), reads.take(np.flatnonzero(read)))
 

@@ -98,6 +98,8 @@ class Conditions:
     """Of the time, as the measured reads would let each volume sleep on the idle timer."""
     spread_folders: bool = False
     """With parity: whether readers queue so often that a folder should span every lane."""
+    peak: float = 1.0
+    """The rate of reads in their usual bursts, over their mean rate."""
     arrivals_s: float = 0.0
     """For a batch: the time over which its writes come."""
 

@@ -23,9 +23,16 @@ class Steady:
     watts: Floats
     queued: Floats
     """Reads waiting or in service. By Little's law, the read rate times the mean response."""
+    waiting: Floats
+    """The part of those that wait for other reads."""
     cold_per_s: Floats
     starts_per_day: Floats
     """What the idle timer would spend. A volume that would overspend its budget never sleeps."""
+
+    def queued_at(self, peak: float) -> float:
+        """The sum of `queued`, if the same reads came in bursts at `peak` times their rate."""
+        free, free_at_peak = (1 - np.minimum(x * self.utilization, _BUSY_MAX) for x in (1, peak))
+        return float(self.queued.sum() + self.waiting @ (peak * free / free_at_peak - 1))
 
 
 def moments(size_bytes: Ints, rate_per_s: Floats) -> Floats:
@@ -77,13 +84,14 @@ def steady(specs: Floats, timeout_s: float, traffic: Floats, held: Bools | bool 
     stretch = 1 + wakes_per_s * spec.spin_up_s
     resting_w = spec.idle_w - sleeps * (spec.idle_w - spec.sleep_w)
     resting_w = (resting_w + wakes_per_s * (spec.spin_up_j + spec.spin_down_j)) / stretch
-    wait_s = second_moment(specs, traffic) / (2 * free)
-    wait_s += sleeps * spec.spin_up_s * (2 + arrivals_in_wake) / (2 * stretch)
+    queue_s = second_moment(specs, traffic) / (2 * free)
+    wait_s = queue_s + sleeps * spec.spin_up_s * (2 + arrivals_in_wake) / (2 * stretch)
     return Steady(
         reads_per_s=rate,
         utilization=utilization,
         watts=(1 - free) * spec.active_w + free * resting_w,
         queued=utilization + rate * wait_s,
+        waiting=rate * queue_s,
         cold_per_s=free * wakes_per_s * (1 + arrivals_in_wake) / stretch * (spec.spin_up_s > 0),
         starts_per_day=starts_per_day,
     )

@@ -67,3 +67,10 @@ def test_it_is_no_dearer_and_little_slower_or_else_says_which_limit_broke(seed):
     assert ours.slowdown == pytest.approx(slowdown)
     assert any("max_slowdown" in why for why in ours.broken_limits) == (slowdown > 1.25)
     assert ours.disk_energy_j <= 1.02 * even.disk_energy_j or ours.broken_limits
+
+
+@pytest.mark.parametrize("seed", [2076, 2260])
+def test_hourly_bursts_on_a_nearly_empty_store_get_enough_volumes(seed):
+    even, ours = compared(seed)
+    assert not ours.broken_limits
+    assert ours.disk_energy_j < 0.7 * even.disk_energy_j

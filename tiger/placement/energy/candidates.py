@@ -9,7 +9,7 @@ from tiger.arrays import Bools, Floats, Ints
 from tiger.placement import room
 from tiger.placement.energy.demand import Demand
 from tiger.placement.layout import Layout
-from tiger.placement.steady import busy, volumes_per_load
+from tiger.placement.steady import busy
 from tiger.site.model import Site
 
 _NEARLY = 0.9
@@ -40,7 +40,7 @@ class Candidates:
             free_bytes[like], headroom[like] = free, head
         load = busy(site.volumes.specs, demand.total)
         size_bytes = layout.problem.files.size_bytes.sum(dtype=float)
-        for_load = load * volumes_per_load(demand.queued_max, load)
+        for_load = load * demand.volumes_per_load(demand.queued_max, load)
         needed = np.maximum(for_load, size_bytes / np.maximum(free_bytes, 1))
         watts = needed * awake_w(site) + load * (site.volumes["active_w"] - site.volumes["idle_w"])
         order = np.lexsort((kind, watts))

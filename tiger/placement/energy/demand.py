@@ -9,7 +9,14 @@ from xxhash import xxh3_128_digest
 
 from tiger.arrays import Bools, Floats, Ints
 from tiger.placement.problem import Files, Problem
-from tiger.placement.steady import Steady, busy, even_sortpart, moments, traffic_on
+from tiger.placement.steady import (
+    Steady,
+    busy,
+    even_sortpart,
+    moments,
+    traffic_on,
+    volumes_per_load,
+)
 from tiger.site.model import Site
 from tiger.site.spec import ServiceLimits
 from tiger.units import DAY_S, YEAR_S
@@ -19,6 +26,8 @@ _MEASURED_BUDGET, _MEASURED_SLOWDOWN = 0.5, 0.8
 # Where cold reads have no limit, a volume that overspends its starts only spins until the next day.
 # That still costs up to a third more than its reads would cost spread thinner.
 _PRICED_BUDGET = 0.75
+# Bursts that would load even an even spread beyond this are a backlog, which no plan prevents.
+_PEAK_LOAD_MAX = 0.5
 # This many reads of a file may be chance or a backup, and say nothing about that file.
 CHANCE_READS = 2.0
 # Real traffic that reads this many files once also reads one twice. A scan does not.
@@ -49,6 +58,8 @@ class Demand:
     """The slowdown to aim for, as reads waiting or in service."""
     cold_max_per_s: float
     measured: bool
+    peak: float
+    """The rate of reads in a burst, over their mean rate."""
     _traffic: dict[bytes, Floats] = field(default_factory=dict)
 
     @staticmethod
@@ -59,6 +70,8 @@ class Demand:
         each = moments(size_bytes, rate_per_s)
         sample = _sampled(problem.site, size_bytes, each) if measured else (size_bytes, rate_per_s)
         yardstick = even_sortpart(problem.site, *sample)
+        peak = min(problem.conditions.peak, _PEAK_LOAD_MAX / (yardstick.utilization.mean() or 1))
+        peak = max(peak, 1.0)
         slowdown = 1 + slack * (service.max_slowdown - 1)
         cold_share = 1 if service.cold_share_max == 1 else share * service.cold_share_max
         if cold_share < 1 and problem.conditions.watched_s == 0:
@@ -69,9 +82,10 @@ class Demand:
             singled_out=singled_out,
             yardstick=yardstick,
             service=service,
-            queued_max=slowdown * float(yardstick.queued.sum()),
+            queued_max=slowdown * yardstick.queued_at(peak),
             cold_max_per_s=cold_share * float(rate_per_s.sum()),
             measured=measured,
+            peak=peak,
         )
 
     @cached_property
@@ -100,20 +114,23 @@ class Demand:
             self._traffic[key] = traffic_on(preferred, self.moments, count)
         return self._traffic[key]
 
+    def volumes_per_load(self, queued_max: Floats | float, load: Floats | float) -> Floats:
+        return self.peak * volumes_per_load(queued_max, load)
+
     def met_by(self, volumes: Steady) -> bool:
-        slow = volumes.queued.sum() > self.queued_max
+        slow = volumes.queued_at(self.peak) > self.queued_max
         return not (slow or volumes.cold_per_s.sum() > self.cold_max_per_s)
 
     def excess(self, volumes: Steady) -> int:
         """How far these volumes are over the slowdown or utilisation limit, in coarse steps."""
-        queued_max = self.service.max_slowdown * self.yardstick.queued.sum()
-        slow = volumes.queued.sum() / (queued_max or 1)
+        queued_max = self.service.max_slowdown * self.yardstick.queued_at(self.peak)
+        slow = volumes.queued_at(self.peak) / (queued_max or 1)
         over = max(slow, volumes.utilization.max() / self.service.max_utilization, 1)
         return ceil(log(over) / _EXCESS_STEP)
 
     def after(self, volumes: Steady) -> "Demand":
         """What is left of the limits once these volumes have had their part."""
-        queued_max = self.queued_max - float(volumes.queued.sum())
+        queued_max = self.queued_max - volumes.queued_at(self.peak)
         cold_max_per_s = max(self.cold_max_per_s - float(volumes.cold_per_s.sum()), 0)
         return replace(self, queued_max=queued_max, cold_max_per_s=cold_max_per_s)
 

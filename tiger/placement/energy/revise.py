@@ -15,7 +15,7 @@ from tiger.placement.energy.settle import hold
 from tiger.placement.layout import Layout
 from tiger.placement.load import falling, running, within
 from tiger.placement.problem import NOWHERE, Problem
-from tiger.placement.steady import busy, second_moment, steady, traffic_on, volumes_per_load
+from tiger.placement.steady import busy, second_moment, steady, traffic_on
 from tiger.site.model import Site
 
 # Files move only into room that is free already, so the serving volumes need some to spare.
@@ -130,7 +130,9 @@ class Revision:
         if not load:
             return 1.0
         spread = float(traffic[0] * second_moment(candidates.mean_spec, traffic)) / load**2
-        per_load = volumes_per_load(load + (self.demand.queued_max - load) / spread, load)
+        per_load = self.demand.volumes_per_load(
+            load + (self.demand.queued_max - load) / spread, load
+        )
         return float(min(1 / per_load, candidates.headroom[candidates.volumes].mean()))
 
     def _choose_serving(self, candidates: Candidates, preferred: Ints) -> Bools:

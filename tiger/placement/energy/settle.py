@@ -76,7 +76,7 @@ def hold(problem: Problem, demand: Demand, preferred: Ints) -> tuple[Bools, Stea
     keep = (traffic[0] > 0) & (worn | (priced_w >= spinning.watts))
     rest = np.flatnonzero(~keep & (traffic[0] > 0))
     rest = rest[traffic[0, rest].argsort(kind="stable")]
-    queued = spinning.queued.sum() + running((timed.queued - spinning.queued)[rest])
+    queued = spinning.queued_at(demand.peak) + running((timed.queued - spinning.queued)[rest])
     fine = running(timed.cold_per_s[rest]) <= demand.cold_max_per_s
     fine &= queued <= demand.queued_max
     keep[rest[np.count_nonzero(fine[1:]) :]] = True

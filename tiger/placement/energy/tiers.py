@@ -9,7 +9,7 @@ from tiger.disk import VolumeSpec
 from tiger.placement.energy.candidates import Candidates, shelf_w
 from tiger.placement.energy.demand import Demand
 from tiger.placement.load import foremost, running
-from tiger.placement.steady import busy, sleep_saving_w, steady, volumes_per_load
+from tiger.placement.steady import busy, sleep_saving_w, steady
 from tiger.units import DAY_S
 
 # Each split costs little. With half as many, the best that is found draws up to 1% more.
@@ -45,7 +45,7 @@ def split(candidates: Candidates, demand: Demand, size_bytes: Ints, lanes: int =
         rate / (most_per_s * (1 + busy_share)),
         load / candidates.headroom[candidates.volumes].mean(),
     )
-    footprint = np.maximum(space, load * volumes_per_load(demand.queued_max, load.sum()))
+    footprint = np.maximum(space, load * demand.volumes_per_load(demand.queued_max, load.sum()))
     coldness = np.divide(footprint, rate, out=footprint, where=rate > 0)
     order = foremost(coldness, rate * (sleeper_share <= 1), demand.cold_max_per_s)
     spent = running(rate[order])
@@ -102,7 +102,7 @@ def _cost_w(
     sleeper = steady(candidates.sleeper_spec, site.spec.power.idle_timeout_s, each)
     traffic = (demand.total[:, None] - cold_traffic).clip(0)
     load = busy(spec, traffic)
-    for_load = load * volumes_per_load(demand.queued_max - sleepers * sleeper.queued, load)
+    for_load = load * demand.volumes_per_load(demand.queued_max - sleepers * sleeper.queued, load)
     for_load = np.maximum(for_load, load / candidates.headroom[volumes].mean())
     awake = np.ceil(np.maximum(for_load, popular_space) - 1e-9)
     watts = _tier_w(candidates, demand, spec, traffic, awake)
