@@ -1,10 +1,10 @@
-"""Lays out every file's preferred copy with no regard to where it is now."""
+"""Lays out every file's preferred copy anew, on the volumes that suit the room best."""
 
 from itertools import count
 
 import numpy as np
 
-from tiger.arrays import Ints
+from tiger.arrays import Floats, Ints
 from tiger.placement.energy.candidates import Candidates
 from tiger.placement.energy.demand import Demand
 from tiger.placement.energy.packing import Packer, Packing, merit
@@ -15,9 +15,12 @@ from tiger.placement.steady import steady, traffic_between
 
 
 def preferred_copies(
-    problem: Problem, candidates: Candidates, demand: Demand, tiers: Tiers
+    problem: Problem, candidates: Candidates, demand: Demand, tiers: Tiers, fee_w: Floats | None
 ) -> Ints:
-    """A volume for each file, or `NOWHERE` if it is never read or the awake volumes are full."""
+    """A volume for each file, or `NOWHERE` if it is never read or the awake volumes are full.
+
+    `fee_w` is a further cost of choosing each volume.
+    """
     size_bytes = problem.files.size_bytes
     cold = shuffled(np.flatnonzero(tiers.cold & (demand.rate_per_s > 0)))
     # Ever more volumes are kept back from the cold files, until the others have enough.
@@ -34,7 +37,7 @@ def preferred_copies(
     packed = [(sleepers, spare)] if awake is None else [(awake, volumes), (sleepers, spare)]
     groups = [(pool[: len(packing)], packing.volumes.watts) for packing, pool in packed]
     preferred = np.full(len(size_bytes), NOWHERE, np.int32)
-    for (packing, _), sited in zip(packed, candidates.stand_ins(groups), strict=True):
+    for (packing, _), sited in zip(packed, candidates.stand_ins(groups, fee_w), strict=True):
         preferred[packing.files] = sited[packing.position]
     return preferred
 

@@ -14,7 +14,7 @@ from tiger.placement.energy.candidates import Candidates
 from tiger.placement.energy.demand import Demand, demands
 from tiger.placement.energy.flash import has_tiers, place_on_flash, plan_with_flash
 from tiger.placement.energy.fresh import preferred_copies
-from tiger.placement.energy.revise import Revision, move_j_per_byte, reordered, settled
+from tiger.placement.energy.revise import Revision, move_j_per_byte, reordered, settled, staying_w
 from tiger.placement.energy.settle import hold, mostly_spinning, with_spares
 from tiger.placement.energy.tiers import split
 from tiger.placement.guard import find_fault, new_copies
@@ -82,7 +82,7 @@ def _candidates(problem: Problem, demand: Demand) -> Candidates:
     return Candidates.of(Layout(problem, pinned(problem), steer_reads=True), demand)
 
 
-def _fresh(problem: Problem, demand: Demand) -> _Draft:
+def _fresh(problem: Problem, demand: Demand, fee_w: Floats | None = None) -> _Draft:
     candidates = _candidates(problem, demand)
     if not len(candidates.volumes):
         return _Draft(place_batch(problem).volumes)
@@ -90,7 +90,7 @@ def _fresh(problem: Problem, demand: Demand) -> _Draft:
     tiers = split(candidates, demand, problem.files.size_bytes, lanes.data if lanes else 1)
     if not tiers.beats_even:
         return _Draft(random(problem).volumes, ("an even spread costs least",))
-    return _Draft(with_spares(problem, preferred_copies(problem, candidates, demand, tiers)))
+    return _Draft(with_spares(problem, preferred_copies(problem, candidates, demand, tiers, fee_w)))
 
 
 def _replan(problem: Problem, expected: Demand, proven: Demand) -> _Draft:
@@ -161,7 +161,7 @@ def _afresh(problem: Problem, demand: Demand, popular: Bools, present: Ints) -> 
     if size_bytes @ popular > 2 * budget_bytes:
         return []
     try:
-        placed = _fresh(problem, demand).placed
+        placed = _fresh(problem, demand, -staying_w(problem, popular, present[:, 0])).placed
     except FullError:
         return []
     file, slot = new_copies(problem, placed).nonzero()

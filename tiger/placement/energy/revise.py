@@ -33,6 +33,15 @@ def move_j_per_byte(site: Site) -> float:
     )
 
 
+def staying_w(problem: Problem, popular: Bools, preferred: Ints) -> Floats:
+    """What it is worth to go on serving from each volume, for the popular files that it holds."""
+    site, size_bytes = problem.site, (problem.files.size_bytes + 1) * popular
+    popular_bytes = np.bincount(preferred, size_bytes, len(site.volumes))
+    worth_w: Floats = popular_bytes * move_j_per_byte(site) / site.spec.placement.payback_s
+    worth_w += _STAYING_SHARE * awake_w(site) * popular_bytes / max(popular_bytes.max(), 1)
+    return worth_w
+
+
 def settled(problem: Problem) -> Bools:
     """The files that have stayed long enough to move again."""
     if problem.files.moved_s is None:
@@ -144,9 +153,7 @@ class Revision:
             size_bytes.sum(dtype=float) / _SERVING_FILL / candidates.free_bytes[volumes],
         )
         count = running(1 / np.maximum(needed, 1e-9)).searchsorted(1 - 1e-9)
-        popular_bytes = np.bincount(preferred, size_bytes + self.popular, len(site.volumes))
-        worth_w = popular_bytes * move_j_per_byte(site) / site.spec.placement.payback_s
-        worth_w += _STAYING_SHARE * awake_w(site) * popular_bytes / max(popular_bytes.max(), 1)
+        worth_w = staying_w(self.problem, self.popular, preferred)
         group = volumes[:count], site.volumes["idle_w"][volumes[:count]]
         serving = np.zeros(len(site.volumes), bool)
         serving[candidates.stand_ins([group], -worth_w)[0]] = True
