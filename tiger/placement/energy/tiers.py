@@ -41,7 +41,7 @@ def split(candidates: Candidates, demand: Demand, size_bytes: Ints, lanes: int =
     most_per_s = _sleeper_rate_per_s(candidates, demand)
     # Reads that arrive during a long one cost no start either.
     busy_share = most_per_s * demand.read_bytes / candidates.site.volumes["transfer_bytes_s"].max()
-    # A sleeper is loaded no more than the others. Its reads are few and long, so its load varies most.
+    # A sleeper takes no more load than the others: its reads are few and long, so vary the most.
     per_load = demand.volumes_per_load(demand.queued_max, load.sum())
     per_load = max(per_load, 1 / candidates.headroom[candidates.volumes].mean())
     sleeper_share = np.maximum(rate / (most_per_s * (1 + busy_share)), load * per_load)
