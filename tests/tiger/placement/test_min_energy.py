@@ -63,6 +63,13 @@ def test_cold_files_sleep():
     assert plan.keep_awake[plan.volumes[:10]].all()
 
 
+def test_volumes_that_sleep_between_long_reads_keep_clear_of_the_utilization_limit():
+    site = preset("paper", power__idle_timeout_s=0, power__starts_per_day=10**15)
+    problem = problem_of(site, zipf_files(site, 0.1))
+    utilization = score(problem, place("min-energy", problem)).max_utilization
+    assert utilization < site.spec.service.max_utilization - 0.05
+
+
 def test_mixed_hardware_beats_every_other_policy_that_meets_the_limits():
     site = mixed_site()
     problem = problem_of(site, zipf_files(site, 0.1, 2_000, smallest_bytes=10_000))

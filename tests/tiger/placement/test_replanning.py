@@ -146,6 +146,14 @@ def test_a_rise_in_load_spreads_out_again(copies, budget_bytes):
     assert score(problem_of(site, files), after).broken_limits == {}
 
 
+def test_a_fresh_layout_goes_on_using_the_volume_that_served():
+    placed = place("min-energy", problem_of(SMALL, like_files(1_000, 10**6, 0.01))).volumes
+    placed = (placed + 12) % 24
+    after, _ = replan(SMALL, like_files(1_000, 10**6, 0.2), placed)
+    assert "afresh" in after.reasons[-1]
+    assert set(placed[:, 0]) < set(after.volumes[:, 0])
+
+
 def test_reads_leave_a_volume_that_is_too_hot():
     files = like_files(100, 10**6, 0.01)
     plan = place("min-energy", problem_of(SMALL, files))
