@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 from prometheus_client import CollectorRegistry
+from yarl import URL
 
 from tiger.errors import NotFoundError, UnavailableError
 from tiger.wire import loans
@@ -46,6 +47,7 @@ async def server(tmp_path):
     service.bind({"download": download}, {"download": Method(Role.READ, {"fails_at": (int, -1)})})
     async with listening(application(service, CollectorRegistry()), Listener()) as url:
         server.download = lambda **message: transport.download(url, "download", message)
+        server.port = URL(url).port
         server.ping = lambda: transport.call(url, "ping", {})
         yield server
         await transport.close()
@@ -59,7 +61,8 @@ async def test_a_loan_gives_the_bytes_however_they_are_cut_and_frees_its_channel
             assert await stream.read(1) == b""
         assert b"".join(pieces) == DATA
         assert await server.ping() is None
-    assert sum(one.status == "ESTABLISHED" for one in psutil.Process().net_connections()) == 2
+    ends = [one.raddr for one in psutil.Process().net_connections()]
+    assert ends.count(("127.0.0.1", server.port)) == 1
 
 
 async def test_a_server_stays_one_piece_ahead_and_lets_go_of_a_reader_that_leaves(server):
