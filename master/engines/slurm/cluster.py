@@ -15,6 +15,7 @@ _ROW = re.compile(
     re.MULTILINE,
 )
 _FLAT = ("topology/none", "topology/default", "topology/flat")
+_TRIES = 50
 
 
 class SlurmNode(NamedTuple):
@@ -37,6 +38,15 @@ async def attempt(*command: str) -> programs.Finished:
 
 async def run(*command: str) -> str:
     return (await attempt(*command)).check()
+
+
+async def update_job(job_id: str, *words: str) -> programs.Finished:
+    """Without accounting, 26.05 refuses most changes of partition, for a stale `errno`."""
+    for _ in range(_TRIES):
+        sent = await attempt("scontrol", "update", f"JobId={job_id}", *words)
+        if "Resource temporarily unavailable" not in sent.errors:
+            break
+    return sent
 
 
 async def read_config() -> dict[str, str]:

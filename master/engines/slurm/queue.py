@@ -159,7 +159,7 @@ class SlurmQueue:
     async def _send(self, updates: Sequence[_Update]) -> JobRound:
         outcomes, notes = [], []
         for job, outcome, change, words in updates:
-            sent = await cluster.attempt("scontrol", "update", f"JobId={job.update_id()}", *words)
+            sent = await cluster.update_job(job.update_id(), *words)
             if not sent.status:
                 outcomes.append((outcome, change))
             elif outcome != "unpinned" or await _still_pending(job):

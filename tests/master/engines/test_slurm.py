@@ -161,3 +161,21 @@ def test_exclusive_jobs_are_known_in_old_and_new_releases(details, shares):
     traits = NodeTraits(4, 1, 1000, counts_memory=False, whole_nodes=False, by_network=False)
     with nullcontext() if shares else pytest.raises(NotModelledError, match="exclusive"):
         check_modelled(details, traits)
+
+
+@pytest.mark.parametrize(
+    ("error", "refusals", "status"),
+    [
+        ("Resource temporarily unavailable", 3, 0),
+        ("Resource temporarily unavailable", 99, 1),
+        ("Invalid job id specified", 1, 1),
+    ],
+)
+async def test_only_a_passing_refusal_is_tried_again(monkeypatch, error, refusals, status):
+    answers = [Finished("scontrol", 0, "", ""), *[Finished("scontrol", 1, "", error)] * refusals]
+
+    async def answer(*command):
+        return answers.pop()
+
+    monkeypatch.setattr(cluster, "attempt", answer)
+    assert (await cluster.update_job("7", "Partition=all")).status == status
