@@ -12,6 +12,8 @@ from tiger.placement.layout import Layout
 from tiger.placement.steady import busy
 from tiger.site.model import Site
 
+# A volume that is left out must be emptied, so one with this share of the usual room is not. With
+# less, it would lower what all of its kind count on, and more of them would stay awake.
 _NEARLY = 0.9
 
 
@@ -125,7 +127,6 @@ class Candidates:
 
 
 def _usual(room: Floats | Ints) -> float:
-    """A volume that is left out must be emptied, so one that falls just short is not."""
     return float(room[room >= _NEARLY * np.quantile(room, 0.1, method="lower")].min())
 
 

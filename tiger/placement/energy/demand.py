@@ -42,6 +42,7 @@ _EXCESS_STEP = 0.05
 _PRIOR_READS = 10
 # So many files stand for all, where a sort of millions would take most of a replan's time.
 _SAMPLE_FILES = 50_000
+# The table of means has a row for each power of two bytes, and a column for each eightfold age.
 _OCTAVES, _AGES = 65, 6
 
 
