@@ -10,7 +10,8 @@ from tiger.placement.extras import extra_changes, with_extras_first
 from tiger.placement.guard import changed_rows
 from tiger.placement.layout import domains
 from tiger.placement.problem import NOWHERE, Files, Plan, PolicyLoader, Problem
-from tiger.placement.steady import busy, moments, traffic_on
+from tiger.placement.score import plan_traffic
+from tiger.placement.steady import busy
 from tiger.units import format_bytes
 
 _RATE_CAP_SHARE = 0.99
@@ -265,8 +266,4 @@ def preferred_files(problem: Problem, plan: Plan) -> Floats:
 
 def read_utilization(problem: Problem, plan: Plan) -> Floats:
     """Each volume's load from reads, which is what `Relief` watches."""
-    files, volumes = problem.files, problem.site.volumes
-    serving = with_extras_first(plan.volumes, plan.extra)[:, : 1 if plan.steer_reads else None].T
-    reads = moments(files.size_bytes, files.read_rate_per_s)[:2]  # all that `busy` needs
-    traffic = np.sum([traffic_on(column + 1, reads, len(volumes) + 1) for column in serving], 0)
-    return busy(volumes.specs, traffic[:, 1:]) / len(serving)
+    return busy(problem.site.volumes.specs, plan_traffic(problem, plan))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tiger.arrays import Bools, Floats
+from tiger.placement.extras import with_extras_first
 from tiger.placement.problem import Plan, Problem
 from tiger.placement.steady import Steady, moments, steady, traffic_on
 from tiger.site.model import Site
@@ -60,12 +61,18 @@ def score_volumes(site: Site, volumes: Steady, yardstick: Steady) -> Score:
     )
 
 
-def plan_steady(problem: Problem, plan: Plan) -> Steady:
+def plan_traffic(problem: Problem, plan: Plan) -> Floats:
     """Reads only. Writes make new versions, which land wherever a batch then puts them."""
-    site, files = problem.site, problem.files
-    serving = plan.volumes.T[: 1 if plan.steer_reads else None]
-    each = moments(files.size_bytes, files.read_rate_per_s / len(serving))
-    traffic = np.sum([traffic_on(column, each, len(site.volumes)) for column in serving], axis=0)
+    files, count = problem.files, len(problem.site.volumes)
+    serving = with_extras_first(plan.volumes, plan.extra).T[: 1 if plan.steer_reads else None]
+    each = moments(files.size_bytes, files.read_rate_per_s)
+    # Shifted by one, so that a missing copy's reads load no volume.
+    traffic = np.sum([traffic_on(column + 1, each, count + 1) for column in serving], axis=0)
+    return np.asarray(traffic[:, 1:] / len(serving))
+
+
+def plan_steady(problem: Problem, plan: Plan) -> Steady:
+    site, traffic = problem.site, plan_traffic(problem, plan)
     held = False if plan.keep_awake is None else plan.keep_awake
     return steady(site.volumes.specs, site.spec.power.idle_timeout_s, traffic, held)
 

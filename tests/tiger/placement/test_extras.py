@@ -8,6 +8,7 @@ from tests.tiger.placement.test_mixed import one_machine
 from tiger.placement.extras import extra_bytes
 from tiger.placement.guard import find_fault
 from tiger.placement.problem import NOWHERE, Files, Plan
+from tiger.placement.score import plan_steady
 from tiger.units import DAY_S, HOUR_S
 
 SITE = one_machine(["ssd", *["nearline"] * 3])
@@ -35,6 +36,12 @@ def test_only_reads_that_are_more_than_chance_earn_one_and_no_copy_moves():
     problem = measured([0, 2, 3, 100])
     assert with_extra(problem) == [2, 3]
     assert (np.sort(place("min-energy", problem).volumes) == [1, 2]).all()
+
+
+def test_a_plans_score_gives_an_extra_copy_its_files_reads():
+    problem = measured([2, 100])
+    plan = Plan(problem.files.volumes, steer_reads=True, extra=np.array([NOWHERE, 0]))
+    assert plan_steady(problem, plan).reads_per_s * WATCHED_S == pytest.approx([100, 2, 0, 0])
 
 
 def test_it_stays_while_one_more_read_is_expected():
