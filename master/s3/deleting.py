@@ -84,6 +84,9 @@ class Deleting:
         try:
             entry = await self._client.stat(target)
         except NotFoundError:
+            # As in S3, only a condition on the ETag needs the object to exist.
+            if terms.get("ETag") is not None:
+                raise
             return None
         conditions.require_deletable(entry, *map(terms.get, _CONDITIONS))
         return entry

@@ -103,6 +103,16 @@ def test_conditional_writes_and_deletes(s3, bucket):
         read(s3, bucket, "k")
 
 
+@pytest.mark.parametrize("etag", ["*", '"0"'])
+def test_a_delete_that_expects_an_etag_fails_on_a_missing_key(s3, bucket, etag):
+    with refused("NoSuchKey"):
+        s3.delete_object(Bucket=bucket, Key="k", IfMatch=etag)
+    objects = [{"Key": "k", "ETag": etag}, {"Key": "sized", "Size": 1}]
+    reply = s3.delete_objects(Bucket=bucket, Delete={"Objects": objects})
+    assert [(error["Key"], error["Code"]) for error in reply["Errors"]] == [("k", "NoSuchKey")]
+    assert reply["Deleted"] == [{"Key": "sized"}]
+
+
 def test_a_conditional_write_that_is_overtaken_fails(cluster, s3, bucket):
     def body():
         yield bytes(16 * MIB)
