@@ -10,13 +10,16 @@ Result = TypeVar("Result")
 
 _SLOW_S = 0.02
 _GATHER_S = 0.002
+"""Only beside a running batch."""
+_GATHER_TURNS = 4
+"""Of the event loop, in which callers who were just answered can ask again."""
 
 
 class Batcher(Generic[Item, Result]):
     """Whatever arrives while `lanes` batches are running goes into the next one.
 
-    Beside a running batch, a free lane waits briefly for its share of the recent callers. Otherwise
-    they split into more batches than lanes, and one of those always stands idle.
+    A free lane waits briefly for its share of the recent callers. Otherwise they split into more
+    batches than lanes, each of which costs a round trip, and one of which always stands idle.
 
     `run` gives one result for each item; a result that is an exception fails that item alone.
     Up to `slow_lanes` more may run beside those, each having taken too long to hold others up.
@@ -66,6 +69,10 @@ class Batcher(Generic[Item, Result]):
         self._start()
 
     async def _run_batch(self) -> None:
+        for _ in range(_GATHER_TURNS):
+            if len(self._waiting) >= self._share:
+                break
+            await asyncio.sleep(0)
         batch = [self._waiting.popleft() for _ in range(min(len(self._waiting), self._items_max))]
         self._starting = False
         self._running_items += len(batch)

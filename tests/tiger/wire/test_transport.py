@@ -200,6 +200,28 @@ def test_callers_in_a_loop_settle_into_one_batch_a_lane(callers):
     assert sum(sizes[8:16]) == 4 * callers
 
 
+async def test_callers_who_return_a_turn_apart_stay_in_one_batch_and_a_lone_one_does_not_wait():
+    sizes = []
+
+    async def run(items):
+        sizes.append(len(items))
+        return items
+
+    async def call(turns):
+        for _ in range(5):
+            await batcher(turns)
+            for _ in range(turns):
+                await asyncio.sleep(0)
+
+    batcher = Batcher(run, 100)
+    await asyncio.gather(*map(call, range(4)))
+    assert sizes == [4] * 5
+    await batcher("the first alone")
+    lone = batcher("the second")
+    await asyncio.sleep(0)
+    assert lone.done()
+
+
 def test_the_collector_gets_its_setting_back_after_batches_that_overlap():
     before, first, second = gc.get_threshold(), collecting_rarely(), collecting_rarely()
     first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
