@@ -90,12 +90,12 @@ def a_late_delete_ignores_its_stamp(patch):
     patch(writes, "deletes", lambda *_: True)
 
 
-@fault(first_seed=23)
+@fault(first_seed=64)
 def the_audit_ignores_uploads(patch):
     patch(Leases, "blobs", lambda _: set())
 
 
-@fault(first_seed=92)
+@fault(first_seed=272)
 def the_audit_ignores_moves(patch):
     def start(right, leftovers, *arguments):
         right(leftovers, *arguments)
@@ -114,7 +114,7 @@ def damage_is_not_repaired(patch):
     patch(Repair, "work", nothing)
 
 
-@fault(first_seed=69)
+@fault(first_seed=104)
 def a_late_write_lands(patch):
     around(patch, Order, "is_overtaken", lambda right, *arguments: right(*arguments) and False)
 
