@@ -11,7 +11,7 @@ from tests.support import ROOT
 
 
 @pytest.mark.parametrize("parity", [False, True])
-@pytest.mark.parametrize("seed", [*range(20), 189, 808, 2109])
+@pytest.mark.parametrize("seed", [*range(20), 189, 808, 1501, 2109])
 def test_nothing_is_lost_or_revived_and_the_cluster_converges(seed, parity):
     simulate(seed, parity=parity)
 

@@ -28,7 +28,7 @@ from tests.datanode.memory import Disk
 from tests.datanode.rig import IDENTITY, ROOT, volume_path
 from tests.faults.lanes import extra_fault, has_left, protection_fault, stripe_fault
 from tests.faults.machines import Alarms, Loop, Network, Port, Process
-from tiger import AsyncClient, TigerError, UnavailableError
+from tiger import AsyncClient, InputError, TigerError, UnavailableError
 from tiger.clock import Clock
 from tiger.tables.site import load_site
 from tiger.topology.places import index_of, node_of
@@ -393,7 +393,15 @@ class World:
             ran = number < self.first_nodes or (
                 number in self.nodes and any(self.nodes[number].nodes)
             )
-            await node.open(create or not ran, replaced)
+            try:
+                await node.open(create or not ran, replaced)
+            except InputError:
+                if not (replaced and self.master.roster.site.topology.nodes[number].retired):
+                    raise
+                # A retired node rightly refuses `--replaced`, so it restarts without.
+                self._blank -= set(replaced)
+                process.kill()
+                return
             self.nodes[number], process.service = node, node.service
             await node.run(process.url)
 
