@@ -1,6 +1,6 @@
 """One transaction's changes, gathered so that they reach the database in a few statements."""
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import cache, cached_property, reduce
 from operator import add, iadd, sub
 from typing import Any, TypeVar
@@ -209,8 +209,8 @@ class Edit:
             counts[prefix] = [usages[0][0], sum(used for _, used in usages), limit_bytes]
         self.settings["usage"] = self.usage = Usage(counts)
 
-    def replaced(self) -> tuple[Iterable[int], Iterable[str]]:
-        """The blobs and files whose rows it may have changed."""
+    def replaced(self) -> tuple[Mapping[int, Blob], Mapping[str, File]]:
+        """The rows that it may have changed, as they were."""
         return self._old_blobs, self._old_files
 
     def update_kept(self, kept: KeptStripes) -> None:

@@ -10,7 +10,7 @@ import random
 import threading
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
-from itertools import count, islice
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from master.catalogue import engine
 from master.catalogue.edit import Edit, insert_rows
 from master.catalogue.memo import Memo
+from master.catalogue.recent import Recent
 from master.catalogue.records import NODES, SETTINGS, TERMS, DamageError, Totals, checksum
 from master.catalogue.reserve import Reserve
 from master.catalogue.view import View
@@ -84,7 +85,7 @@ class Catalogue:
         self.on_errands: Callable[[Iterable[int]], None] = lambda nodes: None
         self.on_cold_file: Callable[[], None] = lambda: None
         self.on_stripes: Callable[[Iterable[int]], None] = lambda changed: None
-        self.memo = Memo()
+        self.memo, self.recent = Memo(), Recent()
         self.being_coded: set[int] = set()
         """Blobs that outlive their files, since parity that covers them may yet be committed."""
         self._reserve = reserve
@@ -183,7 +184,9 @@ class Catalogue:
             self.settings |= edit.settings
             self.last_change = max(edit.changes, default=self.last_change)
             self.on_errands(errand.node for errand in edit.errands)
-            self.memo.forget(*edit.replaced())
+            blobs, names = edit.replaced()
+            self.memo.forget(blobs, names)
+            self.recent.forget(chain(names, (blob.name for blob in blobs.values())))
             if edit.changed_stripes:
                 edit.update_kept(self._view.kept)
                 self.on_stripes(edit.changed_stripes)

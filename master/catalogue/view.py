@@ -113,9 +113,13 @@ class View:
 
     def at_one_moment(self, read: Callable[[], Found]) -> Found:
         """A commit may land between two queries; then they are simply run again."""
-        query = "SELECT term, commits FROM terms ORDER BY term DESC LIMIT 1"
-        before, found = self.execute(query).all(), read()
-        return found if self.execute(query).all() == before else read()
+        before, found = self.last_commit(), read()
+        return found if self.last_commit() == before else read()
+
+    def last_commit(self) -> Row:
+        """The `position`, unchecked, to tell whether it has moved."""
+        rows = self.fetch("SELECT term, commits FROM terms ORDER BY term DESC LIMIT 1")
+        return rows[0] if rows else ()
 
     def sound_blobs(self, ids: Iterable[int]) -> tuple[dict[int, Blob], dict[str, File]]:
         """Blobs and their files, without the damaged."""

@@ -45,8 +45,9 @@ class Reading:
     async def lookup(self, names: list[str]) -> tuple[list[Any], dict[int, str]]:
         """Each file's entry, its parts with their online copies, and whether a read must wait."""
         await self._authority.ready()
-        with self._catalogue.reading() as view:
-            found, faults = view.apart(partial(_with_parts, view), names)
+        with (catalogue := self._catalogue).reading() as view:
+            find = partial(catalogue.recent.find, view, catalogue.position)
+            found, faults = view.apart(find, names)
         used: set[int] = set()
         files = [
             self._locate(name, got[0], got[1], used)
@@ -136,15 +137,3 @@ def _versions_and_folders(
         if (folder := name[: cut + len(delimiter)]) > after:
             yield folder, "", None
         start, after_rank = folder.encode() + PAST_EVERY_NAME, ""
-
-
-def _with_parts(view: View, names: list[str]) -> dict[str, tuple[File, list[Blob]]]:
-    """A commit may land between the two queries; then the files are simply read again."""
-    while True:
-        files = versions.files_at(view, names)
-        blobs = view.blobs({blob for file in files.values() for blob in file.blobs})
-        try:
-            return {name: (file, file.parts(blobs)) for name, file in files.items()}
-        except TigerError:
-            if versions.files_at(view, names) == files:
-                raise

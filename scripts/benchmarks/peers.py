@@ -20,7 +20,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from hashlib import sha256
-from itertools import count, starmap
+from itertools import count, cycle, starmap
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -32,6 +32,8 @@ import tiger
 
 SMALL, LARGE = random.Random(0).randbytes(4096), random.Random(1).randbytes(64 * 2**20)
 FILES = 20_000
+COLD_FILES = 80_000
+"""More than the master keeps in memory, so that each lookup reads the catalogue."""
 SECONDS = 2
 CONNECTIONS = 32
 KEYS = "benchmark", "benchmark-secret"
@@ -151,10 +153,11 @@ class S3:
         }
 
 
-def native_work(read_located, read_named, write):
+def native_work(read_located, read_named, read_cold, write):
     return {
         "4 KiB reads, places known, /s": read_located,
         "4 KiB reads, TIGER also looking each name up, /s": read_named,
+        "The same, of files that were not read lately, /s": read_cold,
         "4 KiB synced writes, TIGER also placing and committing, /s": write,
     }
 
@@ -214,7 +217,7 @@ def seaweedfs(stack, folder):
     for path in stored:
         fetch(volume, "PUT", path, SMALL)
     read = partial(wrk, folder, volume, stored)
-    return native_work(read, read, write) | S3(folder, s3, KEYS).work()
+    return native_work(read, read, read, write) | S3(folder, s3, KEYS).work()
 
 
 def minio(stack, folder):
@@ -232,8 +235,10 @@ def tiger_cluster(stack, folder):
     )
     connection, numbers = stack.enter_context(cluster).connection, count()
     names = [f"native/{number}" for number in range(FILES)]
+    cold = [f"cold/{number}" for number in range(COLD_FILES)]
+    turns = cycle([cold[start : start + FILES] for start in range(0, COLD_FILES, FILES)])
     with cluster.client() as client:
-        client.put_many(dict.fromkeys(names, SMALL))
+        client.put_many(dict.fromkeys(names + cold, SMALL))
         assert client.get_many(names) == [SMALL] * FILES
 
     async def rate(step, locate=False):
@@ -250,6 +255,7 @@ def tiger_cluster(stack, folder):
     work = native_work(
         lambda: asyncio.run(rate(tiger.AsyncClient.get_many, locate=True)),
         lambda: asyncio.run(rate(tiger.AsyncClient.get_many)),
+        lambda: asyncio.run(rate(lambda client, _: client.get_many(next(turns)))),
         lambda: asyncio.run(rate(write)),
     )
     return (

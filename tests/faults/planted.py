@@ -7,6 +7,7 @@ from unittest.mock import AsyncMock, Mock
 from datanode.store.index import VolumeIndex
 from master.catalogue import records, view
 from master.catalogue.edit import Edit
+from master.catalogue.recent import Recent
 from master.durability.courier import Courier
 from master.durability.lanes import StripeReader
 from master.durability.leftovers import Leftovers
@@ -156,6 +157,11 @@ def rows_are_believed(patch):
     for module in (records, view):
         patch(module, "unsealed", lambda row: row[:-1])
     patch(records.File, "parts", lambda file, blobs: [blobs[b] for b in file.blobs if b in blobs])
+
+
+@fault(Maintenance)
+def a_lookup_keeps_a_row_that_has_changed(patch):
+    patch(Recent, "forget", lambda *_: None)
 
 
 @fault(Maintenance)

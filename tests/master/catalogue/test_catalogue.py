@@ -31,6 +31,12 @@ def add(edit, name, size_bytes):
     )
 
 
+def depose_leader(database):
+    holder = "SELECT pid FROM pg_locks WHERE locktype = 'advisory'"
+    with engine.connect(database).begin() as connection:
+        connection.execute(text(f"SELECT pg_terminate_backend(pid, 5000) FROM ({holder}) AS one"))
+
+
 def sizes(view):
     return [(file.name, file.size_bytes) for file in view.files_between(b"", PAST_EVERY_NAME, 99)]
 
@@ -117,11 +123,8 @@ def test_the_wrong_catalogue_is_refused_by_name(address):
 
 
 async def test_a_deposed_master_commits_nothing(database):
-    with opened(database) as old, engine.connect(database).begin() as connection:
-        holder = "SELECT pid FROM pg_locks WHERE locktype = 'advisory'"
-        connection.execute(
-            text(f"SELECT pg_terminate_backend(pid, 5000) FROM ({holder}) AS leader")
-        )
+    with opened(database) as old:
+        depose_leader(database)
         with opened(database) as new:
             with pytest.raises(UnavailableError):
                 async with old.editing() as edit:
