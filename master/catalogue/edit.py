@@ -1,6 +1,6 @@
 """One transaction's changes, gathered so that they reach the database in a few statements."""
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from functools import cache, cached_property, reduce
 from operator import add, iadd, sub
 from typing import Any, TypeVar
@@ -209,9 +209,9 @@ class Edit:
             counts[prefix] = [usages[0][0], sum(used for _, used in usages), limit_bytes]
         self.settings["usage"] = self.usage = Usage(counts)
 
-    def replaced(self) -> tuple[Mapping[int, Blob], Mapping[str, File]]:
-        """The rows that it may have changed, as they were."""
-        return self._old_blobs, self._old_files
+    def replaced(self) -> tuple[Mapping[int, Blob], Collection[str]]:
+        """The blobs that it may have changed, as they were; and the names, found or not."""
+        return self._old_blobs, self._sought
 
     def update_kept(self, kept: KeptStripes) -> None:
         """Once it is committed."""

@@ -1,6 +1,6 @@
 """Rows that a coding round will want again. A commit that changes one has it forgotten.
 
-Outside an edit they may be one commit behind the database, so lookups do not use them.
+Outside an edit they may be one commit behind the database, so lookups have `recent` instead.
 """
 
 from collections.abc import Callable, Iterable

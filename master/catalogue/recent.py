@@ -26,10 +26,10 @@ class Recent:
         """`known` is the last commit whose changes have been forgotten here."""
         kept = self._kept
         found = {name: kept[name] for name in names if name in kept}
-        fresh = _read(view, [name for name in names if name not in kept])
+        fresh = read_with_parts(view, [name for name in names if name not in kept])
         # A commit lands before this thread hears of it, and a deposed master never hears.
         if found and view.last_commit() != known:
-            return _read(view, names)
+            return read_with_parts(view, names)
         self._keep(fresh)
         return found | fresh
 
@@ -53,7 +53,7 @@ def _size_bytes(file: File, parts: list[Blob]) -> int:
     return size_bytes
 
 
-def _read(view: View, names: list[str]) -> dict[str, WithParts]:
+def read_with_parts(view: View, names: list[str]) -> dict[str, WithParts]:
     """A commit may land between the two queries; then the files are simply read again."""
     while True:
         files = files_at(view, names)

@@ -20,7 +20,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from master.catalogue import engine
 from master.catalogue.edit import Edit, insert_rows
 from master.catalogue.memo import Memo
-from master.catalogue.recent import Recent
+from master.catalogue.recent import Recent, WithParts, read_with_parts
 from master.catalogue.records import NODES, SETTINGS, TERMS, DamageError, Totals, checksum
 from master.catalogue.reserve import Reserve
 from master.catalogue.view import View
@@ -85,7 +85,7 @@ class Catalogue:
         self.on_errands: Callable[[Iterable[int]], None] = lambda nodes: None
         self.on_cold_file: Callable[[], None] = lambda: None
         self.on_stripes: Callable[[Iterable[int]], None] = lambda changed: None
-        self.memo, self.recent = Memo(), Recent()
+        self.memo, self._recent = Memo(), Recent()
         self.being_coded: set[int] = set()
         """Blobs that outlive their files, since parity that covers them may yet be committed."""
         self._reserve = reserve
@@ -163,6 +163,12 @@ class Catalogue:
         with self._guarded():
             yield self._view
 
+    def with_parts(self, view: View, names: list[str]) -> dict[str, WithParts]:
+        """From memory where it can be, unless damage may have made the database differ."""
+        if self.damage:
+            return read_with_parts(view, names)
+        return self._recent.find(view, self.position, names)
+
     @asynccontextmanager
     async def editing(self) -> AsyncIterator[Edit]:
         """Edits run in the order of asking, and are synced on exit. An exception undoes them."""
@@ -186,7 +192,7 @@ class Catalogue:
             self.on_errands(errand.node for errand in edit.errands)
             blobs, names = edit.replaced()
             self.memo.forget(blobs, names)
-            self.recent.forget(chain(names, (blob.name for blob in blobs.values())))
+            self._recent.forget(chain(names, (blob.name for blob in blobs.values())))
             if edit.changed_stripes:
                 edit.update_kept(self._view.kept)
                 self.on_stripes(edit.changed_stripes)

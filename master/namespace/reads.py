@@ -45,9 +45,8 @@ class Reading:
     async def lookup(self, names: list[str]) -> tuple[list[Any], dict[int, str]]:
         """Each file's entry, its parts with their online copies, and whether a read must wait."""
         await self._authority.ready()
-        with (catalogue := self._catalogue).reading() as view:
-            find = partial(catalogue.recent.find, view, catalogue.position)
-            found, faults = view.apart(find, names)
+        with self._catalogue.reading() as view:
+            found, faults = view.apart(partial(self._catalogue.with_parts, view), names)
         used: set[int] = set()
         files = [
             self._locate(name, got[0], got[1], used)

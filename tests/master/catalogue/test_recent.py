@@ -1,17 +1,21 @@
 """Lookups that are answered from memory give what the database would."""
 
 import random
+import sqlite3
+from contextlib import closing
 from unittest.mock import patch
 
+import pytest
+
 from master.catalogue import recent
-from master.catalogue.records import Replica
+from master.catalogue.records import DamageError, Replica
 from master.catalogue.view import View
 from tests.master.catalogue.test_catalogue import NAMES, add, depose_leader, opened
 
 
 def look_up(catalogue, names):
     with catalogue.reading() as view:
-        return catalogue.recent.find(view, catalogue.position, names)
+        return catalogue.with_parts(view, names)
 
 
 def sizes(catalogue, names):
@@ -88,3 +92,32 @@ async def test_a_deposed_master_gives_what_its_successor_wrote(database):
         with opened(database) as new:
             await put(new, ["a"], 2)
             assert sizes(old, ["a"]) == {"a": 2}
+
+
+def damage(path, statement):
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute(statement)
+
+
+@pytest.mark.parametrize("expected", [{"a": 2}, {}])
+async def test_a_write_or_delete_shows_though_damage_hid_the_row_from_it(tmp_path, expected):
+    with opened(path := str(tmp_path / "catalogue.db")) as catalogue:
+        await put(catalogue, ["a"], 1)
+        assert sizes(catalogue, ["a"]) == {"a": 1}
+        damage(path, "DELETE FROM files")
+        async with catalogue.editing() as edit:
+            edit.load_files(["a"])
+            for name, size_bytes in expected.items():
+                add(edit, name, size_bytes)
+        assert sizes(catalogue, ["a"]) == expected
+
+
+async def test_once_damage_is_known_every_lookup_reads_the_database(tmp_path):
+    with opened(path := str(tmp_path / "catalogue.db")) as catalogue:
+        await put(catalogue, ["a"], 1)
+        assert sizes(catalogue, ["a"]) == {"a": 1}
+        damage(path, "UPDATE files SET etag = 'wrong'")
+        with pytest.raises(DamageError), catalogue.reading() as view:
+            view.files(["a"])
+        with pytest.raises(DamageError):
+            look_up(catalogue, ["a"])
