@@ -36,6 +36,14 @@ SILENCE_S = 4
 
 _VERSION = Table("alembic_version", MetaData(), Column("version_num", String(32), primary_key=True))
 _LEADER_LOCK = int.from_bytes(b"TIGER")
+_WATCHED = "tiger master"
+_END_STALLED = f"""
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND application_name = '{_WATCHED}'
+        AND state = 'active' AND wait_event_type = 'Client'
+        AND state_change < now() - make_interval(secs => :silence_s)
+"""
+"""A leader that froze inside a statement is not idle, so no timeout ends its session."""
 _DAMAGED = "SQLITE_CORRUPT", "SQLITE_NOTADB", "XX001", "XX002"
 _FULL = "SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "53100"
 
@@ -145,9 +153,12 @@ def take_lead(connection: Connection, address: str, held: ExitStack, watched: bo
     if not is_postgres(address):
         lock_file(address, held)
         return True
-    for limit in ("idle_session_timeout", "idle_in_transaction_session_timeout") * watched:
-        connection.execute(text(f"SET {limit} = '{SILENCE_S}s'"))
-    won = connection.scalar(text(f"SELECT pg_try_advisory_lock({_LEADER_LOCK})"))
+    if watched:
+        for limit in ("idle_session_timeout", "idle_in_transaction_session_timeout"):
+            connection.execute(text(f"SET {limit} = '{SILENCE_S}s'"))
+        connection.execute(text(f"SET application_name = '{_WATCHED}'"))
+    if not (won := connection.scalar(text(f"SELECT pg_try_advisory_lock({_LEADER_LOCK})"))):
+        connection.execute(text(_END_STALLED), {"silence_s": SILENCE_S})
     connection.commit()
     return bool(won)
 

@@ -1,7 +1,7 @@
 """The same tests on SQLite and PostgreSQL."""
 
 import random
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -13,6 +13,7 @@ from master.catalogue.copying import copy_catalogue
 from master.catalogue.records import NEVER_MOVED_S, SCHEMA, Blob, Coding, File, Replica
 from master.catalogue.store import Catalogue, StandbyError
 from master.catalogue.view import PAST_EVERY_NAME, View
+from tests.cluster import eventually
 from tiger import ConflictError, FullError, InputError, UnavailableError
 from tiger.wire.messages import Position
 
@@ -131,6 +132,30 @@ async def test_a_deposed_master_commits_nothing(database):
                     add(edit, "late", 1)
             with new.reading() as view:
                 assert sizes(view) == []
+
+
+def leads(database):
+    with suppress(StandbyError), opened(database):
+        return True
+
+
+def test_a_leader_that_freezes_inside_a_statement_is_replaced(database):
+    with opened(database) as old:
+        session = old._writer.connection.driver_connection.pgconn
+        session.enter_pipeline_mode()  # as for a batch of rows, whose end then never comes
+        session.send_query_params(b"UPDATE terms SET commits = commits", None)
+        session.send_flush_request()
+        session.flush()
+        eventually(lambda: leads(database), 30)
+
+
+def test_a_standby_leaves_a_recovery_alone_however_slow(database, monkeypatch):
+    monkeypatch.setattr(engine, "SILENCE_S", 0)
+    with ExitStack() as held, engine.connect(database).connect() as recovery:
+        assert engine.take_lead(recovery, database, held, watched=False)
+        with recovery.connection.driver_connection.pipeline():
+            assert recovery.connection.driver_connection.execute("SELECT 1").fetchone() == (1,)
+            assert not any(leads(database) for _ in range(3))
 
 
 async def test_a_full_disk_fails_the_write_and_keeps_the_rest(tmp_path):
