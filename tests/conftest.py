@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -13,3 +14,9 @@ settings.load_profile("seeded")
 os.environ["PATH"] = (
     f"{Path(__file__).parent / 'hardware' / 'refused'}{os.pathsep}{os.environ['PATH']}"
 )
+
+
+def pytest_collection_finish():
+    """Or the collector takes a fifth of each simulation's time."""
+    gc.freeze()
+    gc.set_threshold(50_000)
