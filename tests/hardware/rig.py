@@ -1,6 +1,5 @@
 """A real master and datanode over a shelf of fake disks."""
 
-import signal
 import subprocess
 import time
 from contextlib import contextmanager
@@ -103,7 +102,7 @@ class Rig:
                 assert "attached" in tracer.stderr.readline()
                 yield calls
             finally:
-                tracer.send_signal(signal.SIGINT)
+                tracer.kill()  # if asked to stop during a vfork, it deadlocks
                 tracer.communicate()
         calls += [line for line in log.read_text().splitlines() if "/volumes" in line]
 
